@@ -1,0 +1,35 @@
+"""The errors that users can act on. The command line shows them without a traceback."""
+
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+
+class NptnError(Exception):
+    """A failure whose message names the cause."""
+
+
+class InputError(NptnError, ValueError):
+    """A bad argument, flag or file."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped a run, which saved itself first."""
+
+    def __init__(self, message: str, signal_number: int = 2) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if value not in tuple(choices):
+        raise InputError(f"{name} must be one of {', '.join(map(str, choices))}; got {value!r}")
+
+
+def check_count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
+    """Returns `value`, which must be a whole number from `least` to `most`."""
+    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not whole or value < least or (most is not None and value > most):
+        bounds = f"of at least {least}" if most is None else f"from {least} to {most:,}"
+        raise InputError(f"{name} must be a whole number {bounds}, got {value!r}")
+    return int(value)

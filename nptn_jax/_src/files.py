@@ -1,0 +1,82 @@
+"""Where things are cached, and how files are written so that none is ever seen half done."""
+
+import contextlib
+import csv
+import json
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from nptn_jax._src.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+# Of every JSON record, checkpoint and export. A change of meaning needs a new number, and a
+# migration in `read_record`.
+FORMAT_VERSION = 1
+
+
+def absolute(path: PathLike) -> Path:
+    return Path(path).expanduser().resolve()
+
+
+def cache_dir() -> Path:
+    """The folder of built kernels, downloads and decoded images."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "nptn_jax"
+    return absolute(os.environ.get("NPTN_CACHE_DIR") or default)
+
+
+@contextlib.contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yields a scratch path, whose file replaces `path` if the block succeeds."""
+    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    try:
+        yield scratch
+        with scratch.open("rb") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_record(path: Path, record: dict[str, Any]) -> None:
+    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **record}, indent=1) + "\n")
+
+
+def check_format(record: Any, source: Path) -> None:
+    version = record.get("format_version") if isinstance(record, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{source} is not a record of nptn_jax: it has no format_version")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{source} has format version {version}, and this nptn_jax reads up to "
+            f"{FORMAT_VERSION}. Upgrade nptn_jax."
+        )
+
+
+def read_record(path: Path, required: Iterable[str] = ()) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+    check_format(record, path)
+    if missing := [key for key in required if key not in record]:
+        raise InputError(f"{path} is damaged: it lacks {', '.join(missing)}")
+    return record
+
+
+def write_csv(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
+    """Writes rows. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def cell(value: Any) -> Any:
+        formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+        return f"'{value}" if formula else value
+
+    csv.writer(file).writerows([cell(value) for value in row] for row in rows)

@@ -1,0 +1,108 @@
+"""The layer in plain JAX, a block of input channels at a time.
+
+Each block is one batched matrix product, recomputed in the backward pass, so the responses of
+all M * N * G filters are never kept. The batch axis is never sliced or looped over, and is the
+major part where it is merged, so a sharded batch stays sharded.
+"""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+
+from nptn_jax._src.ops.geometry import Geometry
+
+# Bytes of patches and responses in one block. A CPU is fastest on what stays in its cache; an
+# accelerator wants few, large launches.
+CPU_BUDGET = 2**20
+ACCELERATOR_BUDGET = 2**26
+
+
+def first_max(candidates: list[jax.Array]) -> jax.Array:
+    """The elementwise maximum. The first of equals takes the whole gradient, and NaNs win.
+
+    The gradient follows the comparisons themselves. That of `jnp.max` looks for a value equal to
+    the stored maximum, and is lost where a recomputed value differs in its last bit.
+    """
+    best = candidates[0]
+    for candidate in candidates[1:]:
+        best = jnp.where((candidate > best) | jnp.isnan(candidate), candidate, best)
+    return best
+
+
+def _patches(x: jax.Array, geometry: Geometry) -> jax.Array:
+    """(channels, B, *spatial) to (channels, taps, B * pixels), one spatial axis at a time."""
+    margins = [(0, 0, 0), (0, 0, 0), *((low, high, 0) for low, high in geometry.padding)]
+    x = jax.lax.pad(x, jnp.zeros((), x.dtype), margins)
+    rank = len(geometry.window)
+    axes = zip(
+        geometry.window, geometry.dilation, geometry.strides, geometry.output_shape, strict=True
+    )
+    for axis, (size, dilation, stride, outputs) in enumerate(axes):
+        span = (outputs - 1) * stride + 1
+        starts = range(0, size * dilation, dilation)
+        shifted = [jax.lax.slice_in_dim(x, i, i + span, stride, 2 + 2 * axis) for i in starts]
+        x = jnp.stack(shifted, axis=1 + axis)
+    return jax.lax.collapse(jax.lax.collapse(x, 1, 1 + rank), 2)
+
+
+def _block_output(
+    x: jax.Array,
+    filters: jax.Array,
+    bias: jax.Array,
+    geometry: Geometry,
+    precision: jax.lax.PrecisionLike,
+) -> jax.Array:
+    """x (m, B, *spatial), filters (m, G * N, taps) and bias (m, G, N) to (N, B * pixels)."""
+    dtype = jnp.float64 if x.dtype == jnp.float64 else jnp.float32
+    scores = jnp.einsum(
+        "mft,mtp->mfp",
+        filters,
+        _patches(x, geometry),
+        precision=precision,
+        preferred_element_type=dtype,
+    )
+    scores = scores.reshape(*bias.shape, scores.shape[-1]) + bias.astype(dtype)[..., None]
+    return first_max(list(jnp.unstack(scores, axis=1))).sum(axis=0)
+
+
+def block_size(batch: int, nodes: tuple[int, ...], geometry: Geometry, budget: int) -> int:
+    """Input channels a block, for a layer with `nodes` = (M, N, G)."""
+    if jax.export.is_symbolic_dim(batch):
+        return 1
+    inputs, outputs, transforms = nodes
+    each = 4 * batch * math.prod(geometry.output_shape) * (geometry.taps + outputs * transforms)
+    blocks = math.ceil(inputs / max(1, budget // each))
+    return math.ceil(inputs / blocks)
+
+
+def convolve(
+    x: jax.Array,
+    kernel: jax.Array,
+    bias: jax.Array,
+    geometry: Geometry,
+    precision: jax.lax.PrecisionLike,
+    budget: int,
+) -> jax.Array:
+    """x (B, *spatial, M), kernel (*window, M, N, G) and bias (M, N, G) to (B, *output, N)."""
+    inputs, size = len(bias), block_size(x.shape[0], bias.shape, geometry, budget)
+    filters = kernel.reshape(-1, *bias.shape).transpose(1, 3, 2, 0)
+    operands = (jnp.moveaxis(x, -1, 0), jax.lax.collapse(filters, 1, 3), bias.swapaxes(1, 2))
+    shape = (x.shape[0], *geometry.output_shape, bias.shape[1])
+    block = functools.partial(_block_output, geometry=geometry, precision=precision)
+    if size == inputs:
+        return jax.checkpoint(block)(*operands).T.reshape(shape)
+
+    def in_blocks(array: jax.Array) -> jax.Array:
+        # Channels of zeros fill the last block, and add nothing.
+        array = jnp.pad(array, [(0, -inputs % size)] + [(0, 0)] * (array.ndim - 1))
+        return array.reshape(len(array) // size, size, *array.shape[1:])
+
+    def add_block(total: jax.Array, part: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
+        return total + jax.checkpoint(block, prevent_cse=False)(*part), None
+
+    # The zeros take their sharding from a block's output, which XLA then discards.
+    zeros = jnp.zeros_like(block(*(jax.lax.stop_gradient(array[:1]) for array in operands)))
+    total, _ = jax.lax.scan(add_block, zeros, tuple(map(in_blocks, operands)))
+    return total.T.reshape(shape)

@@ -1,0 +1,189 @@
+// The gradients of the input and of the weights, given the winners.
+#pragma once
+
+#include <type_traits>
+
+#include "layout.h"
+
+namespace nptn {
+
+// Calls body(integral_constant<size>), for a size from 1 to kMost.
+template <int kMost, typename Body>
+NPTN_INLINE void WithConstant(int64_t size, Body& body) {
+  if (size == kMost) return body(std::integral_constant<int, kMost>());
+  if constexpr (kMost > 1) WithConstant<kMost - 1>(size, body);
+}
+
+// Cuts the taps into nearly equal groups of at most kMost, and calls body(size, first) on each.
+template <int kMost, typename Body>
+NPTN_INLINE void ForTapGroups(int64_t taps, Body body) {
+  const int64_t groups = CeilDiv(taps, kMost), small = taps / groups, larger = taps % groups;
+  for (int64_t group = 0, first = 0; group < groups; ++group) {
+    const int64_t size = small + (group < larger);
+    auto call = [&](auto constant) { body(constant, first); };
+    WithConstant<kMost>(size, call);
+    first += size;
+  }
+}
+
+// Spreads dy of one word of output channels back over T taps of every window. Each lane picks
+// its winner's weight by a shuffle, so the losers among four filters cost nothing.
+// A shuffle loads four weights even where F is less; the bias row keeps that inside the array.
+template <int T, int F, bool kChunked>
+void SpreadTaps(const Layout& l, int64_t first_tap, const float* filters, int64_t count,
+                const Floats* dy, const Words* winners, Floats* dx) {
+  const int64_t chunks = kChunked ? l.chunks : 1, filter_stride = F * l.Rows();
+  const int64_t plane = l.out.plane, positions = l.out.positions;
+  const uint32_t bits = kChunked ? l.bits : 2, code_mask = l.CodeMask();
+  const int32_t *tap_offset = l.tap_offset + first_tap, *window_corner = l.window_corner;
+  for (int64_t at = 0; at < positions; ++at) {
+    Floats sum[T];
+    NPTN_UNROLL for (int t = 0; t < T; ++t) sum[t] = Floats{};
+    Words codes = F == 1 ? Words{} : winners[at];
+    const float* filter = filters + F * first_tap;
+    for (int64_t n = 0; n < count; ++n, codes >>= bits) {
+      for (uint32_t chunk = 0; chunk < chunks; ++chunk, filter += filter_stride) {
+        Floats gradient = dy[n * plane + at];
+        if constexpr (kChunked) gradient = Keep((codes & code_mask) >> 2 == chunk, gradient);
+        NPTN_UNROLL for (int t = 0; t < T; ++t) {
+          sum[t] += gradient * (F == 1 ? Splat(filter[t]) : Pick(filter + F * t, codes));
+        }
+      }
+    }
+    Floats* window = dx + window_corner[at];
+    NPTN_UNROLL for (int t = 0; t < T; ++t) window[tap_offset[t]] += sum[t];
+  }
+}
+
+// A task is one input channel of one tile.
+inline Stage InputGradient(const Layout& l, const float* weights, const Floats* dy,
+                           const Words* winners, Floats* dx) {
+  return {l.AllTiles() * l.in.channels, [=](int64_t task) {
+            const int64_t tile = task / l.in.channels, m = task % l.in.channels;
+            Floats* plane = dx + Plane(l.in, tile, m);
+            for (int64_t at = 0; at < l.in.positions; ++at) plane[at] = Floats{};
+            for (int64_t word = 0; word < l.words; ++word) {
+              const int64_t first = word * l.per_word;
+              ForTapGroups<9>(l.taps, [&](auto size, int64_t first_tap) {
+                constexpr int T = decltype(size)::value;
+                const auto spread =
+                    l.chunks > 1   ? (l.width == 3 ? SpreadTaps<T, 3, true> : SpreadTaps<T, 4, true>)
+                    : l.width == 1 ? SpreadTaps<T, 1, false>
+                    : l.width == 2 ? SpreadTaps<T, 2, false>
+                    : l.width == 3 ? SpreadTaps<T, 3, false>
+                                   : SpreadTaps<T, 4, false>;
+                spread(l, first_tap, weights + l.Weight(tile / l.tiles, m, first),
+                       l.ChannelsInWord(word), dy + Plane(l.out, tile, first),
+                       winners ? winners + l.Winners(tile, m, word) : nullptr, plane);
+              });
+            }
+          }};
+}
+
+// A run of windows of one node, each with dy masked for each of F filters. It fits in L1.
+template <int F>
+struct MaskedWindows {
+  static constexpr int kCapacity = 96;
+  Floats dy[kCapacity][F];
+  const Floats* window[kCapacity];
+};
+
+// Wrapped so that a std::vector keeps the element's attributes.
+struct alignas(sizeof(Floats)) Sum {
+  Floats lanes;
+};
+
+// Adds the run's share to the sums (T, F) of T taps.
+template <int F, int T>
+__attribute__((noinline)) void Correlate(const MaskedWindows<F>& run, int64_t size,
+                                         const int32_t* tap_offset, Sum* sums) {
+  Floats sum[T][F];
+  int64_t offset[T];
+  NPTN_UNROLL for (int t = 0; t < T; ++t) {
+    offset[t] = tap_offset[t];
+    NPTN_UNROLL for (int f = 0; f < F; ++f) sum[t][f] = sums[t * F + f].lanes;
+  }
+  for (int64_t i = 0; i < size; ++i) {
+    const Floats* window = run.window[i];
+    if constexpr (F <= T) {
+      NPTN_UNROLL for (int t = 0; t < T; ++t) {
+        NPTN_UNROLL for (int f = 0; f < F; ++f) sum[t][f] += window[offset[t]] * run.dy[i][f];
+      }
+    } else {
+      NPTN_UNROLL for (int f = 0; f < F; ++f) {
+        NPTN_UNROLL for (int t = 0; t < T; ++t) sum[t][f] += window[offset[t]] * run.dy[i][f];
+      }
+    }
+  }
+  NPTN_UNROLL for (int t = 0; t < T; ++t) {
+    NPTN_UNROLL for (int f = 0; f < F; ++f) sums[t * F + f].lanes = sum[t][f];
+  }
+}
+
+// The sums (rows, F), lane by lane, for one chunk of the filters of node (m, n).
+template <int F>
+void SumOverWindows(const Layout& l, int64_t problem, int64_t m, int64_t n, uint32_t chunk,
+                    const Floats* x, const Floats* dy, const Words* winners, Sum* sums) {
+  MaskedWindows<F> run;
+  int64_t size = 0;
+  const auto flush = [&] {
+    ForTapGroups<Partners(F)>(l.taps, [&](auto taps, int64_t first) {
+      Correlate<F, decltype(taps)::value>(run, size, l.tap_offset + first, sums + first * F);
+    });
+    size = 0;
+  };
+  const uint32_t shift = n % l.per_word * l.bits, code_mask = l.CodeMask();
+  for (int64_t tile = problem * l.tiles; tile < (problem + 1) * l.tiles; ++tile) {
+    const Floats *input = x + Plane(l.in, tile, m), *gradient = dy + Plane(l.out, tile, n);
+    const Words* codes = F > 1 ? winners + l.Winners(tile, m, n / l.per_word) : nullptr;
+    const int32_t* window_corner = l.window_corner;
+    for (int64_t at = 0; at < l.out.positions;) {
+      const int64_t start = size, count = std::min(l.out.positions - at, run.kCapacity - size);
+      Floats bias[F] = {};
+      for (int64_t i = start; i < start + count; ++i, ++at) {
+        run.window[i] = input + window_corner[at];
+        const Floats value = gradient[at];
+        const Words code = F > 1 ? codes[at] >> shift & code_mask : Words{};
+        NPTN_UNROLL for (int f = 0; f < F; ++f) {
+          bias[f] += run.dy[i][f] = F > 1 ? Keep(code == 4 * chunk + f, value) : value;
+        }
+      }
+      NPTN_UNROLL for (int f = 0; f < F; ++f) sums[l.taps * F + f].lanes += bias[f];
+      if ((size += count) == run.kCapacity) flush();
+    }
+  }
+  if (size > 0) flush();
+}
+
+// A task is a few nodes of one input channel, over the whole batch, so no sum crosses threads.
+template <int F>
+Stage WeightGradientOf(const Layout& l, const Floats* x, const Floats* dy, const Words* winners,
+                       bool with_bias, float* dweights) {
+  const int64_t nodes = std::clamp<int64_t>(l.in.channels * l.out.channels / 64, 1, 16);
+  const int64_t blocks = CeilDiv(l.out.channels, nodes);
+  return {l.problems * l.in.channels * blocks, [=](int64_t task) {
+            const int64_t problem = task / blocks / l.in.channels, m = task / blocks % l.in.channels;
+            const int64_t begin = task % blocks * nodes;
+            float* to = dweights + l.Weight(problem, m, begin);
+            std::vector<Sum> sums(l.Rows() * F);
+            for (int64_t n = begin; n < std::min(begin + nodes, l.out.channels); ++n) {
+              for (int64_t chunk = 0; chunk < l.chunks; ++chunk) {
+                std::fill(sums.begin(), sums.end(), Sum{});
+                SumOverWindows<F>(l, problem, m, n, chunk, x, dy, winners, sums.data());
+                if (!with_bias) std::fill(sums.end() - F, sums.end(), Sum{});
+                for (const Sum& sum : sums) *to++ = SumLanes(sum.lanes);
+              }
+            }
+          }};
+}
+
+inline Stage WeightGradient(const Layout& l, const Floats* x, const Floats* dy,
+                            const Words* winners, bool with_bias, float* dweights) {
+  const auto stage = l.width == 1   ? WeightGradientOf<1>
+                     : l.width == 2 ? WeightGradientOf<2>
+                     : l.width == 3 ? WeightGradientOf<3>
+                                    : WeightGradientOf<4>;
+  return stage(l, x, dy, winners, with_bias, dweights);
+}
+
+}  // namespace nptn

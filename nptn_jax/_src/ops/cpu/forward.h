@@ -1,0 +1,167 @@
+// The layer's output: choosing the winners, or replaying ones chosen before.
+#pragma once
+
+#include "layout.h"
+
+namespace nptn {
+
+constexpr int kMaxPerWord = 16;
+
+// The responses of F filters at P windows.
+template <int F, int P>
+NPTN_INLINE void Respond(const Floats* const (&window)[P], const int32_t* tap_offset, int64_t taps,
+                         const float* filters, Floats (&response)[F][P]) {
+  NPTN_UNROLL for (int f = 0; f < F; ++f) {
+    NPTN_UNROLL for (int p = 0; p < P; ++p) response[f][p] = Splat(filters[F * taps + f]);
+  }
+  for (int64_t tap = 0; tap < taps; ++tap, filters += F) {
+    const int64_t offset = tap_offset[tap];
+    // The shorter side stays in registers, so that sixteen of them suffice.
+    if constexpr (F <= P) {
+      NPTN_UNROLL for (int p = 0; p < P; ++p) {
+        const Floats x = window[p][offset];
+        NPTN_UNROLL for (int f = 0; f < F; ++f) response[f][p] += x * filters[f];
+      }
+    } else {
+      NPTN_UNROLL for (int f = 0; f < F; ++f) {
+        NPTN_UNROLL for (int p = 0; p < P; ++p) response[f][p] += window[p][offset] * filters[f];
+      }
+    }
+  }
+}
+
+// The maximum at window p, and in `winner` the lowest filter that reaches it.
+template <int F, int P>
+NPTN_INLINE Floats Compete(const Floats (&response)[F][P], int p, Ints& winner) {
+  Floats best = response[0][p];
+  winner = Ints{};
+  NPTN_UNROLL for (int f = 1; f < F; ++f) {
+    const Ints claim = (response[f][p] > best) & f;
+    winner = f == 2 ? Select(response[f][p] > best, claim, winner) : winner | claim;
+    best = Larger(response[f][p], best);
+  }
+  NPTN_UNROLL for (int f = 1; f < F; f += 2) {
+    best = (Floats)((Ints)best | EitherNan(response[f][p], response[std::min(f + 1, F - 1)][p]));
+  }
+  return best;
+}
+
+// Adds one input channel's maxima to the sums of `count` output channels, and notes the winners.
+template <int F, bool kChunked, int P>
+NPTN_INLINE void AddMaxima(const Layout& l, const Floats* const (&window)[P], const float* filters,
+                           int64_t count, Floats (*sum)[P], Words (&codes)[P]) {
+  const int64_t taps = l.taps, chunks = kChunked ? l.chunks : 1, bits = l.bits;
+  const int32_t* tap_offset = l.tap_offset;
+  for (int64_t n = 0; n < count; ++n) {
+    Floats best[P];
+    Ints code[P];
+    for (int32_t chunk = 0; chunk < chunks; ++chunk, filters += F * (taps + 1)) {
+      Floats response[F][P];
+      Respond(window, tap_offset, taps, filters, response);
+      NPTN_UNROLL for (int p = 0; p < P; ++p) {
+        Ints winner;
+        Floats top = Compete(response, p, winner);
+        if (chunk > 0) {
+          winner = Select(top > best[p], winner + 4 * chunk, code[p]);
+          top = (Floats)((Ints)Larger(top, best[p]) | EitherNan(top, top));
+        }
+        if (chunk + 1 < chunks) {
+          best[p] = top, code[p] = winner;
+        } else {
+          sum[n][p] += top;
+          if constexpr (F > 1) codes[p] |= (Words)winner << uint32_t(n * bits);
+        }
+      }
+    }
+  }
+}
+
+// The output of one word of channels, at P windows of one tile.
+template <int P>
+struct Block {
+  int64_t tile, word, at;
+  int valid;  // windows beyond this repeat the last one
+  Floats sum[kMaxPerWord][P];
+};
+
+// Calls add(block, m, windows, filters) for each input channel of each block, and stores the
+// sums. A task is one word of output channels over a span of one tile.
+template <int P, typename Add>
+Stage Output(const Layout& l, const Floats* x, const float* weights, float* y, Add add) {
+  constexpr int64_t kSpan = 48;
+  const int64_t spans = CeilDiv(l.out.positions, kSpan);
+  return {l.AllTiles() * l.words * spans, [=](int64_t task) {
+            const int64_t tile = task / spans / l.words, word = task / spans % l.words;
+            const int64_t begin = task % spans * kSpan;
+            const int64_t end = std::min(begin + kSpan, l.out.positions);
+            const int64_t first = word * l.per_word, count = l.ChannelsInWord(word);
+            const int64_t problem = tile / l.tiles;
+            const TileLanes lanes(l, l.out, tile);
+            for (int64_t at = begin; at < end; at += P) {
+              Block<P> block{tile, word, at, int(std::min<int64_t>(P, end - at)), {}};
+              for (int64_t m = 0; m < l.in.channels; ++m) {
+                const Floats* window[P];
+                NPTN_UNROLL for (int p = 0; p < P; ++p) {
+                  window[p] = x + Plane(l.in, tile, m) + l.window_corner[std::min(at + p, end - 1)];
+                }
+                add(block, m, window, weights + l.Weight(problem, m, first));
+              }
+              for (int lane = 0; lane < kLanes; ++lane) {
+                for (int p = 0; p < block.valid; ++p) {
+                  const int64_t offset = lanes.Offset(lane, at + p);
+                  if (offset < 0) continue;
+                  float* pixel = y + offset + first;
+                  for (int64_t n = 0; n < count; ++n) pixel[n] = block.sum[n][p][lane];
+                }
+              }
+            }
+          }};
+}
+
+// Writes `winners` too, unless it is null.
+template <int F, bool kChunked>
+Stage ForwardOf(const Layout& l, const Floats* x, const float* weights, Words* winners, float* y) {
+  constexpr int P = Partners(F);
+  return Output<P>(l, x, weights, y, [=](auto& block, int64_t m, auto& window, const float* filters) {
+    Words codes[P] = {};
+    AddMaxima<F, kChunked>(l, window, filters, l.ChannelsInWord(block.word), block.sum, codes);
+    if (!winners) return;
+    Words* stored = winners + l.Winners(block.tile, m, block.word) + block.at;
+    NPTN_UNROLL for (int p = 0; p < P; ++p) {
+      if (p < block.valid) stored[p] = codes[p];
+    }
+  });
+}
+
+inline Stage Forward(const Layout& l, const Floats* x, const float* weights, Words* winners,
+                     float* y) {
+  const auto stage = l.chunks > 1   ? (l.width == 3 ? ForwardOf<3, true> : ForwardOf<4, true>)
+                     : l.width == 1 ? ForwardOf<1, false>
+                     : l.width == 2 ? ForwardOf<2, false>
+                     : l.width == 3 ? ForwardOf<3, false>
+                                    : ForwardOf<4, false>;
+  return stage(l, x, weights, winners, y);
+}
+
+// Sums the responses of given winners. Only forward-mode derivatives need it, so it is untuned.
+inline Stage Replay(const Layout& l, const Floats* x, const float* weights, const Words* winners,
+                    bool with_bias, float* y) {
+  return Output<1>(l, x, weights, y, [=](auto& block, int64_t m, auto& window, const float* filters) {
+    const Words codes = winners ? winners[l.Winners(block.tile, m, block.word) + block.at] : Words{};
+    for (int64_t n = 0; n < l.ChannelsInWord(block.word); ++n) {
+      const Words code = codes >> uint32_t(n * l.bits) & l.CodeMask();
+      for (uint32_t chunk = 0; chunk < l.chunks; ++chunk, filters += l.width * l.Rows()) {
+        float bias[4] = {};
+        if (with_bias) std::copy_n(filters + l.width * l.taps, l.width, bias);
+        Floats response = Pick(bias, code);
+        for (int64_t tap = 0; tap < l.taps; ++tap) {
+          const Floats weight = winners ? Pick(filters + l.width * tap, code) : Splat(filters[tap]);
+          response += window[0][l.tap_offset[tap]] * weight;
+        }
+        block.sum[n][0] += Keep(code >> 2 == chunk, response);
+      }
+    }
+  });
+}
+
+}  // namespace nptn

@@ -1,0 +1,117 @@
+// The kernel's entry points for XLA. calls.py lists each one's operands and results.
+#include "backward.h"
+#include "forward.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace ffi = xla::ffi;
+
+namespace nptn {
+namespace {
+
+// Multiply-adds that repay waking one more thread.
+constexpr double kWorkPerThread = 1e6;
+
+// One call: its layout, and its buffers by position. The four index tables come first.
+class Call {
+ public:
+  Call(ffi::RemainingArgs args, ffi::RemainingRets results, ffi::Span<const int64_t> sizes)
+      : args_(args), results_(results) {
+    const int64_t* size = sizes.begin();
+    Layout& l = layout;
+    for (int64_t* field :  // in the order of Layout.sizes() in layout.py
+         {&l.problems, &l.batch, &l.strips, &l.tiles, &l.in.size, &l.in.channels, &l.in.positions,
+          &l.in.plane, &l.out.size, &l.out.channels, &l.out.positions, &l.out.plane, &l.taps,
+          &l.chunks, &l.width, &l.bits, &l.words, &l.per_word}) {
+      *field = *size++;
+    }
+    l.in.index = Buffer<int32_t>(0), l.out.index = Buffer<int32_t>(1);
+    l.tap_offset = Buffer<int32_t>(2), l.window_corner = Buffer<int32_t>(3);
+  }
+
+  // Empty buffers are null: there are no winners where G = 1 or no derivative is taken.
+  template <typename T>
+  T* Operand(int i) const {
+    return Buffer<T>(4 + i);
+  }
+  template <typename T>
+  T* Result(int i) const {
+    return Data<T>(*results_.get<ffi::AnyBuffer>(i).value());
+  }
+
+  Layout layout;
+
+ private:
+  template <typename T>
+  static T* Data(const ffi::AnyBuffer& buffer) {
+    return buffer.element_count() ? static_cast<T*>(buffer.untyped_data()) : nullptr;
+  }
+  template <typename T>
+  T* Buffer(int i) const {
+    return Data<T>(args_.get<ffi::AnyBuffer>(i).value());
+  }
+
+  ffi::RemainingArgs args_;
+  ffi::RemainingRets results_;
+};
+
+Stages ForwardStages(const Call& call, bool) {
+  const Layout& l = call.layout;
+  Floats* x = call.Result<Floats>(1);
+  return {PackSide(l, l.in, call.Operand<float>(0), x),
+          Forward(l, x, call.Operand<float>(1), call.Result<Words>(2), call.Result<float>(0))};
+}
+
+Stages ReplayStages(const Call& call, bool with_bias) {
+  const Layout& l = call.layout;
+  Floats* x = call.Result<Floats>(1);
+  return {PackSide(l, l.in, call.Operand<float>(0), x),
+          Replay(l, x, call.Operand<float>(1), call.Operand<Words>(2), with_bias,
+                 call.Result<float>(0))};
+}
+
+Stages InputGradientStages(const Call& call, bool) {
+  const Layout& l = call.layout;
+  Floats *dx = call.Result<Floats>(1), *dy = call.Result<Floats>(2);
+  return {PackSide(l, l.out, call.Operand<float>(1), dy),
+          InputGradient(l, call.Operand<float>(0), dy, call.Operand<Words>(2), dx),
+          UnpackInput(l, dx, call.Result<float>(0))};
+}
+
+Stages WeightGradientStages(const Call& call, bool with_bias) {
+  const Layout& l = call.layout;
+  Floats *x = call.Result<Floats>(1), *dy = call.Result<Floats>(2);
+  return {PackSide(l, l.in, call.Operand<float>(0), x),
+          PackSide(l, l.out, call.Operand<float>(1), dy),
+          WeightGradient(l, x, dy, call.Operand<Words>(2), with_bias, call.Result<float>(0))};
+}
+
+template <Stages (*kStages)(const Call&, bool)>
+ffi::Error Handle(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRets results,
+                  ffi::Span<const int64_t> sizes, bool with_bias) {
+  const Call call(args, results, sizes);
+  const Layout& l = call.layout;
+  const double work = double(l.AllTiles()) * kLanes * l.out.positions * l.taps * l.in.channels *
+                      l.out.channels * l.chunks * l.width;
+  const double threads = std::min<double>(pool.num_threads(), 1 + work / kWorkPerThread);
+  RunStages(pool, int64_t(threads), kStages(call, with_bias));
+  return ffi::Error::Success();
+}
+
+}  // namespace
+}  // namespace nptn
+
+#define NPTN_HANDLER(symbol, stages)                                \
+  XLA_FFI_DEFINE_HANDLER_SYMBOL(symbol, nptn::Handle<nptn::stages>, \
+                                ffi::Ffi::Bind()                    \
+                                    .Ctx<ffi::ThreadPool>()         \
+                                    .RemainingArgs()                \
+                                    .RemainingRets()                \
+                                    .Attr<ffi::Span<const int64_t>>("sizes") \
+                                    .Attr<bool>("with_bias"))
+
+NPTN_HANDLER(nptn_forward, ForwardStages);
+NPTN_HANDLER(nptn_replay, ReplayStages);
+NPTN_HANDLER(nptn_input_gradient, InputGradientStages);
+NPTN_HANDLER(nptn_weight_gradient, WeightGradientStages);
+
+extern "C" int nptn_lanes() { return nptn::kLanes; }

@@ -1,0 +1,132 @@
+// How one call's arrays are laid out for the vector loops. layout.py chooses the numbers.
+//
+// A tile is kLanes images, or horizontal strips of fewer images, one in each vector lane. Weights
+// are broadcast, so any channel count, width and stride fills the vectors. Geometry arrives as
+// index tables: these loops know nothing of rank, padding, stride or dilation.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "parallel.h"
+#include "simd.h"
+
+namespace nptn {
+
+inline int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// Vectors that go with F filters to fill about twelve accumulator registers.
+constexpr int Partners(int filters) { return filters == 1 ? 8 : 12 / filters; }
+
+// One side of the layer: an array (problems, batch, size, channels) and its packed form.
+struct Side {
+  int64_t size, channels;
+  int64_t positions;     // of one strip, padding included
+  int64_t plane;         // vectors from one packed channel to the next
+  const int32_t* index;  // (strips, positions): the pixel at each position, or -1
+};
+
+struct Layout {
+  int64_t problems, batch;  // independent layers (from vmap or feature groups); images in each
+  int64_t strips, tiles;    // strips an image; tiles a problem
+  Side in, out;
+  int64_t taps;
+  const int32_t* tap_offset;     // (taps): input position, relative to the window's corner
+  const int32_t* window_corner;  // (out.positions): input position
+  // A node's G filters come in `chunks` of `width` <= 4. A winner's code is 4 * chunk + filter;
+  // a 32-bit word holds the codes of `per_word` output channels, `bits` each.
+  int64_t chunks, width, bits, words, per_word;
+
+  int64_t AllTiles() const { return problems * tiles; }
+
+  // The last row of a filter is its bias.
+  int64_t Rows() const { return taps + 1; }
+
+  // Into weights (problems, M, N, chunks, rows, width).
+  int64_t Weight(int64_t problem, int64_t m, int64_t n) const {
+    return ((problem * in.channels + m) * out.channels + n) * chunks * Rows() * width;
+  }
+
+  // Into winners (all tiles, M, words, out.positions), in vectors.
+  int64_t Winners(int64_t tile, int64_t m, int64_t word) const {
+    return ((tile * in.channels + m) * words + word) * out.positions;
+  }
+
+  int64_t ChannelsInWord(int64_t word) const {
+    return std::min(per_word, out.channels - word * per_word);
+  }
+
+  uint32_t CodeMask() const { return (1u << bits) - 1; }
+};
+
+// Into a packed side (all tiles, channels, plane), in vectors.
+inline int64_t Plane(const Side& side, int64_t tile, int64_t channel) {
+  return (tile * side.channels + channel) * side.plane;
+}
+
+// Finds what each lane of a tile holds in the unpacked array.
+class TileLanes {
+ public:
+  TileLanes(const Layout& l, const Side& side, int64_t tile) : channels_(side.channels) {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const int64_t slot = tile % l.tiles * kLanes + lane, image = slot / l.strips;
+      index_[lane] = image < l.batch ? side.index + slot % l.strips * side.positions : nullptr;
+      first_[lane] = (tile / l.tiles * l.batch + image) * side.size;
+    }
+  }
+
+  // The offset of the pixel's first channel, or a negative number for padding.
+  int64_t Offset(int lane, int64_t position) const {
+    if (!index_[lane] || index_[lane][position] < 0) return -1;
+    return (first_[lane] + index_[lane][position]) * channels_;
+  }
+
+ private:
+  int64_t channels_, first_[kLanes];
+  const int32_t* index_[kLanes];
+};
+
+inline Stage PackSide(const Layout& l, const Side& side, const float* array, Floats* packed) {
+  constexpr int64_t kSpan = 256;
+  const int64_t spans = CeilDiv(side.positions, kSpan);
+  return {l.AllTiles() * spans, [=](int64_t task) {
+            const int64_t tile = task / spans, begin = task % spans * kSpan;
+            const int64_t channels = side.channels, plane = side.plane;
+            const TileLanes lanes(l, side, tile);
+            const std::vector<float> zeros(channels);
+            for (int64_t at = begin; at < std::min(begin + kSpan, side.positions); ++at) {
+              const float* pixel[kLanes];
+              for (int lane = 0; lane < kLanes; ++lane) {
+                const int64_t offset = lanes.Offset(lane, at);
+                pixel[lane] = offset < 0 ? zeros.data() : array + offset;
+              }
+              Floats* to = packed + Plane(side, tile, 0) + at;
+              for (int64_t c = 0; c < channels; ++c) {
+                Floats value{};
+                NPTN_UNROLL for (int lane = 0; lane < kLanes; ++lane) value[lane] = pixel[lane][c];
+                to[c * plane] = value;
+              }
+            }
+          }};
+}
+
+// Adds, since strips overlap. An image lies in one tile, so tasks do not collide.
+inline Stage UnpackInput(const Layout& l, const Floats* packed, float* array) {
+  return {l.AllTiles(), [=](int64_t tile) {
+            const int64_t images = kLanes / l.strips, first = tile % l.tiles * images;
+            const int64_t channels = l.in.channels, plane = l.in.plane;
+            std::fill_n(array + (tile / l.tiles * l.batch + first) * l.in.size * channels,
+                        std::min(images, l.batch - first) * l.in.size * channels, 0.0f);
+            const TileLanes lanes(l, l.in, tile);
+            for (int64_t at = 0; at < l.in.positions; ++at) {
+              const Floats* from = packed + Plane(l.in, tile, 0) + at;
+              for (int lane = 0; lane < kLanes; ++lane) {
+                const int64_t offset = lanes.Offset(lane, at);
+                if (offset < 0) continue;
+                for (int64_t c = 0; c < channels; ++c) array[offset + c] += from[c * plane][lane];
+              }
+            }
+          }};
+}
+
+}  // namespace nptn
