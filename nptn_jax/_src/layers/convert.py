@@ -1,0 +1,76 @@
+"""From a ConvNet to an NPTN: its trained parameters, or its widths."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+
+from nptn_jax._src.errors import InputError, check_count
+
+
+def params_from_conv(
+    params: Mapping[Any, Any],
+    *,
+    num_transforms: int = 3,
+    use_filter_bias: bool = False,
+    where: Callable[[tuple[Any, ...]], bool] | None = None,
+) -> dict[Any, Any]:
+    """Turns Conv parameters into NPTN parameters that compute the same function.
+
+    Each kernel (*window, M, N) is repeated to (*window, M, N, G). The copies separate in training,
+    since a tie gives one of them the whole gradient. The layers must use `reduction="sum"`.
+
+    Args:
+        params: Of one Conv or a whole model: linen parameters or variables, or an NNX pure dict.
+            Linen's automatic names `Conv_i` become `NPTN_i`. All else is kept.
+        num_transforms: G.
+        use_filter_bias: Whether to add filter biases, of zero.
+        where: Chooses layers by their path of keys. The default takes every kernel of three or
+            more axes, so a model with attention or ConvTranspose needs it.
+
+    Example:
+        >>> conv = {"Conv_0": {"kernel": jnp.ones((3, 3, 2, 4)), "bias": jnp.zeros(4)}}
+        >>> params_from_conv(conv, num_transforms=3)["NPTN_0"]["kernel"].shape
+        (3, 3, 2, 4, 3)
+    """
+    check_count("num_transforms", num_transforms)
+    converted = set()
+
+    def convert(node: Any, path: tuple[Any, ...]) -> Any:
+        if not isinstance(node, Mapping):
+            return node
+        if getattr(node.get("kernel"), "ndim", 0) >= 3 and (where is None or where(path)):
+            converted.add(path)
+            kernel = jnp.repeat(node["kernel"][..., None], num_transforms, axis=-1)
+            zeros = jnp.zeros(kernel.shape[-3:], kernel.dtype)
+            return {**node, "kernel": kernel} | ({"filter_bias": zeros} if use_filter_bias else {})
+        children = {key: convert(child, (*path, key)) for key, child in node.items()}
+        # Linen numbers each class apart, so the Convs that remain are renumbered too.
+        automatic = [key for key in node if re.fullmatch(r"Conv_\d+", str(key))]
+        counters = {"Conv": itertools.count(), "NPTN": itertools.count()}
+        names = {}
+        for key in sorted(automatic, key=lambda key: int(key[5:])):
+            kind = "NPTN" if (*path, key) in converted else "Conv"
+            names[key] = f"{kind}_{next(counters[kind])}"
+        return {names.get(key, key): child for key, child in children.items()}
+
+    result = convert(params, ())
+    if not converted:
+        raise InputError("params holds no convolution: no chosen 'kernel' has three or more axes")
+    return result
+
+
+def matched_widths(widths: Sequence[int], *, num_transforms: int = 3) -> tuple[int, ...]:
+    """The widths at which a deep NPTN has about as many filters as a ConvNet of `widths`.
+
+    A layer has M * N * G filters, so each width shrinks by sqrt(G), to the nearest whole number.
+
+    Example:
+        >>> matched_widths((16, 32, 64), num_transforms=3)
+        (9, 18, 37)
+    """
+    factor = math.sqrt(check_count("num_transforms", num_transforms))
+    return tuple(max(1, round(check_count("widths", width) / factor)) for width in widths)

@@ -1,0 +1,46 @@
+"""Draws a node's G filters with an ordinary convolution's initialiser."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax.typing import Initializer
+
+from nptn_jax._src.errors import InputError
+
+# The mean of a layer's initial output, in deviations of that output.
+_OUTPUT_MEAN = 0.2
+
+
+def default_spread(inputs: int, transforms: int) -> float:
+    """The spread of filters that keeps the output's mean small at any width.
+
+    With independent filters, a sum of M maxima has a mean of sqrt(M) * E[max of G normals]
+    deviations. Only the filters' differences add to it, so they shrink by that factor.
+    """
+    expected_max = statistics.NormalDist().inv_cdf((transforms - 0.375) / (transforms + 0.25))
+    return _OUTPUT_MEAN / (expected_max * math.sqrt(inputs))
+
+
+def filter_sets(kernel_init: Initializer, spread: float | None) -> Initializer:
+    """An initialiser of (*window, M, N, G) that calls `kernel_init` on (*window, M, N).
+
+    Filter g is `(1 - spread) * shared + spread * own[g]`, of independent draws.
+    """
+    if spread is not None and not 0 <= spread <= 1:
+        raise InputError(f"filter_spread must be None or from 0 to 1, got {spread!r}")
+
+    def init(key: jax.Array, shape: Sequence[int], dtype: Any = jnp.float32) -> jax.Array:
+        *conv_shape, transforms = shape
+        shared = kernel_init(key, tuple(conv_shape), dtype)[..., None]
+        if transforms == 1:
+            return shared
+        keys = jax.random.split(jax.random.fold_in(key, 1), transforms)
+        own = jax.vmap(lambda k: kernel_init(k, tuple(conv_shape), dtype), out_axes=-1)(keys)
+        weight = default_spread(shape[-3], transforms) if spread is None else spread
+        return (1 - weight) * shared + weight * own
+
+    return init

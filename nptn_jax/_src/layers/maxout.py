@@ -1,0 +1,55 @@
+"""Maxout, which takes the maximum after the sum over input channels."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+
+from nptn_jax._src.errors import check_count
+from nptn_jax._src.layers import common
+from nptn_jax._src.layers.initializers import filter_sets
+from nptn_jax._src.layers.linen import ConvLike
+from nptn_jax._src.ops.blocked import first_max
+
+
+class Maxout(ConvLike):
+    """The maximum of G convolutions (Goodfellow et al., 2013).
+
+        y[p, n] = max_g ( bias[n, g] + sum_m <patch(x[:, m], p), kernel[:, m, n, g]> )
+
+    One g serves all input channels, where an NPTN chooses for each. It takes Conv's arguments.
+    The parameters are `kernel` (*window, M, N, G) and `bias` (N, G).
+
+    Example:
+        >>> x, signs = jnp.array([[1.0, -1.0]]), jnp.array([[1.0, -1.0]] * 2).reshape(1, 2, 1, 2)
+        >>> layer = Maxout(1, 1, num_transforms=2, use_bias=False)
+        >>> layer.apply({"params": {"kernel": signs}}, x).item()  # |1 - 1|; an NPTN gives |1| + |-1|
+        0.0
+    """
+
+    num_transforms: int = dataclasses.field(default=3, kw_only=True)
+
+    @nn.compact
+    def __call__(self, inputs: jax.Array) -> jax.Array:
+        pieces = check_count("num_transforms", self.num_transforms)
+        shape = (*self._conv_shape(inputs), pieces)
+        kernel = self.param("kernel", filter_sets(self.kernel_init, 1.0), shape, self.param_dtype)
+        params = {"kernel": jax.lax.collapse(common.masked(kernel, self.mask), -2)}
+        if (bias := self._bias(pieces)) is not None:
+            params["bias"] = bias.ravel()
+        conv = nn.Conv(
+            self.features * pieces,
+            shape[:-3],
+            self.strides,
+            common.hashable(self.padding),
+            self.input_dilation,
+            self.kernel_dilation,
+            self.feature_group_count,
+            self.use_bias,
+            dtype=self.dtype,
+            precision=self.precision,
+            parent=None,
+        )
+        y: jax.Array = conv.apply({"params": params}, inputs)  # type: ignore[assignment]
+        return first_max(list(jnp.unstack(y.reshape(*y.shape[:-1], *shape[-2:]), axis=-1)))

@@ -1,0 +1,70 @@
+"""What the models share: their interface, and the pieces between their layers."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import linen as nn
+from flax.typing import Dtype, Initializer
+
+from nptn_jax._src.errors import InputError
+from nptn_jax._src.ops.blocked import first_max
+
+# Called as Conv is: layer(features, kernel_size, strides=, padding=, use_bias=, dtype=, name=).
+Layer = Callable[..., Callable[[jax.Array], jax.Array]]
+
+
+class Classifier(nn.Module):
+    """Maps images (B, H, W, C) to float32 scores (B, num_classes), with the layer it is handed."""
+
+    layer: Layer
+    num_classes: int
+    dtype: Dtype | None = None
+    axis_name: str | None = None
+
+    @staticmethod
+    def loss(scores: jax.Array, labels: jax.Array) -> jax.Array:
+        """One value an example."""
+        return optax.softmax_cross_entropy_with_integer_labels(scores, labels)
+
+    @staticmethod
+    def probabilities(scores: jax.Array) -> jax.Array:
+        return jax.nn.softmax(scores)
+
+    @nn.nowrap
+    def _norm(self, x: jax.Array, train: bool, name: str) -> jax.Array:
+        norm = nn.BatchNorm(
+            not train, momentum=0.9, dtype=self.dtype, axis_name=self.axis_name, name=name
+        )
+        return norm(x)
+
+    @nn.nowrap
+    def _dense(self, x: jax.Array, features: int, name: str) -> jax.Array:
+        x = jax.lax.collapse(x, 1)
+        init = uniform(1 / math.sqrt(x.shape[-1]))
+        return nn.Dense(features, dtype=self.dtype, kernel_init=init, bias_init=init, name=name)(x)
+
+
+def uniform(bound: float) -> Initializer:
+    def init(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
+        return jax.random.uniform(key, shape, dtype, -bound, bound)
+
+    return init
+
+
+def check_size(x: jax.Array, least: int, model: str) -> None:
+    if min(x.shape[1:3]) < least:
+        raise InputError(
+            f"model {model} needs images of at least {least} pixels a side, got {x.shape[1:3]}"
+        )
+
+
+def max_pool(x: jax.Array, size: int) -> jax.Array:
+    """`linen.max_pool` with a stride of `size`, in a form whose gradient is fast on a CPU."""
+    batch, height, width, channels = x.shape
+    rows, columns = height // size, width // size
+    x = x[:, : rows * size, : columns * size].reshape(batch, rows, size, columns, size, channels)
+    return first_max([x[:, :, i, :, j] for i in range(size) for j in range(size)])

@@ -1,0 +1,62 @@
+"""The CIFAR-style residual network of He et al. (2016)."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+
+from nptn_jax._src.errors import InputError
+from nptn_jax._src.models.base import Classifier
+
+
+class ResNet(Classifier):
+    """Stages of two-layer blocks, whose shortcuts subsample and pad with zeros.
+
+    Attributes:
+        layer: `flax.linen.Conv`, or anything called like it.
+        num_classes: The width of the output (B, num_classes).
+        dtype: Of the computation. Parameters and the output are float32.
+        axis_name: The mapped axis over which BatchNorm shares its statistics.
+        depth: Layers with weights: 6n + 2 for three stages.
+        widths: Channels of each stage, not decreasing.
+
+    Example:
+        >>> from nptn_jax import NPTN, matched_widths
+        >>> model = ResNet(NPTN, 10, depth=8, widths=matched_widths((16, 32, 64)))
+        >>> shapes = jax.eval_shape(model.init, jax.random.key(0), jnp.ones((2, 32, 32, 3)))
+        >>> shapes["params"]["stage3_block1_b"]["kernel"].shape
+        (3, 3, 37, 37, 3)
+    """
+
+    depth: int = 20
+    widths: Sequence[int] = (16, 32, 64)
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+        if not self.widths or list(self.widths) != sorted(self.widths):
+            raise InputError(f"widths must be given and not decrease, got {self.widths}")
+        blocks, rest = divmod(self.depth - 2, 2 * len(self.widths))
+        if rest or blocks < 1:
+            raise InputError(f"depth must be {2 * len(self.widths)}n + 2, got {self.depth}")
+
+        def unit(x: jax.Array, features: int, stride: int, name: str) -> jax.Array:
+            layer = self.layer(
+                features,
+                (3, 3),
+                strides=stride,
+                padding=1,
+                use_bias=False,
+                dtype=self.dtype,
+                name=name,
+            )
+            return self._norm(layer(x), train, f"{name}_norm")
+
+        x = nn.relu(unit(x, self.widths[0], 1, "stem"))
+        for stage, width in enumerate(self.widths, 1):
+            for block in range(1, blocks + 1):
+                name, stride = f"stage{stage}_block{block}", 2 if stage > 1 and block == 1 else 1
+                y = unit(nn.relu(unit(x, width, stride, f"{name}_a")), width, 1, f"{name}_b")
+                shortcut = jax.lax.slice(x, (0,) * 4, x.shape, (1, stride, stride, 1))
+                x = nn.relu(y + jnp.pad(shortcut, [(0, 0)] * 3 + [(0, width - x.shape[-1])]))
+        return self._dense(x.mean(axis=(1, 2)), self.num_classes, "head").astype(jnp.float32)
