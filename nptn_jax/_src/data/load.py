@@ -1,0 +1,96 @@
+"""From the value of `--dataset` to a Dataset."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from nptn_jax._src.config import Config, make_config
+from nptn_jax._src.data import arrays, cifar10, eth80, folders, mnist, sources
+from nptn_jax._src.data.dataset import Dataset, Part, fixed_order, hold_out
+from nptn_jax._src.errors import InputError
+from nptn_jax._src.files import PathLike, absolute
+from nptn_jax._src.names import DATASETS
+
+Source = PathLike | Mapping[str, Any] | tuple[Any, Any] | Dataset
+
+# The settings that decide which images a run sees.
+DATA_SETTINGS = (
+    *("split", "train_split", "test_split", "image_key", "label_key"),
+    *("image_size", "validation_fraction", "max_examples"),
+)
+
+
+def source_name(source: Source) -> Any:
+    """What a config records as its dataset."""
+    if isinstance(source, Dataset):
+        return source.name
+    return "arrays" if isinstance(source, Mapping | tuple) else source
+
+
+def _read(source: Source, config: Config, data_dir: PathLike | None) -> Dataset:
+    if isinstance(source, Dataset):
+        return source
+    if isinstance(source, tuple):
+        if len(source) != 2:
+            raise InputError(
+                f"a dataset given as a tuple is (images, labels), got {len(source)} items"
+            )
+        source = {"images": source[0], "labels": source[1]}
+    if isinstance(source, Mapping):
+        return arrays.from_arrays(source, config.image_size)
+    name = config.dataset
+    if name == "mnist_sample":
+        return mnist.load(mnist.SAMPLE_DIR, name)
+    if name in DATASETS:
+        root = sources.given_data_dir(data_dir)
+        if name == "eth80":
+            return eth80.load(root, config.split or "image")
+        return mnist.load(root) if name == "mnist" else cifar10.load(root)
+    if name.startswith("tfds:"):
+        from nptn_jax._src.data import tfds
+
+        return tfds.load(config, sources.given_data_dir(data_dir))
+    path = absolute(name)
+    if not path.exists():
+        raise InputError(
+            f"dataset must be one of {', '.join(DATASETS)}, tfds:NAME, or the path of an .npz file "
+            f"or a folder; there is no {name!r}"
+        )
+    return (folders.load if path.is_dir() else arrays.load_npz)(path, config.image_size)
+
+
+def _at_most(part: Part, count: int) -> Part:
+    return part.subset(fixed_order(len(part))[:count]) if len(part) > count else part
+
+
+def load(source: Source, config: Config, data_dir: PathLike | None) -> Dataset:
+    data = _read(source, config, data_dir)
+    if config.validation_fraction:
+        if data.validation is not None:
+            raise InputError(
+                f"validation_fraction does not apply: {data.name} has a validation part"
+            )
+        train, validation = hold_out(data.train, config.validation_fraction)
+        data = dataclasses.replace(data, train=train, validation=validation)
+    if limit := config.max_examples:
+        parts: dict[str, Any] = {name: _at_most(part, limit) for name, part in data.parts().items()}
+        data = dataclasses.replace(data, **parts)
+    return data
+
+
+def load_dataset(dataset: Source, *, data_dir: PathLike | None = None, **settings: Any) -> Dataset:
+    """Reads a dataset as `train` does.
+
+    Args:
+        dataset: A value of `--dataset`, a pair (images, labels), or a mapping with an .npz's keys.
+        data_dir: Where the built-in and TFDS datasets are. The default is $NPTN_DATA_DIR, or else
+            a download into the cache.
+        **settings: The fields of `Config` that concern data, such as `split` or `image_size`.
+
+    Example:
+        >>> load_dataset("mnist_sample")
+        Dataset(mnist_sample: 6,000 train, 2,000 test, (28, 28, 1), 10 classes)
+    """
+    if others := sorted(settings.keys() - set(DATA_SETTINGS)):
+        raise InputError(f"{others[0]} is not one of the data settings {', '.join(DATA_SETTINGS)}")
+    return load(dataset, make_config({"dataset": source_name(dataset), **settings}), data_dir)

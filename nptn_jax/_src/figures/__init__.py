@@ -1,0 +1,1 @@
+"""Figures: the only use of matplotlib. Import this package late, as that library loads slowly."""

@@ -1,0 +1,129 @@
+"""Checkpoints, by Orbax. One holds the whole state as named host arrays, and a JSON record.
+
+Host arrays fit any number of devices. Only the first host saves and restores.
+"""
+
+import contextlib
+import hashlib
+import shutil
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from nptn_jax._src.errors import InputError, NptnError
+from nptn_jax._src.files import FORMAT_VERSION, check_format
+
+Arrays = dict[str, np.ndarray]
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def to_arrays(tree: Any) -> Arrays:
+    return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def from_arrays(arrays: Arrays, like: Any, source: Path) -> Any:
+    """The arrays in the structure of `like`, whose shapes they must have."""
+
+    def lookup(path: Any, leaf: Any) -> np.ndarray:
+        array = arrays.get(_name(path))
+        if array is None or array.shape != leaf.shape:
+            raise InputError(
+                f"{source} does not fit its config: no {_name(path)} of shape {leaf.shape}"
+            )
+        return array
+
+    return jax.tree.map_with_path(lookup, like)
+
+
+def digest(arrays: Arrays) -> str:
+    result = hashlib.sha256()
+    for name in sorted(arrays):
+        result.update(name.encode() + arrays[name].tobytes())
+    return result.hexdigest()
+
+
+def _steps(folder: Path) -> list[int]:
+    """Newest first. An unfinished save has a longer name."""
+    return sorted((int(p.name) for p in folder.glob("*") if p.name.isdecimal()), reverse=True)
+
+
+@contextlib.contextmanager
+def _manager(folder: Path, read_only: bool) -> Iterator[Any]:
+    import orbax.checkpoint as ocp
+
+    alone = ocp.options.MultiprocessingOptions(
+        primary_host=jax.process_index(), active_processes={jax.process_index()}
+    )
+    options = ocp.CheckpointManagerOptions(
+        read_only=read_only,
+        create=False,
+        enable_async_checkpointing=False,
+        multiprocessing_options=alone,
+    )
+    with ocp.CheckpointManager(folder, options=options) as manager:
+        yield manager
+
+
+def save(folder: Path, arrays: Arrays, record: dict[str, Any]) -> None:
+    """Adds a checkpoint, and then removes all but the newest two."""
+    import orbax.checkpoint as ocp
+
+    record = {"format_version": FORMAT_VERSION, "sha256": digest(arrays), **record}
+    items = ocp.args.Composite(
+        state=ocp.args.StandardSave(arrays), record=ocp.args.JsonSave(record)
+    )
+    try:
+        folder.mkdir(exist_ok=True)
+        number = max(_steps(folder), default=0) + 1
+        with _manager(folder, read_only=False) as manager:
+            manager.save(number, args=items, force=True)
+    except (OSError, ValueError) as error:
+        raise NptnError(
+            f"could not save a checkpoint in {folder}; the last good one is kept. Free some space, "
+            f"and run the same command again. ({str(error)[:300]})"
+        ) from error
+    for path in folder.iterdir():
+        if path.name not in map(str, _steps(folder)[:2]):
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def _read(folder: Path, number: int) -> tuple[Arrays, dict[str, Any]]:
+    import orbax.checkpoint as ocp
+
+    with _manager(folder, read_only=True) as manager:
+        record = manager.restore(
+            number, args=ocp.args.Composite(record=ocp.args.JsonRestore())
+        ).record
+        check_format(record, folder / str(number))
+        state = manager.restore(
+            number, args=ocp.args.Composite(state=ocp.args.StandardRestore())
+        ).state
+    arrays = {name: np.asarray(array) for name, array in state.items()}
+    if digest(arrays) != record["sha256"]:
+        raise ValueError("its arrays do not match their checksum")
+    return arrays, record
+
+
+def restore(folder: Path) -> tuple[Arrays, dict[str, Any]] | None:
+    """The newest checkpoint that is whole, or None if none was ever saved."""
+    numbers = _steps(folder)
+    for number in numbers:
+        try:
+            return _read(folder, number)
+        except InputError:
+            raise
+        except Exception as error:  # Orbax and TensorStore raise many types for damaged files.
+            message = f"skipping the damaged checkpoint {folder / str(number)}: {str(error)[:200]}"
+            warnings.warn(message, stacklevel=2)
+    if numbers:
+        raise InputError(
+            f"every checkpoint in {folder} is damaged; delete that folder to start again"
+        )
+    return None

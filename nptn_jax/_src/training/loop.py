@@ -1,0 +1,167 @@
+"""The training loop: epochs, evaluation, checkpoints and resumption."""
+
+import contextlib
+import dataclasses
+import functools
+import signal
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm.auto import tqdm
+
+from nptn_jax._src.data.dataset import Dataset
+from nptn_jax._src.errors import Interrupted, NptnError
+from nptn_jax._src.training import checkpoints, pace, parallel, steps, workdir
+from nptn_jax._src.training.feed import Feed
+from nptn_jax._src.training.spec import Spec
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """How a run is carried out. None of this changes its result."""
+
+    checkpoint_seconds: float = 60.0
+    progress: bool = True
+    profile: bool = False
+
+
+def _scores(name: str, totals: np.ndarray) -> dict[str, float]:
+    loss, errors, count = map(float, totals)
+    return {f"{name}_loss": loss / count, f"{name}_error": 100 * errors / count}
+
+
+class Trainer:
+    """A run in progress. The order of examples and the augmentation follow from the step."""
+
+    def __init__(self, folder: Path, spec: Spec, data: Dataset, options: Options) -> None:
+        assert spec.config.batch_size and spec.config.epochs
+        self._folder, self._spec, self._data, self._options = folder, spec, data, options
+        self._batch_size, self._epochs = spec.config.batch_size, spec.config.epochs
+        self.replicas = parallel.Replicas.for_batch(self._batch_size)
+        self._train, self._evaluate = parallel.programs(spec, self.replicas)
+        self._seed = self.replicas.replicate(np.int32(spec.config.seed))
+
+        initial_state = functools.partial(steps.initial_state, spec)
+        saved = parallel.on_first_host(
+            lambda: list(checkpoints.restore(folder / workdir.CHECKPOINTS) or ())
+        )
+        if saved:
+            state = checkpoints.from_arrays(saved[0], jax.eval_shape(initial_state, 0), folder)
+        else:
+            state = jax.jit(initial_state)(spec.config.seed)
+        self._state = self.replicas.replicate(state)
+        self.history: list[dict[str, Any]] = saved[1]["history"] if saved else []
+        self._saved_at = time.monotonic()
+        self._began = self._saved_at - (saved[1]["train_seconds"] if saved else 0.0)
+        self.num_scored: dict[str, int] = {name: len(part) for name, part in data.parts().items()}
+
+    @property
+    def seconds(self) -> float:
+        """Wall time over all sittings, with compilation and evaluation."""
+        return time.monotonic() - self._began
+
+    def run(self) -> None:
+        """Trains to the last epoch and saves; or saves and raises `Interrupted`."""
+        if parallel.is_first_host():
+            workdir.write_metrics(self._folder, self.history)
+        bar = tqdm(
+            total=self._spec.total_steps,
+            initial=self._step(),
+            desc=self._folder.name[:40],
+            unit="step",
+            leave=False,
+            disable=not (self._options.progress and parallel.is_first_host()),
+            mininterval=0.5,
+        )
+        with bar, pace.catching_signals() as signals:
+            paces = {
+                name: pace.Pace(Feed(part, self.replicas, self._batch_size), signals)
+                for name, part in self._data.parts().items()
+            }
+            try:
+                while len(self.history) < self._epochs:
+                    with self._profiler():
+                        self._train_epoch(paces["train"], bar)
+                    self._finish_epoch(paces)
+                    bar.set_postfix_str(
+                        f"test error {self.history[-1]['test_error']:.2f}%", refresh=False
+                    )
+                self._save()
+                if signals:
+                    raise pace.Stop
+            except pace.Stop:
+                self._save()
+                raise Interrupted(
+                    f"Stopped at step {self._step():,} of {self._spec.total_steps:,}, and saved in "
+                    f"{self._folder}. Run the same command again to go on.",
+                    signals[0] if signals else signal.SIGTERM,
+                ) from None
+
+    def _step(self) -> int:
+        return int(parallel.first(self._state["step"]))
+
+    def _profiler(self) -> contextlib.AbstractContextManager[Any]:
+        """Traces the second epoch, which has no compilation in it, or else the only one."""
+        if self._options.profile and len(self.history) == min(1, self._epochs - 1):
+            return jax.profiler.trace(self._folder / "profile")
+        return contextlib.nullcontext()
+
+    def _train_epoch(self, train_pace: pace.Pace, bar: Any) -> None:
+        epoch, count = len(self.history), self._spec.steps_per_epoch
+        order = np.random.RandomState([self._spec.config.seed, epoch]).permutation(
+            self._spec.num_train
+        )
+        ids = order[: count * self._batch_size].reshape(count, -1)[self._step() - epoch * count :]
+
+        def call(batches: steps.Batches, wish: np.ndarray) -> Any:
+            self._state, output = self._train(self._state, self._seed, batches, wish)
+            return output
+
+        for done, loss in train_pace.run(ids, call):
+            self._check_finite(loss)
+            bar.update(done)
+            if time.monotonic() - self._saved_at >= self._options.checkpoint_seconds:
+                self._save()
+
+    def _score(self, name: str, part_pace: pace.Pace) -> dict[str, float]:
+        variables = {key: self._state[key] for key in ("params", "batch_stats")}
+        ids = np.arange(len(self._data.parts()[name]))
+        ids = np.pad(ids, (0, -len(ids) % self._batch_size), constant_values=-1)
+        calls = part_pace.run(
+            ids.reshape(-1, self._batch_size), functools.partial(self._evaluate, variables)
+        )
+        by_batch = np.concatenate([totals[:done] for done, totals in calls])
+        totals = by_batch.sum(axis=0, dtype=np.float64)
+        self._check_finite(totals)
+        self.num_scored[name] = int(totals[2])
+        return _scores(name, totals)
+
+    def _finish_epoch(self, paces: dict[str, pace.Pace]) -> None:
+        step = self._step()
+        rate = float(np.float32(steps.learning_rate(self._spec)(step - 1)))
+        row = {"epoch": len(self.history) + 1, "step": step, "learning_rate": float(f"{rate:.6g}")}
+        row |= _scores("train", parallel.first(self._state["totals"]))
+        for name in list(paces)[1:]:
+            row |= self._score(name, paces[name])
+        self.history.append(row)
+        self._state["totals"] = self.replicas.replicate(np.zeros(3, np.float32))
+        if parallel.is_first_host():
+            workdir.write_metrics(self._folder, self.history)
+
+    def _check_finite(self, *arrays: np.ndarray) -> None:
+        if not all(np.isfinite(array).all() for array in arrays):
+            raise NptnError(
+                f"training diverged in epoch {len(self.history) + 1}: the loss is not finite. "
+                f"Try a lower learning_rate than {self._spec.config.learning_rate:g}, in a new workdir."
+            )
+
+    def _save(self) -> None:
+        if parallel.is_first_host():
+            arrays = checkpoints.to_arrays(parallel.first(self._state))
+            self._check_finite(*arrays.values())
+            record = {"history": self.history, "train_seconds": self.seconds}
+            checkpoints.save(self._folder / workdir.CHECKPOINTS, arrays, record)
+        self._saved_at = time.monotonic()

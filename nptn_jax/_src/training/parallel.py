@@ -1,0 +1,140 @@
+"""Data parallelism over devices and hosts, by `jax.pmap`."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from flax import serialization
+from jax.experimental import multihost_utils
+
+from nptn_jax._src.errors import InputError, NptnError
+from nptn_jax._src.training import steps
+from nptn_jax._src.training.spec import Spec
+
+
+@dataclasses.dataclass(frozen=True)
+class Replicas:
+    """The devices that share each batch. Arrays for them lead with an axis of local devices."""
+
+    devices: tuple[Any, ...]
+
+    @classmethod
+    def for_batch(cls, batch_size: int) -> "Replicas":
+        """As many devices of each host as divide the batch evenly."""
+        hosts, available = jax.process_count(), jax.local_device_count()
+        if batch_size % hosts:
+            raise InputError(f"batch_size={batch_size} must be a multiple of the {hosts} hosts")
+        each = max(n for n in range(1, available + 1) if batch_size // hosts % n == 0)
+        if each < available:
+            warnings.warn(
+                f"using {each * hosts} of {available * hosts} devices, the most that divide "
+                f"batch_size={batch_size}",
+                stacklevel=2,
+            )
+        return cls(tuple(d for host in range(hosts) for d in jax.local_devices(host)[:each]))
+
+    @functools.cached_property
+    def local(self) -> list[Any]:
+        return [device for device in self.devices if device.process_index == jax.process_index()]
+
+    def put(self, tree: Any) -> Any:
+        sharding = jax.NamedSharding(
+            jax.sharding.Mesh(self.local, (steps.AXIS,)), jax.P(steps.AXIS)
+        )
+        return jax.device_put(tree, sharding)
+
+    def replicate(self, tree: Any) -> Any:
+        count = len(self.local)
+        return self.put(jax.tree.map(lambda a: np.broadcast_to(a, (count, *np.shape(a))), tree))
+
+    def split(self, batches: np.ndarray) -> np.ndarray:
+        """Global batches (K, B) to this host's shares (local devices, K, b)."""
+        shares = batches.reshape(len(batches), jax.process_count(), len(self.local), -1)
+        return shares[:, jax.process_index()].swapaxes(0, 1)
+
+
+def first(tree: Any) -> Any:
+    """A host copy of the first replica."""
+    return jax.tree.map(lambda a: np.array(a.addressable_data(0)).reshape(a.shape[1:]), tree)
+
+
+def programs(spec: Spec, replicas: Replicas) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """The training and evaluation calls, compiled once for all seeds.
+
+    Both take each host's wish for the steps of a call, and return the least (see pace.py).
+    """
+    unseeded = dataclasses.replace(spec, config=dataclasses.replace(spec.config, seed=0))
+    return _programs(unseeded, replicas.devices)
+
+
+@functools.lru_cache(maxsize=8)
+def _programs(
+    spec: Spec, devices: tuple[Any, ...]
+) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    def train(state: steps.State, seed: Any, batches: steps.Batches, wish: Any) -> Any:
+        state = steps.train_steps(spec, state, seed, batches)
+        return state, (state["totals"][0], jax.lax.pmin(wish, steps.AXIS))
+
+    def evaluate(variables: steps.State, batches: steps.Batches, wish: Any) -> Any:
+        return steps.evaluate_steps(spec, variables, batches), jax.lax.pmin(wish, steps.AXIS)
+
+    return (
+        jax.pmap(train, steps.AXIS, devices=devices, donate_argnums=0),
+        jax.pmap(evaluate, steps.AXIS, devices=devices),
+    )
+
+
+def is_first_host() -> bool:
+    return jax.process_index() == 0
+
+
+def on_first_host(action: Callable[[], Any]) -> Any:
+    """Runs `action` on the first host, and gives all hosts its result or its failure.
+
+    The result is made of dicts, lists, numbers and arrays, so other hosts need no shared disk.
+    """
+    if jax.process_count() == 1:
+        return action()
+    payload, failure = b"", None
+    if is_first_host():
+        try:
+            payload = serialization.msgpack_serialize({"result": action()})
+        except (NptnError, OSError) as error:
+            payload, failure = serialization.msgpack_serialize({"error": str(error)}), error
+    size = int(multihost_utils.broadcast_one_to_all(np.int32(len(payload))))
+    words = np.frombuffer(payload.ljust(size + -size % 4, b"\0"), np.uint32)
+    shared = np.asarray(multihost_utils.broadcast_one_to_all(words)).tobytes()
+    message = serialization.msgpack_restore(shared[:size])
+    if "error" in message:
+        raise failure or NptnError(f"the first host failed: {message['error']}")
+    return message["result"]
+
+
+def join_hosts(
+    coordinator_address: str | None, num_processes: int | None, process_id: int | None
+) -> None:
+    """Joins a job of several hosts: by the given address, or else by asking SLURM or the TPU pod."""
+    given = [value is not None for value in (coordinator_address, num_processes, process_id)]
+    if any(given) and not all(given):
+        raise InputError("coordinator_address, num_processes and process_id must be given together")
+    if num_processes is not None and process_id is not None and not 0 <= process_id < num_processes:
+        raise InputError(
+            f"process_id={process_id} must be from 0 to below num_processes={num_processes}"
+        )
+    loopback = (coordinator_address or "").startswith(("localhost:", "127."))
+    try:
+        jax.distributed.initialize(
+            coordinator_address,
+            num_processes,
+            process_id,
+            cluster_detection_method="deactivate" if all(given) else None,
+            coordinator_bind_address=coordinator_address if loopback else None,
+        )
+    except ValueError as error:
+        raise InputError(
+            f"could not join the other hosts; check coordinator_address: {error}"
+        ) from error

@@ -1,0 +1,94 @@
+"""`train`: from settings to a finished run."""
+
+import contextlib
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from nptn_jax._src import files
+from nptn_jax._src.config import make_config
+from nptn_jax._src.data import load
+from nptn_jax._src.data.dataset import Dataset
+from nptn_jax._src.errors import InputError
+from nptn_jax._src.models.build import count
+from nptn_jax._src.ops.dispatch import implementation_on
+from nptn_jax._src.training import environment, parallel
+from nptn_jax._src.training import workdir as records
+from nptn_jax._src.training.loop import Options, Trainer
+from nptn_jax._src.training.run import Run, label
+from nptn_jax._src.training.spec import Spec
+
+
+def train(
+    workdir: files.PathLike,
+    *,
+    dataset: load.Source = "mnist_sample",
+    data_dir: files.PathLike | None = None,
+    checkpoint_seconds: float = Options.checkpoint_seconds,
+    progress: bool = True,
+    profile: bool = False,
+    **settings: Any,
+) -> Run:
+    """Trains a network on all devices, as `nptn train` does.
+
+    Calling it again resumes an unfinished run, and returns a finished one.
+
+    Args:
+        workdir: The run's folder.
+        dataset: As in `load_dataset`, or what that returned.
+        data_dir: As in `load_dataset`.
+        checkpoint_seconds: The time between checkpoints.
+        progress: Whether to show a progress bar.
+        profile: Whether to write a profiler trace of one epoch into `workdir/profile`.
+        **settings: Fields of `Config`, such as `layer`, `channels`, `rotation` or `epochs`.
+
+    Raises:
+        NptnError: For a bad setting or file, a folder in use, or a loss that is not finite.
+        KeyboardInterrupt: After saving, on Ctrl-C, SIGTERM or SIGUSR1.
+    """
+    config = make_config({"dataset": load.source_name(dataset), **settings})
+    if not checkpoint_seconds >= 0:
+        raise InputError(f"checkpoint_seconds must be at least 0, got {checkpoint_seconds}")
+    data = load.load(dataset, config, data_dir)
+    options = Options(checkpoint_seconds, progress, profile)
+    return train_spec(files.absolute(workdir), Spec.of(config, data), data, options)
+
+
+def train_spec(folder: Path, spec: Spec, data: Dataset, options: Options) -> Run:
+    config = spec.config
+    facts: dict[str, Any] = count(config, len(spec.class_names), spec.image_shape)
+    facts["implementation"] = (
+        "lax.conv"
+        if config.layer in ("conv", "maxout")
+        else implementation_on(jax.default_backend(), config.implementation)
+    )
+    with contextlib.ExitStack() as held:
+
+        def begin() -> dict[str, Any] | None:
+            held.enter_context(records.locked(folder))
+            records.claim(folder, spec)
+            return records.read_result(folder)
+
+        if (result := parallel.on_first_host(begin)) is not None:
+            return Run(folder, spec, result)
+        trainer = Trainer(folder, spec, data, options)
+        trainer.run()
+
+        def finish() -> dict[str, Any] | None:
+            from nptn_jax._src.figures import curves, style
+
+            style.save(
+                curves.learning_curves({label(config): trainer.history}), folder / records.CURVES
+            )
+            result = {
+                k: v for k, v in trainer.history[-1].items() if k.endswith(("_loss", "_error"))
+            }
+            result |= {f"num_{name}": n for name, n in trainer.num_scored.items()}
+            result |= facts | {"train_seconds": round(trainer.seconds, 1)}
+            result |= dataclasses.asdict(spec) | environment.describe(trainer.replicas.devices)
+            files.write_record(folder / records.RESULT, result)
+            return records.read_result(folder)
+
+        return Run(folder, spec, parallel.on_first_host(finish))

@@ -1,0 +1,34 @@
+"""The weights of an export: a safetensors file, with a checksum in its metadata."""
+
+from pathlib import Path
+
+from nptn_jax._src import files
+from nptn_jax._src.errors import InputError
+from nptn_jax._src.training.checkpoints import Arrays, digest
+
+FILE = "weights.safetensors"
+
+
+def write(path: Path, arrays: Arrays) -> None:
+    import safetensors.numpy
+
+    metadata = {"format_version": str(files.FORMAT_VERSION), "sha256": digest(arrays)}
+    path.write_bytes(safetensors.numpy.save(arrays, metadata))
+
+
+def read(path: Path) -> Arrays:
+    import safetensors
+
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata, arrays = (
+                file.metadata(),
+                {name: file.get_tensor(name) for name in file.keys()},
+            )  # noqa: SIM118
+        version, checksum = int(metadata["format_version"]), metadata["sha256"]
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+    files.check_format({"format_version": version}, path)
+    if digest(arrays) != checksum:
+        raise InputError(f"{path} is damaged: its arrays do not match their checksum")
+    return arrays

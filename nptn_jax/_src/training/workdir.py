@@ -1,0 +1,64 @@
+"""A run's folder: who may write to it, and its records."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from nptn_jax._src import files
+from nptn_jax._src.errors import InputError, NptnError
+from nptn_jax._src.training.spec import SPEC_KEYS, Spec, differences
+
+SPEC, RESULT, METRICS, CHECKPOINTS = "run.json", "result.json", "metrics.jsonl", "checkpoints"
+CURVES = "learning_curve.png"
+
+
+@contextlib.contextmanager
+def locked(workdir: Path) -> Iterator[None]:
+    """Holds the folder. The system releases it when the process dies, however it dies."""
+    workdir.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(workdir / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise NptnError(f"another process is training in the workdir {workdir}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def read_spec(workdir: Path) -> Spec | None:
+    """The run that the folder holds. A result.json describes its run by itself."""
+    for path in (workdir / SPEC, workdir / RESULT):
+        if path.is_file():
+            return Spec.from_record(files.read_record(path, SPEC_KEYS))
+    return None
+
+
+def claim(workdir: Path, spec: Spec) -> None:
+    """Makes the folder this run's, unless it holds another."""
+    stored = read_spec(workdir)
+    if stored is None:
+        if taken := [name for name in (METRICS, CHECKPOINTS, CURVES) if (workdir / name).exists()]:
+            raise InputError(
+                f"the workdir {workdir} holds {taken[0]} but no {SPEC}; choose another"
+            )
+    elif changes := differences(stored, spec):
+        listed = "".join(f"\n  {line}" for line in changes)
+        raise InputError(f"the workdir {workdir} holds a different run; choose another.{listed}")
+    if stored is None or not (workdir / RESULT).exists():
+        files.write_record(workdir / SPEC, dataclasses.asdict(spec))
+
+
+def read_result(workdir: Path) -> dict[str, Any] | None:
+    path = workdir / RESULT
+    return files.read_record(path, ("config", "test_error")) if path.exists() else None
+
+
+def write_metrics(workdir: Path, rows: list[dict[str, Any]]) -> None:
+    files.write_text(workdir / METRICS, "".join(json.dumps(row) + "\n" for row in rows))
