@@ -11,7 +11,6 @@ from flax import linen as nn
 from flax.typing import Dtype, Initializer
 
 from nptn_jax._src.errors import InputError
-from nptn_jax._src.ops.blocked import first_max
 
 # Called as Conv is: layer(features, kernel_size, strides=, padding=, use_bias=, dtype=, name=).
 Layer = Callable[..., Callable[[jax.Array], jax.Array]]
@@ -35,13 +34,6 @@ class Classifier(nn.Module):
         return jax.nn.softmax(scores)
 
     @nn.nowrap
-    def _norm(self, x: jax.Array, train: bool, name: str) -> jax.Array:
-        norm = nn.BatchNorm(
-            not train, momentum=0.9, dtype=self.dtype, axis_name=self.axis_name, name=name
-        )
-        return norm(x)
-
-    @nn.nowrap
     def _dense(self, x: jax.Array, features: int, name: str) -> jax.Array:
         x = jax.lax.collapse(x, 1)
         init = uniform(1 / math.sqrt(x.shape[-1]))
@@ -60,11 +52,3 @@ def check_size(x: jax.Array, least: int, model: str) -> None:
         raise InputError(
             f"model {model} needs images of at least {least} pixels a side, got {x.shape[1:3]}"
         )
-
-
-def max_pool(x: jax.Array, size: int) -> jax.Array:
-    """`linen.max_pool` with a stride of `size`, in a form whose gradient is fast on a CPU."""
-    batch, height, width, channels = x.shape
-    rows, columns = height // size, width // size
-    x = x[:, : rows * size, : columns * size].reshape(batch, rows, size, columns, size, channels)
-    return first_max([x[:, :, i, :, j] for i in range(size) for j in range(size)])

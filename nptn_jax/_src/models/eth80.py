@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
-from nptn_jax._src.models.base import Classifier, check_size, max_pool
+from nptn_jax._src.models.base import Classifier, check_size
+from nptn_jax._src.models.pooling import max_pool
 
 
 class Eth80Net(Classifier):

@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
-from nptn_jax._src.models.base import Classifier, check_size, max_pool
+from nptn_jax._src.models.base import Classifier, check_size
+from nptn_jax._src.models.pooling import NormPReLUPool
 
 
 class TwoLayerNet(Classifier):
@@ -18,6 +19,5 @@ class TwoLayerNet(Classifier):
         check_size(x, self.pool**2, f"two_layer with pool={self.pool}")
         for i, features in enumerate((self.channels, 16), 1):
             x = self.layer(features, (5, 5), padding=2, dtype=self.dtype, name=f"layer{i}")(x)
-            x = self._norm(x, train, f"norm{i}")
-            x = max_pool(nn.PReLU(negative_slope_init=0.25, name=f"prelu{i}")(x), self.pool)
+            x = NormPReLUPool(self.pool, self.axis_name, name=f"norm{i}")(x, train)
         return self._dense(x, self.num_classes, "head").astype(jnp.float32)

@@ -8,7 +8,8 @@ from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.training.parallel import Replicas
 from nptn_jax._src.training.steps import Batches
 
-MAX_STEPS_PER_CALL = 128
+# XLA differentiates a convolution ten times more slowly inside a loop on a CPU, so it gets none.
+MAX_STEPS_PER_CALL = {"cpu": 1}
 HOST_RESIDENT_BYTES = 160 * 2**20  # On a CPU. An accelerator gives a quarter of its memory.
 STREAMED_BYTES_PER_CALL = 16 * 2**20
 
@@ -25,7 +26,8 @@ class Feed:
         streamed = max(
             1, STREAMED_BYTES_PER_CALL * len(replicas.devices) // (batch_size * image_bytes)
         )
-        self.capacity = MAX_STEPS_PER_CALL if fits else min(MAX_STEPS_PER_CALL, streamed)
+        most = MAX_STEPS_PER_CALL.get(replicas.local[0].platform, 128)
+        self.capacity = most if fits else min(most, streamed)
 
     def batches(self, ids: np.ndarray) -> Batches:
         """For the global batches `ids` (steps, B), in which -1 is padding."""

@@ -1,5 +1,6 @@
 """What one device computes: the initial state, and runs of training and evaluation steps."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -65,6 +66,12 @@ def _totals(losses: jax.Array, scores: jax.Array, labels: jax.Array, real: jax.A
     return jnp.where(real[None], jnp.stack([losses, wrong, jnp.ones_like(wrong)]), 0).sum(axis=1)
 
 
+def _repeat(step: Callable[[Any, Any], Any], batches: Batches, carry: Any) -> Any:
+    if len(batches.ids) == 1:
+        return step(0, carry)
+    return jax.lax.fori_loop(0, batches.count, step, carry)
+
+
 def train_steps(spec: Spec, state: State, seed: jax.Array, batches: Batches) -> State:
     model, optimizer = spec.model(AXIS), _optimizer(spec)
     augmentation_key = jax.random.fold_in(jax.random.key(seed), 1)
@@ -96,7 +103,7 @@ def train_steps(spec: Spec, state: State, seed: jax.Array, batches: Batches) -> 
             "totals": state["totals"] + jax.lax.psum(totals, AXIS),
         }
 
-    return jax.lax.fori_loop(0, batches.count, step, state)
+    return _repeat(step, batches, state)
 
 
 def evaluate_steps(spec: Spec, variables: State, batches: Batches) -> jax.Array:
@@ -110,4 +117,4 @@ def evaluate_steps(spec: Spec, variables: State, batches: Batches) -> jax.Array:
         return totals.at[i].set(_totals(model.loss(scores, labels), scores, labels, ids >= 0))
 
     totals = jnp.zeros((len(batches.ids), 3), jnp.float32)
-    return jax.lax.psum(jax.lax.fori_loop(0, batches.count, step, totals), AXIS)
+    return jax.lax.psum(_repeat(step, batches, totals), AXIS)

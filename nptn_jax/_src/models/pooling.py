@@ -1,0 +1,87 @@
+"""Max pooling, alone and after BatchNorm and PReLU, arranged to pass over the full map seldom."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+
+
+def _windows(x: jax.Array, size: int) -> jax.Array:
+    """(B, H, W, C) to (B, rows, size, columns, size, C), dropping the incomplete windows."""
+    batch, height, width, channels = x.shape
+    rows, columns = height // size, width // size
+    return x[:, : rows * size, : columns * size].reshape(batch, rows, size, columns, size, channels)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _picked(size: int, x: jax.Array, place: jax.Array, value: jax.Array) -> jax.Array:
+    """`value`, which is x at `place` in each window, with the derivative of that choice."""
+    return value
+
+
+@_picked.defjvp
+def _picked_jvp(size: int, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    places = jnp.arange(size * size, dtype=jnp.int32).reshape(1, 1, size, 1, size, 1)
+    chosen = primals[1][:, :, None, :, None] == places
+    tangent = jnp.where(chosen, _windows(tangents[0], size), 0).sum(axis=(2, 4))
+    return _picked(size, *primals), tangent
+
+
+def max_pool(
+    x: jax.Array, size: int, key: Callable[[jax.Array], jax.Array] = lambda x: x
+) -> jax.Array:
+    """In each size x size window of x (B, H, W, C), the first value with the largest key."""
+    windows = _windows(jax.lax.stop_gradient(x), size)
+    value = windows[:, :, 0, :, 0]
+    best, place = key(value), jnp.zeros_like(value, jnp.int32)
+    for i in range(1, size * size):
+        candidate = windows[:, :, i // size, :, i % size]
+        score = key(candidate)
+        better = (score > best) | jnp.isnan(score)
+        value, best = jnp.where(better, candidate, value), jnp.where(better, score, best)
+        place = jnp.where(better, i, place)
+    return _picked(size, x, place, value)
+
+
+class NormPReLUPool(nn.Module):
+    """BatchNorm with momentum 0.9, PReLU with one slope from 0.25, and max pooling.
+
+    It finds each window's winner first, so that only winners are normalised and differentiated.
+    """
+
+    size: int
+    axis_name: str | None = None
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        dtype, x, shape = x.dtype, x.astype(jnp.float32), x.shape[-1:]
+        scale = self.param("scale", nn.initializers.ones, shape, jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, shape, jnp.float32)
+        slope = self.param("slope", nn.initializers.constant(0.25), (), jnp.float32)
+        running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape, jnp.float32)
+        running_var = self.variable("batch_stats", "var", jnp.ones, shape, jnp.float32)
+        mean, var = running_mean.value, running_var.value
+        if train:
+            moments = _moments(x)
+            mean, square = jax.lax.pmean(moments, self.axis_name) if self.axis_name else moments
+            var = jnp.maximum(square - mean**2, 0)
+            if not self.is_initializing():
+                running_mean.value = 0.9 * running_mean.value + 0.1 * mean
+                running_var.value = 0.9 * running_var.value + 0.1 * var
+        gain = scale * jax.lax.rsqrt(var + 1e-5)
+
+        def activate(x: jax.Array) -> jax.Array:
+            y = (x - mean[None, None, None]) * gain[None, None, None] + bias[None, None, None]
+            return jnp.where(y >= 0, y, slope * y)
+
+        return activate(max_pool(x, self.size, activate)).astype(dtype)
+
+
+def _moments(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each channel's mean and mean square. Whole rows are summed first, to fill the vectors."""
+    rows = x.reshape(-1, x.shape[2] * x.shape[3])
+    mean, square = (m.mean(axis=0).reshape(x.shape[2:]).mean(axis=0) for m in (rows, rows * rows))
+    return mean, square
