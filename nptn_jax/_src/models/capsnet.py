@@ -23,11 +23,13 @@ def squash(capsules: jax.Array) -> jax.Array:
 
 def route(votes: jax.Array) -> jax.Array:
     """Routing by agreement, for each image apart: votes (B, classes, I, D) to (B, classes, D)."""
-    logits = jnp.zeros_like(votes[..., 0])
-    for iteration in range(_ROUTING_ITERATIONS):
-        capsules = squash(jnp.einsum("bji,bjid->bjd", jax.nn.softmax(logits, axis=1), votes))
-        if iteration + 1 < _ROUTING_ITERATIONS:
-            logits += jnp.einsum("bjd,bjid->bji", capsules, votes)
+    capsules = squash(votes.sum(axis=2) / votes.shape[1])  # At first all couplings are equal.
+    outputs = capsules
+    for _ in range(_ROUTING_ITERATIONS - 1):
+        # The logits add up the agreement with every output so far.
+        couplings = jax.nn.softmax(jnp.einsum("bjd,bjid->bji", outputs, votes), axis=1)
+        capsules = squash(jnp.einsum("bji,bjid->bjd", couplings, votes))
+        outputs += capsules
     return capsules
 
 
@@ -58,7 +60,9 @@ class CapsNet(Classifier):
         capsules = squash(x.reshape(x.shape[0], count, _PRIMARY_SIZE))
         shape = (count, _PRIMARY_SIZE, self.num_classes, _CLASS_SIZE)
         weights = self.param("votes", nn.initializers.normal(0.1), shape)
-        return length(route(jnp.einsum("bie,iejd->bjid", capsules, weights)))
+        # Batch before class in the product: XLA's transpose of the other order is slow on a CPU.
+        votes = jnp.matmul(capsules.swapaxes(0, 1), jax.lax.collapse(weights, 2))
+        return length(route(votes.reshape(count, x.shape[0], *shape[2:]).transpose(1, 2, 0, 3)))
 
     @staticmethod
     def loss(scores: jax.Array, labels: jax.Array) -> jax.Array:

@@ -12,6 +12,7 @@ from nptn_jax._src.layers import transformations
 from nptn_jax._src.layers.linen import NPTN
 from nptn_jax._src.layers.maxout import Maxout
 from nptn_jax._src.layers.orbit import TN
+from nptn_jax._src.models import strided
 from nptn_jax._src.models.base import uniform
 
 
@@ -37,7 +38,7 @@ class PaperLayer:
         )
         options = options | {"kernel_init": init, "bias_init": init}
         if self.kind == "conv":
-            return nn.Conv(features, window, **options)
+            return nn.Conv(features, window, conv_general_dilated=strided.convolution, **options)
         if self.kind == "maxout":
             return Maxout(features, window, num_transforms=self.num_transforms, **options)
         options |= {"reduction": self.reduction, "implementation": self.implementation}

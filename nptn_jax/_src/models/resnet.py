@@ -50,7 +50,13 @@ class ResNet(Classifier):
                 dtype=self.dtype,
                 name=name,
             )
-            norm = nn.BatchNorm(not train, momentum=0.9, dtype=self.dtype, axis_name=self.axis_name, name=f"{name}_norm")
+            norm = nn.BatchNorm(
+                not train,
+                momentum=0.9,
+                dtype=self.dtype,
+                axis_name=self.axis_name,
+                name=f"{name}_norm",
+            )
             return norm(layer(x))
 
         x = nn.relu(unit(x, self.widths[0], 1, "stem"))

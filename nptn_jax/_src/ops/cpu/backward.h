@@ -105,15 +105,8 @@ __attribute__((noinline)) void Correlate(const MaskedWindows<F>& run, int64_t si
   }
   for (int64_t i = 0; i < size; ++i) {
     const Floats* window = run.window[i];
-    if constexpr (F <= T) {
-      NPTN_UNROLL for (int t = 0; t < T; ++t) {
-        NPTN_UNROLL for (int f = 0; f < F; ++f) sum[t][f] += window[offset[t]] * run.dy[i][f];
-      }
-    } else {
-      NPTN_UNROLL for (int f = 0; f < F; ++f) {
-        NPTN_UNROLL for (int t = 0; t < T; ++t) sum[t][f] += window[offset[t]] * run.dy[i][f];
-      }
-    }
+    AddOuterProduct(
+        sum, [&](int t) { return window[offset[t]]; }, [&](int f) { return run.dy[i][f]; });
   }
   NPTN_UNROLL for (int t = 0; t < T; ++t) {
     NPTN_UNROLL for (int f = 0; f < F; ++f) sums[t * F + f].lanes = sum[t][f];

@@ -16,17 +16,8 @@ NPTN_INLINE void Respond(const Floats* const (&window)[P], const int32_t* tap_of
   }
   for (int64_t tap = 0; tap < taps; ++tap, filters += F) {
     const int64_t offset = tap_offset[tap];
-    // The shorter side stays in registers, so that sixteen of them suffice.
-    if constexpr (F <= P) {
-      NPTN_UNROLL for (int p = 0; p < P; ++p) {
-        const Floats x = window[p][offset];
-        NPTN_UNROLL for (int f = 0; f < F; ++f) response[f][p] += x * filters[f];
-      }
-    } else {
-      NPTN_UNROLL for (int f = 0; f < F; ++f) {
-        NPTN_UNROLL for (int p = 0; p < P; ++p) response[f][p] += window[p][offset] * filters[f];
-      }
-    }
+    AddOuterProduct(
+        response, [&](int f) { return Splat(filters[f]); }, [&](int p) { return window[p][offset]; });
   }
 }
 
@@ -96,7 +87,7 @@ Stage Output(const Layout& l, const Floats* x, const float* weights, float* y, A
             const int64_t end = std::min(begin + kSpan, l.out.positions);
             const int64_t first = word * l.per_word, count = l.ChannelsInWord(word);
             const int64_t problem = tile / l.tiles;
-            const TileLanes lanes(l, l.out, tile);
+            TilePixels pixels(l, l.out, tile, y);
             for (int64_t at = begin; at < end; at += P) {
               Block<P> block{tile, word, at, int(std::min<int64_t>(P, end - at)), {}};
               for (int64_t m = 0; m < l.in.channels; ++m) {
@@ -106,13 +97,8 @@ Stage Output(const Layout& l, const Floats* x, const float* weights, float* y, A
                 }
                 add(block, m, window, weights + l.Weight(problem, m, first));
               }
-              for (int lane = 0; lane < kLanes; ++lane) {
-                for (int p = 0; p < block.valid; ++p) {
-                  const int64_t offset = lanes.Offset(lane, at + p);
-                  if (offset < 0) continue;
-                  float* pixel = y + offset + first;
-                  for (int64_t n = 0; n < count; ++n) pixel[n] = block.sum[n][p][lane];
-                }
+              for (int p = 0; p < block.valid; ++p) {
+                LanesToPixels<false>(&block.sum[0][p], P, count, pixels.At(at + p, first));
               }
             }
           }};

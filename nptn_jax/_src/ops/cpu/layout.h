@@ -64,26 +64,32 @@ inline int64_t Plane(const Side& side, int64_t tile, int64_t channel) {
   return (tile * side.channels + channel) * side.plane;
 }
 
-// Finds what each lane of a tile holds in the unpacked array.
-class TileLanes {
+// Finds each lane's pixel in an unpacked array. Padding is a spare pixel, which starts as zeros.
+class TilePixels {
  public:
-  TileLanes(const Layout& l, const Side& side, int64_t tile) : channels_(side.channels) {
+  TilePixels(const Layout& l, const Side& side, int64_t tile, const float* array)
+      : channels_(side.channels), spare_(side.channels) {
     for (int lane = 0; lane < kLanes; ++lane) {
       const int64_t slot = tile % l.tiles * kLanes + lane, image = slot / l.strips;
-      index_[lane] = image < l.batch ? side.index + slot % l.strips * side.positions : nullptr;
-      first_[lane] = (tile / l.tiles * l.batch + image) * side.size;
+      const int64_t first = (tile / l.tiles * l.batch + image) * side.size * channels_;
+      index_[lane] = side.index + slot % l.strips * side.positions;
+      image_[lane] = image < l.batch ? const_cast<float*>(array) + first : nullptr;
     }
   }
 
-  // The offset of the pixel's first channel, or a negative number for padding.
-  int64_t Offset(int lane, int64_t position) const {
-    if (!index_[lane] || index_[lane][position] < 0) return -1;
-    return (first_[lane] + index_[lane][position]) * channels_;
+  NPTN_INLINE auto& At(int64_t position, int64_t channel = 0) {
+    NPTN_UNROLL for (int lane = 0; lane < kLanes; ++lane) {
+      const int64_t index = index_[lane][position];
+      pixel_[lane] = (image_[lane] && index >= 0 ? image_[lane] + index * channels_ : spare_.data()) + channel;
+    }
+    return pixel_;
   }
 
  private:
-  int64_t channels_, first_[kLanes];
+  int64_t channels_;
+  std::vector<float> spare_;
   const int32_t* index_[kLanes];
+  float *image_[kLanes], *pixel_[kLanes];
 };
 
 inline Stage PackSide(const Layout& l, const Side& side, const float* array, Floats* packed) {
@@ -91,21 +97,10 @@ inline Stage PackSide(const Layout& l, const Side& side, const float* array, Flo
   const int64_t spans = CeilDiv(side.positions, kSpan);
   return {l.AllTiles() * spans, [=](int64_t task) {
             const int64_t tile = task / spans, begin = task % spans * kSpan;
-            const int64_t channels = side.channels, plane = side.plane;
-            const TileLanes lanes(l, side, tile);
-            const std::vector<float> zeros(channels);
+            TilePixels pixels(l, side, tile, array);
+            Floats* planes = packed + Plane(side, tile, 0);
             for (int64_t at = begin; at < std::min(begin + kSpan, side.positions); ++at) {
-              const float* pixel[kLanes];
-              for (int lane = 0; lane < kLanes; ++lane) {
-                const int64_t offset = lanes.Offset(lane, at);
-                pixel[lane] = offset < 0 ? zeros.data() : array + offset;
-              }
-              Floats* to = packed + Plane(side, tile, 0) + at;
-              for (int64_t c = 0; c < channels; ++c) {
-                Floats value{};
-                NPTN_UNROLL for (int lane = 0; lane < kLanes; ++lane) value[lane] = pixel[lane][c];
-                to[c * plane] = value;
-              }
+              PixelsToLanes(pixels.At(at), side.channels, planes + at, side.plane);
             }
           }};
 }
@@ -114,17 +109,13 @@ inline Stage PackSide(const Layout& l, const Side& side, const float* array, Flo
 inline Stage UnpackInput(const Layout& l, const Floats* packed, float* array) {
   return {l.AllTiles(), [=](int64_t tile) {
             const int64_t images = kLanes / l.strips, first = tile % l.tiles * images;
-            const int64_t channels = l.in.channels, plane = l.in.plane;
-            std::fill_n(array + (tile / l.tiles * l.batch + first) * l.in.size * channels,
-                        std::min(images, l.batch - first) * l.in.size * channels, 0.0f);
-            const TileLanes lanes(l, l.in, tile);
+            const int64_t size = l.in.size * l.in.channels;
+            std::fill_n(array + (tile / l.tiles * l.batch + first) * size,
+                        std::min(images, l.batch - first) * size, 0.0f);
+            TilePixels pixels(l, l.in, tile, array);
+            const Floats* planes = packed + Plane(l.in, tile, 0);
             for (int64_t at = 0; at < l.in.positions; ++at) {
-              const Floats* from = packed + Plane(l.in, tile, 0) + at;
-              for (int lane = 0; lane < kLanes; ++lane) {
-                const int64_t offset = lanes.Offset(lane, at);
-                if (offset < 0) continue;
-                for (int64_t c = 0; c < channels; ++c) array[offset + c] += from[c * plane][lane];
-              }
+              LanesToPixels<true>(planes + at, l.in.plane, l.in.channels, pixels.At(at));
             }
           }};
 }

@@ -1,0 +1,41 @@
+"""Gives the ConvNet baselines a strided convolution whose gradient is fast on a CPU."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+
+def _space_to_depth(array: jax.Array, size: Sequence[int], strides: Sequence[int]) -> jax.Array:
+    """Pads or crops (N, H, W, C) to `size` cells of `strides` pixels, and folds cells into C."""
+    (rows, columns), (down, across) = size, strides
+    margins = [
+        (0, 0, 0),
+        (0, rows * down - array.shape[1], 0),
+        (0, columns * across - array.shape[2], 0),
+        (0, 0, 0),
+    ]
+    array = jax.lax.pad(array, jnp.zeros((), array.dtype), margins)
+    cells = array.reshape(array.shape[0], rows, down, columns, across, array.shape[-1])
+    return jax.lax.collapse(cells.swapaxes(2, 3), 3)
+
+
+def convolution(
+    x: jax.Array, kernel: jax.Array, strides: Sequence[int], padding: Any, **options: Any
+) -> jax.Array:
+    """`lax.conv_general_dilated` for undilated, ungrouped 2-D layers with channels last.
+
+    On a CPU a strided one runs as the equal convolution with stride 1 over folded pixels.
+    """
+    if jax.default_backend() != "cpu" or max(strides) == 1:
+        return jax.lax.conv_general_dilated(x, kernel, strides, padding, **options)
+    if padding != "VALID":
+        x = jnp.pad(x, [(0, 0), *padding, (0, 0)])
+    axes = list(zip(x.shape[1:3], kernel.shape[:2], strides, strict=True))
+    window = [-(-size // stride) for _, size, stride in axes]
+    cells = [(n - size) // stride - (-size // stride) for n, size, stride in axes]
+    kernel = jnp.moveaxis(_space_to_depth(jnp.moveaxis(kernel, -1, 0), window, strides), 0, -1)
+    return jax.lax.conv_general_dilated(
+        _space_to_depth(x, cells, strides), kernel, (1, 1), "VALID", **options
+    )
