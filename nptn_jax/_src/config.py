@@ -159,3 +159,11 @@ def make_config(settings: Mapping[str, Any]) -> Config:
         close = difflib.get_close_matches(name, known) or known
         raise InputError(f"unknown setting {name!r}; valid ones include {', '.join(close)}")
     return Config(**settings)
+
+
+def label(config: Config) -> str:
+    """A resolved config's network as the paper writes it, such as NPTN (12, 3)."""
+    if config.layer == "conv":
+        return f"ConvNet ({config.channels})"
+    kind = {"nptn": "NPTN", "maxout": "Maxout"}.get(config.layer) or f"TN {config.layer[3:]}"
+    return f"{kind} ({config.channels}, {config.num_transforms})"

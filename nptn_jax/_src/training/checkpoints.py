@@ -55,14 +55,13 @@ def _steps(folder: Path) -> list[int]:
 
 
 @contextlib.contextmanager
-def _manager(folder: Path, read_only: bool) -> Iterator[Any]:
+def _manager(folder: Path) -> Iterator[Any]:
     import orbax.checkpoint as ocp
 
     alone = ocp.options.MultiprocessingOptions(
         primary_host=jax.process_index(), active_processes={jax.process_index()}
     )
     options = ocp.CheckpointManagerOptions(
-        read_only=read_only,
         create=False,
         enable_async_checkpointing=False,
         multiprocessing_options=alone,
@@ -82,7 +81,7 @@ def save(folder: Path, arrays: Arrays, record: dict[str, Any]) -> None:
     try:
         folder.mkdir(exist_ok=True)
         number = max(_steps(folder), default=0) + 1
-        with _manager(folder, read_only=False) as manager:
+        with _manager(folder) as manager:
             manager.save(number, args=items, force=True)
     except (OSError, ValueError) as error:
         raise NptnError(
@@ -97,7 +96,7 @@ def save(folder: Path, arrays: Arrays, record: dict[str, Any]) -> None:
 def _read(folder: Path, number: int) -> tuple[Arrays, dict[str, Any]]:
     import orbax.checkpoint as ocp
 
-    with _manager(folder, read_only=True) as manager:
+    with _manager(folder) as manager:
         record = manager.restore(
             number, args=ocp.args.Composite(record=ocp.args.JsonRestore())
         ).record

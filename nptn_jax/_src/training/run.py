@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from nptn_jax._src import files
-from nptn_jax._src.config import Config
+from nptn_jax._src.config import Config, label
 from nptn_jax._src.data.images import conform_array
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.models.base import Classifier
@@ -139,14 +139,6 @@ class Run:
             f"<tr><th>{k}</th><td>{html.escape(v)}</td></tr>" for k, v in self._summary().items()
         )
         return f"<table>{''.join(rows)}</table>"
-
-
-def label(config: Config) -> str:
-    """A network's name as the paper writes it, such as NPTN (12, 3)."""
-    if config.layer == "conv":
-        return f"ConvNet ({config.channels})"
-    kind = {"nptn": "NPTN", "maxout": "Maxout"}.get(config.layer) or f"TN {config.layer[3:]}"
-    return f"{kind} ({config.channels}, {config.num_transforms})"
 
 
 def open_run(folder: Path) -> Run:

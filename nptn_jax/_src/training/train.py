@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from nptn_jax._src import files
-from nptn_jax._src.config import make_config
+from nptn_jax._src.config import label, make_config
 from nptn_jax._src.data import load
 from nptn_jax._src.data.dataset import Dataset
 from nptn_jax._src.errors import InputError
@@ -17,7 +17,7 @@ from nptn_jax._src.ops.dispatch import implementation_on
 from nptn_jax._src.training import environment, parallel
 from nptn_jax._src.training import workdir as records
 from nptn_jax._src.training.loop import Options, Trainer
-from nptn_jax._src.training.run import Run, label
+from nptn_jax._src.training.run import Run
 from nptn_jax._src.training.spec import Spec
 
 
@@ -56,7 +56,10 @@ def train(
     return train_spec(files.absolute(workdir), Spec.of(config, data), data, options)
 
 
-def train_spec(folder: Path, spec: Spec, data: Dataset, options: Options) -> Run:
+def train_spec(
+    folder: Path, spec: Spec, data: Dataset, options: Options, study: dict[str, Any] | None = None
+) -> Run:
+    """Trains in `folder`. `study` is recorded as the run's place in a study."""
     config = spec.config
     facts: dict[str, Any] = count(config, len(spec.class_names), spec.image_shape)
     facts["implementation"] = (
@@ -64,6 +67,8 @@ def train_spec(folder: Path, spec: Spec, data: Dataset, options: Options) -> Run
         if config.layer in ("conv", "maxout")
         else implementation_on(jax.default_backend(), config.implementation)
     )
+    if study:
+        facts["study"] = study
     with contextlib.ExitStack() as held:
 
         def begin() -> dict[str, Any] | None:

@@ -1,0 +1,204 @@
+"""The commands. Each imports its work late, so that help is quick."""
+
+import math
+import sys
+from typing import Any
+
+import nptn_jax
+from nptn_jax._src import files, names
+from nptn_jax._src.cli.command import Command, Flag, config_flags
+from nptn_jax._src.errors import InputError
+from nptn_jax._src.studies import catalog
+
+_RUN = Flag("workdir", str, "The run's folder.", required=True)
+_DATA_DIR = Flag(
+    "data_dir", str, "Where the datasets are. Without it or $NPTN_DATA_DIR, they are downloaded."
+)
+_PROGRESS = Flag("progress", bool, "Show a progress bar.", True)
+_HOSTS = [
+    Flag("distributed", bool, "Join the other hosts of a SLURM job or TPU pod.", False),
+    Flag("coordinator_address", str, "HOST:PORT of process 0, to join hosts by hand."),
+    Flag("num_processes", int, "How many hosts there are, with --coordinator_address."),
+    Flag("process_id", int, "This host's number from 0, with --coordinator_address."),
+]
+
+
+def _join_hosts(options: dict[str, Any]) -> bool:
+    """Takes the hosts' flags out of `options`, and says if this host is the one that prints."""
+    distributed, *address = (options.pop(flag.name) for flag in _HOSTS)
+    if not distributed and address == [None] * 3:
+        return True
+    from nptn_jax._src.training import parallel
+
+    parallel.join_hosts(*address)
+    return parallel.is_first_host()
+
+
+def train(**options: Any) -> None:
+    """Train a network. Run the same command again to resume it.
+
+    Settings that you leave out are the paper's for its datasets, and adapt to your own.
+
+    Examples:
+      nptn train --workdir=runs/first
+      nptn train --workdir=runs/rot --dataset=mnist --rotation=90 --epochs=8
+      nptn train --workdir=runs/mine --dataset=photos/ --image_size=48 --flip
+    """
+    prints = _join_hosts(options)
+    run = nptn_jax.train(**options)
+    if prints:
+        print(run)
+
+
+def study(name: str, *, dry_run: bool, workdir: str | None, **options: Any) -> None:
+    """Run an experiment of the paper and report it. Run it again to resume.
+
+    NAME is cifar10, eth80, mnist_rotation, mnist_translation or capsules.
+
+    Examples:
+      nptn study eth80 --workdir=runs/eth80 --preset=paper
+      nptn study mnist_rotation --workdir=runs/rot --conditions=90 --variants=conv,nptn_12_3
+      nptn study cifar10 --dry_run
+    """
+    catalog.get(name)
+    if dry_run:
+        for flag in (_DATA_DIR, _PROGRESS, *_HOSTS):
+            del options[flag.name]
+        print(*nptn_jax.plan_study(name, **options), sep="\n")
+        return
+    if workdir is None:
+        raise InputError("--workdir needs a value: the folder for the runs and the report")
+    _join_hosts(options)
+    if written := nptn_jax.run_study(name, workdir, **options):
+        print(written)
+
+
+def report(folder: str, *, output: str | None) -> None:
+    """Write report.md, a CSV, LaTeX tables and figures from the study runs in DIR.
+
+    Example:
+      nptn report runs/eth80
+    """
+    print(nptn_jax.report(folder, output=output))
+
+
+def predict(*paths: str, workdir: str) -> None:
+    """Classify image files, and write CSV to standard output: path,label,probability.
+
+    Example:
+      nptn predict --workdir=runs/mine new.jpg more_photos/ > labels.csv
+    """
+    rows = nptn_jax.predict_files(workdir, paths)
+    sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
+    rounded = [(path, label, round(probability, 6)) for path, label, probability in rows]
+    files.write_csv(sys.stdout, [("path", "label", "probability"), *rounded])
+
+
+def invariance(*, workdir: str, compare: list[str] | None, **options: Any) -> None:
+    """Measure what trained networks are invariant to, with figures and JSON.
+
+    Examples:
+      nptn invariance --workdir=runs/first
+      nptn invariance --workdir=runs/demo/nptn --compare=runs/demo/conv --output=runs/both
+    """
+    print(nptn_jax.measure_invariance([workdir, *(compare or [])], **options))
+
+
+def export(*, workdir: str, output: str) -> None:
+    """Write a run's weights as safetensors, and its model as a jax.export artifact.
+
+    Example:
+      nptn export --workdir=runs/first --output=exported
+    """
+    print(f"Exported to {nptn_jax.export(workdir, output)}")
+
+
+def benchmark(**options: Any) -> None:
+    """Time the layer and whole training steps beside Conv, and PyTorch if it is installed.
+
+    Examples:
+      nptn benchmark
+      nptn benchmark --suites=layer,shapes,scaling,steps --output=benchmark.json
+    """
+    print(nptn_jax.benchmark(**options))
+
+
+def demo(*, workdir: str) -> None:
+    """Train an NPTN and its equal-filter ConvNet on the rotated MNIST sample.
+
+    Example:
+      nptn demo --workdir=runs/demo
+    """
+    print(nptn_jax.demo(workdir))
+
+
+_COMMANDS = [
+    Command(
+        train,
+        [
+            _RUN,
+            _DATA_DIR,
+            *config_flags(),
+            Flag("checkpoint_seconds", float, "Time between checkpoints.", 60),
+            Flag(
+                "profile", bool, "Write a profiler trace of one epoch into WORKDIR/profile.", False
+            ),
+            _PROGRESS,
+            *_HOSTS,
+        ],
+    ),
+    Command(
+        study,
+        [
+            Flag("workdir", str, "The folder for the runs and the report."),
+            _DATA_DIR,
+            Flag(
+                "preset",
+                str,
+                "paper (the full protocol), cpu (short) or smoke (a few steps).",
+                "cpu",
+            ),
+            Flag("variants", list, "Networks to run, as --dry_run names them."),
+            Flag("conditions", list, "Angles, shifts or splits to run, as --dry_run names them."),
+            Flag("controls", bool, "Add Maxout and the quarter-turn TN at equal filters.", False),
+            Flag("seeds", int, "How many seeds, in place of the preset's."),
+            *config_flags(["epochs", "reduction", "dtype", "implementation"]),
+            Flag("num_shards", int, "How many jobs share the study.", 1),
+            Flag("shard", int, "This job's number, from 0.", 0),
+            Flag("dry_run", bool, "List the runs, and do nothing.", False),
+            _PROGRESS,
+            *_HOSTS,
+        ],
+        "NAME",
+        1,
+        1,
+    ),
+    Command(
+        report, [Flag("output", str, "The folder to write into, in place of DIR.")], "DIR", 1, 1
+    ),
+    Command(predict, [_RUN], "FILE_OR_FOLDER...", 1, math.inf),
+    Command(
+        invariance,
+        [
+            _RUN,
+            Flag("compare", list, "More runs on the same data, to show side by side."),
+            Flag("output", str, "The folder to write into, in place of WORKDIR/invariance."),
+            Flag("num_images", int, "How many test images to measure on.", 512),
+            Flag("dataset", str, "Where the run's data is now, if it has moved."),
+            _DATA_DIR,
+        ],
+    ),
+    Command(export, [_RUN, Flag("output", str, "A new folder.", required=True)]),
+    Command(
+        benchmark,
+        [
+            Flag("suites", list, f"Any of {', '.join(names.BENCHMARK_SUITES)}.", "layer"),
+            Flag("repeats", int, "Timed rounds of each comparison.", 9),
+            Flag("output", str, "A JSON file for the record."),
+        ],
+    ),
+    Command(
+        demo, [Flag("workdir", str, "The folder for the two runs and the figure.", "runs/demo")]
+    ),
+]
+COMMANDS = {command.name: command for command in _COMMANDS}

@@ -1,0 +1,58 @@
+"""The entry points: choose a command, and turn its failures into a message and a status."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from nptn_jax._src.cli.commands import COMMANDS
+from nptn_jax._src.errors import InputError, Interrupted, NptnError, check_choice
+from nptn_jax._src.names import VERSION
+
+_HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
+
+
+def _overview() -> str:
+    lines = [f"  {name:12}{c.description.splitlines()[0]}" for name, c in COMMANDS.items()]
+    return "\n".join(
+        [
+            "usage: nptn COMMAND [flags]\n\nNon-Parametric Transformation Networks in JAX.\n\nCommands:",
+            *lines,
+            "\nExamples:\n  nptn train --workdir=runs/first\n  nptn train --help",
+        ]
+    )
+
+
+def _dispatch(argv: Sequence[str]) -> None:
+    if not argv or argv[0] in {*_HELP, "help"}:
+        print(_overview())
+    elif argv[0] == "--version":
+        print(VERSION)
+    else:
+        check_choice("the command", argv[0], COMMANDS)
+        if _HELP.intersection(argv):
+            print(COMMANDS[argv[0]].help())
+        else:
+            COMMANDS[argv[0]](argv[1:])
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs `nptn`. Returns 0, 2 for bad input, 1 for another failure, or 128 + a signal's number."""
+    warnings.formatwarning = lambda message, *_, **__: f"nptn: warning: {message}\n"
+    try:
+        _dispatch(sys.argv[1:] if argv is None else argv)
+    except KeyboardInterrupt as stop:
+        print(f"\nnptn: {str(stop) or 'Interrupted.'}", file=sys.stderr)
+        return 128 + (stop.signal_number if isinstance(stop, Interrupted) else 2)
+    except BrokenPipeError:  # The reader, such as head, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (NptnError, OSError) as error:
+        print(f"nptn: error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    return 0
+
+
+def launch_study(name: str) -> int:
+    """Runs `nptn study NAME` with this process's flags."""
+    return main(["study", name, *sys.argv[1:]])
