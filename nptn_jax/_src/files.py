@@ -41,6 +41,13 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def lock(path: Path) -> Any:
+    """A lock between processes, which the system releases when its holder dies."""
+    import filelock
+
+    return filelock.FileLock(path)
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8")

@@ -5,11 +5,10 @@ import hashlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-import filelock
 import numpy as np
 from tqdm.auto import tqdm
 
-from nptn_jax._src.files import atomic, cache_dir
+from nptn_jax._src.files import atomic, cache_dir, lock
 
 
 def _digest(items: Iterable[object]) -> str:
@@ -23,7 +22,8 @@ def _write(path: Path, count: int, images: Iterable[np.ndarray]) -> None:
     with atomic(path) as scratch, scratch.open("wb") as file:
         for i, image in enumerate(tqdm(images, "Decoding", count, leave=False, disable=None)):
             if i == 0:
-                header = {"descr": "|u1", "fortran_order": False, "shape": (count, *image.shape)}
+                shape = (count, *image.shape)
+                header = {"descr": image.dtype.str, "fortran_order": False, "shape": shape}
                 np.lib.format.write_array_header_1_0(file, header)
             file.write(image.tobytes())
 
@@ -38,7 +38,7 @@ def cached(
     folder = cache_dir() / "decoded" / _digest(source)
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{_digest(version)}.npy"
-    with filelock.FileLock(folder / "lock"):
+    with lock(folder / "lock"):
         with contextlib.suppress(OSError, ValueError, EOFError):
             return np.load(path, mmap_mode="r")
         for outdated in folder.glob("*.npy"):

@@ -24,9 +24,8 @@ _TOTAL, _TEST_IMAGES, _TEST_OBJECTS = 3280, 980, 3
 _VIEW = re.compile(rf"({'|'.join(CLASS_NAMES)})(\d+)-\d{{3}}-\d{{3}}\.png")
 
 
-def read_views(root: Path | None) -> dict[str, bytes]:
-    """The PNG files of the views, sorted by name."""
-    root = root or sources.download("eth80", DOWNLOADS)
+def find_views(root: Path) -> dict[str, bytes]:
+    """The PNG files of the views that are in an archive or a folder below root, sorted by name."""
     archives = ["eth80-cropped256.tgz", "eth80-cropped256.tar", "eth80-50px.tar.gz"]
     if archive := sources.find(root, ("eth80", "."), archives):
         views = dict(sources.archive_files(archive, _VIEW.fullmatch))
@@ -34,14 +33,19 @@ def read_views(root: Path | None) -> dict[str, bytes]:
         folders = ("eth80/eth80-cropped256", "eth80-cropped256", "eth80", ".")
         paths = [path for folder in folders for path in (root / folder).glob("*/*.png")]
         views = {path.name: path.read_bytes() for path in paths if _VIEW.fullmatch(path.name)}
-    if not views:
-        advice = sources.instructions("eth80", DOWNLOADS, root)
-        raise InputError(f"{archive or root} has no images of ETH-80. {advice}")
-    if len(views) != _TOTAL:
-        warnings.warn(
-            f"{archive or root} has {len(views)} images; ETH-80 has {_TOTAL}", stacklevel=2
-        )
+    if views and len(views) != _TOTAL:
+        message = f"{archive or root} has {len(views)} images; ETH-80 has {_TOTAL}"
+        warnings.warn(message, stacklevel=2)
     return dict(sorted(views.items()))
+
+
+def read_views(root: Path | None) -> dict[str, bytes]:
+    """`find_views`, which downloads where there is no root, and fails where there are no views."""
+    root = root or sources.download("eth80", DOWNLOADS)
+    if views := find_views(root):
+        return views
+    advice = sources.instructions("eth80", DOWNLOADS, root)
+    raise InputError(f"{root} has no images of ETH-80. {advice}")
 
 
 def identify(name: str) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """From the value of `--dataset` to a Dataset."""
 
 import dataclasses
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,7 +39,7 @@ def _read(source: Source, config: Config, data_dir: PathLike | None) -> Dataset:
         source = {"images": source[0], "labels": source[1]}
     if isinstance(source, Mapping):
         return arrays.from_arrays(source, config.image_size)
-    name = config.dataset
+    name = os.fspath(source)
     if name == "mnist_sample":
         return mnist.load(mnist.SAMPLE_DIR, name)
     if name in DATASETS:
@@ -49,7 +50,9 @@ def _read(source: Source, config: Config, data_dir: PathLike | None) -> Dataset:
     if name.startswith("tfds:"):
         from nptn_jax._src.data import tfds
 
-        return tfds.load(config, sources.given_data_dir(data_dir))
+        return tfds.load(
+            dataclasses.replace(config, dataset=name), sources.given_data_dir(data_dir)
+        )
     path = absolute(name)
     if not path.exists():
         raise InputError(

@@ -12,7 +12,7 @@ from nptn_jax._src.ops import dispatch
 from nptn_jax._src.ops.geometry import Padding, PerAxis, resolve
 
 
-def _check_shapes(x: jax.Array, kernel: jax.Array, bias: jax.Array, groups: int) -> None:
+def check_shapes(x: jax.Array, kernel: jax.Array, bias: jax.Array, groups: int) -> None:
     if kernel.ndim < 4 or 0 in kernel.shape:
         raise InputError(
             f"kernel must have a non-empty shape (*window, M, N, G), got {kernel.shape}"
@@ -84,7 +84,7 @@ def nptn_conv(
         if filter_bias is None
         else jnp.asarray(filter_bias)
     )
-    _check_shapes(x, kernel, bias, groups)
+    check_shapes(x, kernel, bias, groups)
     dtype = jnp.result_type(x, kernel, bias, float)
     if jnp.issubdtype(dtype, jnp.complexfloating):
         raise InputError(f"complex numbers have no maximum, so {dtype} is not supported")

@@ -7,8 +7,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from nptn_jax._src import files
 from nptn_jax._src.data import load
 from nptn_jax._src.data.dataset import Dataset
@@ -100,7 +98,7 @@ def run_study(
 
 def _report(folder: Path) -> Report:
     # Of shards that end together, the last to write must be the last to read.
-    with filelock.FileLock(folder / ".report.lock"):
+    with files.lock(folder / ".report.lock"):
         return report(folder)
 
 

@@ -20,7 +20,7 @@ from nptn_jax._src.models.build import init_variables
 from nptn_jax._src.training import checkpoints, weights, workdir
 from nptn_jax._src.training.spec import Spec
 
-_PREDICT_BATCH = 64
+PREDICT_BATCH = 64
 
 
 class Run:
@@ -97,9 +97,9 @@ class Run:
                 f"of shape {given}"
             )
         probabilities = np.empty((len(images), len(self.class_names)), np.float32)
-        for start in range(0, len(images), _PREDICT_BATCH):
-            chunk = images[start : start + _PREDICT_BATCH]
-            batch = np.zeros((_PREDICT_BATCH, *self.image_shape), np.uint8)
+        for start in range(0, len(images), PREDICT_BATCH):
+            chunk = images[start : start + PREDICT_BATCH]
+            batch = np.zeros((PREDICT_BATCH, *self.image_shape), np.uint8)
             batch[: len(chunk)] = [conform_array(image, self.image_shape) for image in chunk]
             probabilities[start : start + len(chunk)] = np.asarray(self._compiled(batch))[
                 : len(chunk)

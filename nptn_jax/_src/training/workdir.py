@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from nptn_jax._src import files
 from nptn_jax._src.errors import InputError, NptnError
 from nptn_jax._src.training.spec import SPEC_KEYS, Spec, differences
@@ -19,12 +17,12 @@ CURVES = "learning_curve.png"
 
 @contextlib.contextmanager
 def locked(workdir: Path) -> Iterator[None]:
-    """Holds the folder. The system releases it when the process dies, however it dies."""
+    """Holds the folder, or refuses if another process does."""
     workdir.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(workdir / ".lock")
+    lock = files.lock(workdir / ".lock")
     try:
         lock.acquire(blocking=False)
-    except filelock.Timeout:
+    except TimeoutError:
         raise NptnError(f"another process is training in the workdir {workdir}") from None
     try:
         yield

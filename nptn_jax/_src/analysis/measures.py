@@ -1,0 +1,227 @@
+"""Measures of invariance over any JAX function of a batch of images."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nptn_jax._src.analysis.motions import Motion
+from nptn_jax._src.errors import InputError
+
+# From float32 images (B, H, W, C) to an array, or a pytree of arrays, with a leading batch axis.
+Function = Callable[[jax.Array], Any]
+
+_BATCH = 32
+# A unit whose variance over images is below this share of its mean square only shows rounding.
+_DEAD = 1e-11
+
+
+def _prepare(images: Any, kind: str, amounts: Any = None) -> tuple[np.ndarray, Motion, np.ndarray]:
+    images = np.asarray(images, np.float32)
+    if images.ndim != 4 or min(images.shape[:3]) < 2:
+        raise InputError(
+            f"images must be (N, H, W, C), with N, H and W of at least 2, got {images.shape}"
+        )
+    motion = Motion(kind, images.shape[2])
+    amounts = np.asarray(motion.usual_amounts() if amounts is None else amounts, np.float32)
+    least = -100 if kind == "scale" else -np.inf
+    if amounts.ndim != 1 or not amounts.size or not ((least < amounts) & (amounts < np.inf)).all():
+        raise InputError(f"amounts must be a list of finite numbers above {least}, got {amounts}")
+    return images, motion, amounts
+
+
+def _batches(images: np.ndarray) -> list[np.ndarray]:
+    return np.split(images, range(_BATCH, len(images), _BATCH))
+
+
+def _leaves(outputs: Any) -> list[jax.Array]:
+    """As float32 (B, ..., channels)."""
+    arrays = (jnp.asarray(leaf, jnp.float32) for leaf in jax.tree.leaves(outputs))
+    return [array[:, None] if array.ndim == 1 else array for array in arrays]
+
+
+def _is_map(output: jax.Array) -> bool:
+    return output.ndim == 4 and min(output.shape[1:3]) > 1
+
+
+class _Spread:
+    """Each unit's variance over images, gathered batch by batch."""
+
+    def __init__(self) -> None:
+        self._count, self._origin, self._sum, self._squares = 0, np.zeros(()), 0.0, 0.0
+
+    def add(self, batch: Any) -> None:
+        batch = np.asarray(batch)
+        if not self._count:
+            self._origin = batch[0].copy()  # Small offsets lose no digits, and none is exactly 0.
+        offsets = batch - self._origin
+        self._count += len(batch)
+        self._sum += offsets.sum(axis=0).astype(np.float64)
+        self._squares += np.square(offsets).sum(axis=0).astype(np.float64)
+
+    def variance(self) -> np.ndarray:
+        variance = (self._squares - self._sum**2 / self._count) / (self._count - 1)
+        return np.where(variance <= _DEAD * np.square(self._origin), 0, variance)
+
+
+def _ratio(change: Any, variance: Any) -> np.ndarray:
+    return np.divide(change, variance, out=np.full(np.shape(change), np.nan), where=variance > 0)
+
+
+def prediction_curve(
+    function: Function,
+    images: Any,
+    labels: Any = None,
+    *,
+    kind: str = "rotation",
+    amounts: Sequence[float] | None = None,
+) -> dict[str, np.ndarray]:
+    """How a classifier's predictions change as its images are transformed.
+
+    Args:
+        function: From float32 images (B, H, W, C) to scores (B, classes), such as a `Run`.
+        images: (N, H, W, C). What a transformation uncovers is filled with zeros.
+        labels: (N,), if the accuracy is wanted.
+        kind: "rotation" (degrees anticlockwise), "shift" (pixels right) or "scale" (percent larger).
+        amounts: The default is up to 90 degrees, about 2/7 of the width, or 40 percent, each way.
+
+    Returns:
+        `amounts`; for each, the percentage of predictions in `agreement` with those for the
+        untransformed images; and with labels, the `accuracy` in percent.
+
+    Example:
+        >>> sides = lambda x: jnp.stack([x[:, :, 0].sum((1, 2)), x[:, :, 1].sum((1, 2))], axis=1)
+        >>> bright_left = np.tile([[1.0], [0.0]], (3, 2, 1, 1))
+        >>> prediction_curve(sides, bright_left, amounts=[0, 180])["agreement"].tolist()
+        [100.0, 0.0]
+    """
+    images, motion, amounts = _prepare(images, kind, amounts)
+    if labels is not None and np.shape(labels) != (len(images),):
+        raise InputError(f"labels must have shape ({len(images)},), got {np.shape(labels)}")
+    classify = jax.jit(lambda x, amount: jnp.argmax(function(motion.apply(x, amount)), axis=-1))
+    plain, *moved = (
+        np.concatenate([classify(batch, amount) for batch in _batches(images)])
+        for amount in (np.float32(0), *amounts)
+    )
+    curve = {"amounts": amounts, "agreement": 100 * np.mean(np.equal(moved, plain), axis=1)}
+    if labels is not None:
+        curve["accuracy"] = 100 * np.mean(np.equal(moved, np.asarray(labels)), axis=1)
+    return curve
+
+
+def normalized_variance(
+    function: Function,
+    images: Any,
+    *,
+    kind: str = "rotation",
+    amounts: Sequence[float] | None = None,
+    align: bool = False,
+) -> Any:
+    """Each channel's variance over transformations, divided by its variance over images.
+
+    0 is invariant, and 1 means that a transformation changes as much as another image does
+    (Quiroga et al., "Measuring (in)variances in Convolutional Networks", 2019). A feature map's
+    variances are summed over its positions.
+
+    Args:
+        function: From float32 images (B, H, W, C) to an array (B, ..., channels), or to a pytree
+            of them, such as a dict with one for each layer.
+        images, kind, amounts: As in `prediction_curve`.
+        align: Whether to transform feature maps (B, h, w, channels) back before comparing them,
+            so that a feature which merely moves with its image counts as invariant. Only
+            positions that always stay in view are counted.
+
+    Returns:
+        An array (channels,) for each array of the function. A dead channel, which is the same for
+        all images, is NaN.
+
+    Example:
+        >>> images = np.random.default_rng(0).random((8, 5, 5, 1))
+        >>> total = lambda x: x.sum(axis=(1, 2))
+        >>> normalized_variance(total, images, amounts=[0, 90, 180]).round(6).tolist()
+        [0.0]
+    """
+    images, motion, amounts = _prepare(images, kind, amounts)
+    if len(amounts) < 2:
+        raise InputError(f"a variance needs at least 2 amounts, got {amounts}")
+
+    def respond(batch: jax.Array, amount: jax.Array) -> list[jax.Array]:
+        outputs = _leaves(function(motion.apply(batch, amount)))
+        return [motion.apply(y, amount, undo=True) if align and _is_map(y) else y for y in outputs]
+
+    def in_view(output: jax.Array) -> jax.Array:
+        ones = jnp.ones((1, *output.shape[1:-1], 1))
+        if not (align and _is_map(output)):
+            return ones
+        kept = jax.vmap(lambda a: motion.apply(motion.apply(ones, a), a, undo=True))(amounts)
+        return (kept > 0.999).all(axis=0).astype(jnp.float32)
+
+    @jax.jit
+    def measure(batch: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
+        stacks = jax.lax.map(functools.partial(respond, batch), jnp.asarray(amounts))
+        stacks = [stack * in_view(stack[0])[None] for stack in stacks]
+        return [(stack.var(axis=0, ddof=1).sum(axis=0), stack.swapaxes(0, 1)) for stack in stacks]
+
+    structure = jax.tree.structure(jax.eval_shape(function, images[:_BATCH]))
+    spreads = [_Spread() for _ in range(structure.num_leaves)]
+    changes: list[Any] = [0.0] * structure.num_leaves
+    for batch in _batches(images):
+        for i, (change, outputs) in enumerate(measure(batch)):
+            changes[i] += np.asarray(change, np.float64) / len(images)
+            spreads[i].add(outputs)
+
+    def by_channel(values: np.ndarray) -> np.ndarray:
+        return values.reshape(-1, values.shape[-1]).sum(axis=0)
+
+    return structure.unflatten(
+        _ratio(by_channel(change), by_channel(spread.variance().mean(axis=0)))
+        for change, spread in zip(changes, spreads, strict=True)
+    )
+
+
+def equivariance_error(function: Function, images: Any, *, kind: str = "rotation") -> Any:
+    """The size of the Lie derivative, d/dt [ undo(t) function(apply(t) images) ] at t = 0.
+
+    It is 0 where feature maps move with the image and other outputs stay as they are (Gruver et
+    al., "The Lie Derivative for Measuring Learned Equivariance", 2023). Spatial derivatives are
+    central differences, so a map's outermost positions are left out.
+
+    Args:
+        function, images, kind: As in `normalized_variance`. The function must be differentiable.
+
+    Returns:
+        For each array of the function, the derivative's root mean square for one degree, pixel or
+        percent, in units of the array's deviation over images. NaN if the whole array is dead.
+
+    Example:
+        >>> images = np.random.default_rng(0).random((8, 5, 5, 1))
+        >>> equivariance_error(lambda x: 2 * x, images, kind="shift")
+        0.0
+    """
+    images, motion, _ = _prepare(images, kind)
+
+    def inner(maps: jax.Array) -> jax.Array:
+        return maps[:, 1:-1, 1:-1] if _is_map(maps) and min(maps.shape[1:3]) > 2 else maps
+
+    @jax.jit
+    def measure(batch: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
+        pairs = jax.jvp(lambda x: _leaves(function(x)), (batch,), (motion.derivative(batch),))
+        return [
+            (jnp.square(inner(dy - motion.derivative(y) if _is_map(y) else dy)).sum(), inner(y))
+            for y, dy in zip(*pairs, strict=True)
+        ]
+
+    structure = jax.tree.structure(jax.eval_shape(function, images[:_BATCH]))
+    spreads, squares = (
+        [_Spread() for _ in range(structure.num_leaves)],
+        np.zeros(structure.num_leaves),
+    )
+    for batch in _batches(images):
+        for i, (square, outputs) in enumerate(measure(batch)):
+            squares[i] += float(square) / len(images)
+            spreads[i].add(outputs)
+    variances = np.array([spread.variance().sum() for spread in spreads])
+    return structure.unflatten(np.sqrt(_ratio(squares, variances)).tolist())

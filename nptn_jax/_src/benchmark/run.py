@@ -1,0 +1,87 @@
+"""`benchmark`: runs the chosen suites on this machine's devices."""
+
+import dataclasses
+import importlib.metadata
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+from tqdm.auto import tqdm
+
+from nptn_jax._src import files
+from nptn_jax._src.benchmark import layer, render, shapes, steps, torch_peer
+from nptn_jax._src.benchmark.timing import race
+from nptn_jax._src.errors import check_choice, check_count
+from nptn_jax._src.names import BENCHMARK_SUITES
+from nptn_jax._src.ops.dispatch import implementation_on
+from nptn_jax._src.training import environment
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Benchmark:
+    """What `benchmark` returns. A notebook shows it as tables.
+
+    Attributes:
+        record: The devices, the versions, and each rival's times and temporary memory.
+    """
+
+    record: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return render.markdown(self.record)
+
+    def _repr_markdown_(self) -> str:
+        return repr(self)
+
+
+def _run_suite(suite: str, default: str, repeats: int) -> dict[str, Any]:
+    def progress(cases: Iterable[str]) -> Iterable[str]:
+        return tqdm(cases, suite, leave=False, disable=None)
+
+    ours = list(dict.fromkeys(["blocked", default]))
+    if suite == "steps":
+        return {name: race(steps.rivals(name), repeats) for name in progress(steps.NETWORKS)}
+    if suite == "scaling":  # Here the shapes are compared with each other, so all race at once.
+        rivals = {
+            f"{case}/{name}": rival
+            for case in progress(shapes.SCALING)
+            for name, rival in layer.rivals(shapes.SCALING[case], ours).items()
+        }
+        results = race(rivals, repeats)
+        return {case: {name: results[f"{case}/{name}"] for name in ours} for case in shapes.SCALING}
+    cases, names = shapes.OTHERS, ["floor", "conv", *ours]
+    if suite == "layer":
+        cases = shapes.MAIN
+        names[2:2] = ["pytorch"] * torch_peer.available() + ["reference"]
+    return {case: race(layer.rivals(cases[case], names), repeats) for case in progress(cases)}
+
+
+def benchmark(
+    suites: str | Sequence[str] = "layer",
+    *,
+    repeats: int = 9,
+    output: files.PathLike | None = None,
+) -> Benchmark:
+    """Measures time and temporary memory beside Conv, as `nptn benchmark` does.
+
+    Args:
+        suites: Any of "layer" (the five main shapes, with every implementation), "shapes" (other
+            shapes), "scaling" (ten times each size) and "steps" (whole training steps).
+        repeats: Rounds in which the rivals take turns. A slow one sits out the later rounds.
+        output: A file for the JSON record.
+    """
+    chosen = [suites] if isinstance(suites, str) else list(suites)
+    for suite in chosen or [""]:
+        check_choice("suites", suite, BENCHMARK_SUITES)
+    check_count("repeats", repeats, 1, 10_000)
+    if output is not None:
+        files.absolute(output).parent.mkdir(parents=True, exist_ok=True)
+    default = implementation_on(jax.default_backend(), None)
+    record = environment.describe(jax.local_devices())
+    if torch_peer.available():
+        record["versions"]["torch"] = importlib.metadata.version("torch")
+    record |= {"implementation": default, "repeats": repeats}
+    record["suites"] = {suite: _run_suite(suite, default, repeats) for suite in chosen}
+    if output is not None:
+        files.write_record(files.absolute(output), record)
+    return Benchmark(record)

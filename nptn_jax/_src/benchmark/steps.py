@@ -1,0 +1,67 @@
+"""Whole training steps, as the training loop runs them: augmentation and host work included."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from nptn_jax._src.benchmark import torch_peer
+from nptn_jax._src.benchmark.timing import Rival, temp_bytes
+from nptn_jax._src.config import Config
+from nptn_jax._src.data.dataset import Dataset, Part
+from nptn_jax._src.training import parallel, steps
+from nptn_jax._src.training.feed import Feed
+from nptn_jax._src.training.spec import Spec
+
+# Each is an NPTN with G = 3, or the ConvNet with its filters.
+NETWORKS: dict[str, dict[str, Any]] = {
+    "mnist": {"dataset": "mnist", "rotation": 90},
+    "cifar10": {"dataset": "cifar10"},
+    "eth80": {"dataset": "eth80"},
+    "capsules": {"dataset": "mnist", "model": "capsnet"},
+    "resnet20": {"dataset": "cifar10", "model": "resnet"},
+}
+_IMAGES = {"mnist": (28, 28, 1), "cifar10": (32, 32, 3), "eth80": (50, 50, 1)}
+
+
+def on_noise(config: Config) -> tuple[Spec, Part]:
+    """The run that `config` describes, with random images in place of its dataset's."""
+    random = np.random.default_rng(0)
+    classes = 8 if config.dataset == "eth80" else 10
+    images = random.integers(256, size=(1024, *_IMAGES[config.dataset]), dtype=np.uint8)
+    part = Part.of(images, random.integers(classes, size=len(images)))
+    return Spec.of(config, Dataset(config.dataset, tuple("0123456789"[:classes]), part, part)), part
+
+
+def _training(spec: Spec, part: Part) -> Rival:
+    assert spec.config.batch_size
+    replicas = parallel.Replicas.for_batch(spec.config.batch_size)
+    train, _ = parallel.programs(spec, replicas)
+    feed, seed = Feed(part, replicas, spec.config.batch_size), replicas.replicate(np.int32(0))
+    state = replicas.replicate(jax.jit(steps.initial_state, static_argnums=0)(spec, 0))
+    ids = np.arange(min(feed.capacity, 16) * spec.config.batch_size) % len(part)
+    ids = ids.reshape(-1, spec.config.batch_size)
+    first = feed.batches(ids)
+    memory = temp_bytes(train.lower(state, seed, first, first.count).compile())
+
+    def call() -> Any:
+        nonlocal state
+        batches = feed.batches(ids)
+        state, output = train(state, seed, batches, batches.count)
+        return output
+
+    jax.block_until_ready(call())
+    return Rival(call, memory, 1 / len(ids))
+
+
+def rivals(network: str) -> dict[str, Rival]:
+    config = Config(**NETWORKS[network])
+    spec, part = on_noise(config)
+    found = {
+        "nptn": _training(spec, part),
+        "conv": _training(*on_noise(dataclasses.replace(config, layer="conv"))),
+    }
+    if spec.config.model == "two_layer" and torch_peer.available():
+        found["pytorch"] = torch_peer.training_step(spec.config, spec.image_shape)
+    return found

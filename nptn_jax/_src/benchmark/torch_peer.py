@@ -1,0 +1,70 @@
+"""The NPTN as one would write it in PyTorch. It is timed on the CPU, where torch is installed."""
+
+import importlib
+import importlib.util
+from typing import Any
+
+import jax
+import numpy as np
+
+from nptn_jax._src.benchmark.shapes import Shape
+from nptn_jax._src.benchmark.timing import Rival
+
+
+def available() -> bool:
+    return jax.default_backend() == "cpu" and importlib.util.find_spec("torch") is not None
+
+
+def _torch() -> Any:
+    return importlib.import_module("torch")
+
+
+def _max_and_sum(responses: Any, inputs: int, transforms: int) -> Any:
+    """A grouped convolution's output (B, M * N * G, H, W) to (B, N, H, W)."""
+    return responses.unflatten(1, (inputs, -1, transforms)).max(dim=3).values.sum(dim=1)
+
+
+def layer(shape: Shape, x: np.ndarray, kernel: np.ndarray) -> Rival:
+    """Forward and backward, in PyTorch's own layout."""
+    torch = _torch()
+    filters = kernel.transpose(2, 3, 4, 0, 1).reshape(-1, 1, shape.window, shape.window)
+    arrays = [
+        torch.tensor(a.copy(), requires_grad=True) for a in (x.transpose(0, 3, 1, 2), filters)
+    ]
+
+    def call() -> Any:
+        responses = torch.nn.functional.conv2d(
+            *arrays, stride=shape.stride, padding=shape.margin, groups=shape.inputs
+        )
+        loss = _max_and_sum(responses, shape.inputs, shape.transforms).square().sum()
+        return loss.item(), torch.autograd.grad(loss, arrays)
+
+    return Rival(call)
+
+
+def training_step(config: Any, image_shape: tuple[int, ...]) -> Rival:
+    """A step of the two-layer network. It is spared augmentation and clipping."""
+    torch = _torch()
+    nn, transforms = torch.nn, config.num_transforms
+    height, width, channels = image_shape
+    blocks = nn.ModuleList(
+        nn.Sequential(
+            nn.Conv2d(m, m * n * transforms, 5, padding=2, groups=m),
+            nn.Sequential(nn.BatchNorm2d(n), nn.PReLU(), nn.MaxPool2d(config.pool)),
+        )
+        for m, n in ((channels, config.channels), (config.channels, 16))
+    )
+    head = nn.Linear(16 * (height // config.pool**2) * (width // config.pool**2), 10)
+    optimizer = torch.optim.SGD([*blocks.parameters(), *head.parameters()], 0.01, momentum=0.9)
+    images = torch.randn(config.batch_size, channels, height, width)
+    labels = torch.randint(10, (config.batch_size,))
+
+    def call() -> None:
+        x = images
+        for conv, rest in blocks:
+            x = rest(_max_and_sum(conv(x), conv.in_channels, transforms))
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(head(x.flatten(1)), labels).backward()
+        optimizer.step()
+
+    return Rival(call)

@@ -1,0 +1,131 @@
+"""Any image-classification set of tensorflow-datasets."""
+
+import contextlib
+import difflib
+import importlib.util
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from nptn_jax._src.config import MAX_IMAGE_SIDE, Config
+from nptn_jax._src.data import decoded, images, tfds_eth80  # noqa: F401 (registers the builder)
+from nptn_jax._src.data.dataset import Dataset, Part, from_parts
+from nptn_jax._src.errors import InputError, check_choice
+
+_SIZE_SAMPLE = 1000  # images that decide the common size of a set with mixed sizes
+
+
+@contextlib.contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # TFDS and its builders raise many types.
+        advice = ""
+        if isinstance(error, ImportError) and not importlib.util.find_spec("tensorflow"):
+            advice = (
+                "\nPreparing a stock set, or reading TFRecord files, needs TensorFlow. In the "
+                'project\'s folder, run: pip install ".[tensorflow]"'
+            )
+        raise InputError(f"could not read {name}: {str(error)[:1000]}{advice}") from error
+
+
+def _prepared_builder(name: str, data_dir: Path | None) -> Any:
+    base, options = tfds.core.naming.parse_builder_name_kwargs(name)
+    if not base.namespace:
+        with contextlib.suppress(tfds.core.registered.DatasetNotFoundError):
+            return tfds.core.read_only_builder.builder_from_files(name, data_dir=data_dir)
+        # TFDS would answer an unknown name by listing a cloud bucket.
+        try:
+            tfds.core.registered.imported_builder_cls(base.name)
+        except tfds.core.registered.DatasetNotFoundError:
+            known = tfds.core.registered.list_imported_builders()
+            close = difflib.get_close_matches(base.name, known, cutoff=0)
+            raise InputError(
+                f"TFDS has no dataset {base.name!r}, and none is prepared in "
+                f"{data_dir or 'its data folder'}; valid names include {', '.join(close)}"
+            ) from None
+    builder = tfds.builder(str(base), data_dir=data_dir, file_format="array_record", **options)
+    builder.download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )
+    return builder
+
+
+def _key(info: Any, setting: str, given: str | None, kind: type, position: int) -> str:
+    """The given feature, or else the set's own supervised key, or else its only one of `kind`."""
+    keys = [key for key, feature in info.features.items() if isinstance(feature, kind)]
+    if not keys:
+        raise InputError(f"tfds:{info.name} has no {kind.__name__} feature")
+    usual = info.supervised_keys[position] if info.supervised_keys else None
+    key = given or (usual if usual in keys else keys[0] if len(keys) == 1 else None)
+    check_choice(setting, key, keys)
+    return str(key)
+
+
+def _splits(info: Any, config: Config) -> dict[str, str]:
+    splits = {"train": config.train_split or "train"}
+    usual = next((name for name in ("test", "validation") if name in info.splits), None)
+    if test := config.test_split or usual:
+        splits["test"] = test
+    for part, split in splits.items():
+        try:
+            info.splits[split]
+        except (KeyError, ValueError, AssertionError) as error:
+            raise InputError(
+                f"{part}_split must be one of {', '.join(info.splits)}, or a slice of one such as "
+                f"train[:80%]; got {split!r}"
+            ) from error
+    if splits["train"] == splits.get("test"):
+        raise InputError(f"train_split and test_split are both {test!r}")
+    return splits
+
+
+def _values(builder: Any, split: str, key: str) -> Iterator[Any]:
+    decoders = tfds.decode.PartialDecoding({key: True})
+    if builder.info.file_format in tfds.core.FileFormat.with_random_access():
+        source = builder.as_data_source(split, decoders=decoders)
+        return (source[i][key] for i in range(len(source)))
+    return (row[key] for row in builder.as_dataset(split, decoders=decoders).as_numpy_iterator())
+
+
+def _part(builder: Any, split: str, keys: tuple[str, str], shape: tuple[int, ...]) -> Part:
+    count = builder.info.splits[split].num_examples
+    if not count:
+        raise InputError(f"the split {split} of tfds:{builder.name} is empty")
+    version = [(p.name, p.stat()) for p in sorted(builder.data_path.iterdir())]
+
+    def stored(key: str, convert: Any) -> np.ndarray:
+        source = (builder.data_dir, split, key, shape)
+        return decoded.cached(
+            source, version, count, lambda: map(convert, _values(builder, split, key))
+        )
+
+    labels = stored(keys[1], np.int32)
+    if labels.min() < 0:
+        raise InputError(
+            f"the split {split} of tfds:{builder.name} has no labels; name another with "
+            "train_split or test_split"
+        )
+    return Part.of(stored(keys[0], lambda pixels: images.conform_array(pixels, shape)), labels)
+
+
+def load(config: Config, data_dir: Path | None) -> Dataset:
+    with _explained(config.dataset):
+        builder = _prepared_builder(config.dataset.removeprefix("tfds:"), data_dir)
+        info = builder.info
+        image_key = _key(info, "image_key", config.image_key, tfds.features.Image, 0)
+        label_key = _key(info, "label_key", config.label_key, tfds.features.ClassLabel, 1)
+        splits, shape = _splits(info, config), tuple(info.features[image_key].shape)
+        if config.image_size or None in shape:
+            sample = itertools.islice(_values(builder, splits["train"], image_key), _SIZE_SAMPLE)
+            shape = images.common_shape((pixels.shape for pixels in sample), config.image_size)
+        if max(shape) > MAX_IMAGE_SIDE:
+            raise InputError(f"{config.dataset} is over {MAX_IMAGE_SIDE} pixels; set image_size")
+        parts = {p: _part(builder, s, (image_key, label_key), shape) for p, s in splits.items()}
+        return from_parts(config.dataset, tuple(info.features[label_key].names), parts)

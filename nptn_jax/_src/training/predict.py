@@ -1,0 +1,44 @@
+"""`predict_files`: classifies image files with a run's own preprocessing."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from nptn_jax._src.data import images
+from nptn_jax._src.errors import InputError
+from nptn_jax._src.files import PathLike
+from nptn_jax._src.training.run import PREDICT_BATCH, Run, as_run
+
+
+def _image_files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise InputError(f"there is no file or folder {path}")
+    found = list(filter(images.is_image, images.visible_files(path))) if path.is_dir() else [path]
+    if not found:
+        raise InputError(f"{path} holds no image")
+    return found
+
+
+def predict_files(
+    run: Run | PathLike, paths: PathLike | Iterable[PathLike]
+) -> list[tuple[str, str, float]]:
+    """A row (path, class name, its probability) for each image, as `nptn predict` writes them.
+
+    Args:
+        run: A `Run`, or the folder of a run or an export.
+        paths: Image files, and folders to search for them.
+    """
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    found = [file for path in given for file in _image_files(Path(path).expanduser())]
+    run, rows = as_run(run), []
+    starts = range(0, len(found), PREDICT_BATCH)
+    for start in tqdm(starts, "Predicting", leave=False, disable=None, delay=2):
+        chunk = found[start : start + PREDICT_BATCH]
+        batch = np.stack([images.read(path, run.image_shape) for path in chunk])
+        for path, probabilities in zip(chunk, run.predict(batch), strict=True):
+            best = int(probabilities.argmax())
+            rows.append((str(path), run.class_names[best], float(probabilities[best])))
+    return rows
