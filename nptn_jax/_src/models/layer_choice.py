@@ -12,7 +12,7 @@ from nptn_jax._src.layers import transformations
 from nptn_jax._src.layers.linen import NPTN
 from nptn_jax._src.layers.maxout import Maxout
 from nptn_jax._src.layers.orbit import TN
-from nptn_jax._src.models import strided
+from nptn_jax._src.models import baseline_conv
 from nptn_jax._src.models.base import uniform
 
 
@@ -38,7 +38,7 @@ class PaperLayer:
         )
         options = options | {"kernel_init": init, "bias_init": init}
         if self.kind == "conv":
-            return nn.Conv(features, window, conv_general_dilated=strided.convolution, **options)
+            return nn.Conv(features, window, conv_general_dilated=baseline_conv.convolution, **options)
         if self.kind == "maxout":
             return Maxout(features, window, num_transforms=self.num_transforms, **options)
         options |= {"reduction": self.reduction, "implementation": self.implementation}

@@ -43,7 +43,9 @@ def max_pool(
         better = (score > best) | jnp.isnan(score)
         value, best = jnp.where(better, candidate, value), jnp.where(better, score, best)
         place = jnp.where(better, i, place)
-    return _picked(size, x, place, value)
+    # Without the barriers XLA repeats this search in every fusion that uses its result.
+    barrier = jax.lax.optimization_barrier
+    return barrier(_picked(size, x, *barrier((place, value))))
 
 
 class NormPReLUPool(nn.Module):

@@ -31,7 +31,7 @@ def first_max(candidates: list[jax.Array]) -> jax.Array:
     return best
 
 
-def _patches(x: jax.Array, geometry: Geometry) -> jax.Array:
+def patches(x: jax.Array, geometry: Geometry) -> jax.Array:
     """(channels, B, *spatial) to (channels, taps, B * pixels), one spatial axis at a time."""
     margins = [(0, 0, 0), (0, 0, 0), *((low, high, 0) for low, high in geometry.padding)]
     x = jax.lax.pad(x, jnp.zeros((), x.dtype), margins)
@@ -59,7 +59,7 @@ def _block_output(
     scores = jnp.einsum(
         "mft,mtp->mfp",
         filters,
-        _patches(x, geometry),
+        patches(x, geometry),
         precision=precision,
         preferred_element_type=dtype,
     )

@@ -1,10 +1,13 @@
-"""Gives the ConvNet baselines a strided convolution whose gradient is fast on a CPU."""
+"""Gives the ConvNet baselines a convolution whose gradient is fast on a CPU."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+
+from nptn_jax._src.ops.blocked import patches
+from nptn_jax._src.ops.geometry import Geometry
 
 
 def _space_to_depth(array: jax.Array, size: Sequence[int], strides: Sequence[int]) -> jax.Array:
@@ -26,12 +29,18 @@ def convolution(
 ) -> jax.Array:
     """`lax.conv_general_dilated` for undilated, ungrouped 2-D layers with channels last.
 
-    On a CPU a strided one runs as the equal convolution with stride 1 over folded pixels.
+    On a CPU, one with a single input channel runs as a matrix product of patches, and a strided
+    one as the equal convolution with stride 1 over folded pixels.
     """
-    if jax.default_backend() != "cpu" or max(strides) == 1:
+    if jax.default_backend() != "cpu" or (max(strides) == 1 and x.shape[-1] > 1):
         return jax.lax.conv_general_dilated(x, kernel, strides, padding, **options)
     if padding != "VALID":
         x = jnp.pad(x, [(0, 0), *padding, (0, 0)])
+    if x.shape[-1] == 1:
+        geometry = Geometry(x.shape[1:3], kernel.shape[:2], tuple(strides), (1, 1), ((0, 0),) * 2)
+        columns = patches(jnp.moveaxis(x, -1, 0), geometry)[0]
+        y = jnp.einsum("tp,tn->pn", columns, jax.lax.collapse(kernel, 0, 3))
+        return y.reshape(x.shape[0], *geometry.output_shape, kernel.shape[-1])
     axes = list(zip(x.shape[1:3], kernel.shape[:2], strides, strict=True))
     window = [-(-size // stride) for _, size, stride in axes]
     cells = [(n - size) // stride - (-size // stride) for n, size, stride in axes]
