@@ -38,7 +38,9 @@ class PaperLayer:
         )
         options = options | {"kernel_init": init, "bias_init": init}
         if self.kind == "conv":
-            return nn.Conv(features, window, conv_general_dilated=baseline_conv.convolution, **options)
+            return nn.Conv(
+                features, window, conv_general_dilated=baseline_conv.convolution, **options
+            )
         if self.kind == "maxout":
             return Maxout(features, window, num_transforms=self.num_transforms, **options)
         options |= {"reduction": self.reduction, "implementation": self.implementation}

@@ -16,16 +16,8 @@ class Call {
  public:
   Call(ffi::RemainingArgs args, ffi::RemainingRets results, ffi::Span<const int64_t> sizes)
       : args_(args), results_(results) {
-    const int64_t* size = sizes.begin();
-    Layout& l = layout;
-    for (int64_t* field :  // in the order of Layout.sizes() in layout.py
-         {&l.problems, &l.batch, &l.strips, &l.tiles, &l.in.size, &l.in.channels, &l.in.positions,
-          &l.in.plane, &l.out.size, &l.out.channels, &l.out.positions, &l.out.plane, &l.taps,
-          &l.chunks, &l.width, &l.bits, &l.words, &l.per_word}) {
-      *field = *size++;
-    }
-    l.in.index = Buffer<int32_t>(0), l.out.index = Buffer<int32_t>(1);
-    l.tap_offset = Buffer<int32_t>(2), l.window_corner = Buffer<int32_t>(3);
+    layout = ReadLayout(sizes.begin(), Buffer<int32_t>(0), Buffer<int32_t>(1), Buffer<int32_t>(2),
+                        Buffer<int32_t>(3));
   }
 
   // Empty buffers are null: there are no winners where G = 1 or no derivative is taken.

@@ -59,6 +59,21 @@ struct Layout {
   uint32_t CodeMask() const { return (1u << bits) - 1; }
 };
 
+// From Layout.sizes() and Layout.tables() in layout.py, in their order.
+inline Layout ReadLayout(const int64_t* sizes, const int32_t* in_index, const int32_t* out_index,
+                         const int32_t* tap_offset, const int32_t* window_corner) {
+  Layout l;
+  for (int64_t* field :
+       {&l.problems, &l.batch, &l.strips, &l.tiles, &l.in.size, &l.in.channels, &l.in.positions,
+        &l.in.plane, &l.out.size, &l.out.channels, &l.out.positions, &l.out.plane, &l.taps,
+        &l.chunks, &l.width, &l.bits, &l.words, &l.per_word}) {
+    *field = *sizes++;
+  }
+  l.in.index = in_index, l.out.index = out_index;
+  l.tap_offset = tap_offset, l.window_corner = window_corner;
+  return l;
+}
+
 // Into a packed side (all tiles, channels, plane), in vectors.
 inline int64_t Plane(const Side& side, int64_t tile, int64_t channel) {
   return (tile * side.channels + channel) * side.plane;

@@ -78,7 +78,7 @@ class Layout:
         return _ceil_div(self.outputs, 32 // self.bits)
 
     def sizes(self, problems: int) -> np.ndarray:
-        """The numbers that `Call` in handlers.cc reads, in its order."""
+        """The numbers that `ReadLayout` in layout.h reads, in its order."""
         geometry = self.geometry
         reads, writes = math.prod(self.strip_input), math.prod(self.strip_output)
         return np.array(

@@ -1,0 +1,41 @@
+"""Isolates the tests and doctests: their own cache, no outside host, and strict broadcasting."""
+
+import os
+import shutil
+import socket
+import tempfile
+from unittest import mock
+
+import jax
+import pytest
+
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_default_matmul_precision", "highest")
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # Workers and subprocesses inherit the folder.
+        cache = os.environ["NPTN_CACHE_DIR"] = tempfile.mkdtemp(prefix="nptn-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+    os.environ.pop("NPTN_DATA_DIR", None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _loopback_only():
+    resolve = socket.getaddrinfo
+
+    def guarded(host, *args, **kwargs):
+        if host not in ("localhost", "127.0.0.1"):
+            pytest.fail(f"a test tried to reach {host}")
+        return resolve(host, *args, **kwargs)
+
+    with mock.patch("socket.getaddrinfo", guarded):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _train_on_one_device():
+    """Tests of several devices ask for them with `helpers.devices`."""
+    with mock.patch("jax.local_device_count", return_value=1):
+        yield

@@ -1,0 +1,84 @@
+"""What several test files share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import jax
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parent.parent
+ON_CPU = jax.default_backend() == "cpu"
+IMPLEMENTATIONS = ["reference", "blocked"] + ["cpu"] * ON_CPU
+cpu_only = pytest.mark.skipif(not ON_CPU, reason="tests the CPU kernel")
+
+# A run of 12 steps. Tests share it, and so its compilation.
+TINY = {"max_examples": 64, "batch_size": 16, "epochs": 3, "channels": 2, "rotation": 30}
+
+
+def flags(settings):
+    return [f"--{name}={value}" for name, value in settings.items()]
+
+
+def shared(name):
+    """A path in the optional folder of full datasets and reference vectors."""
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"../shared/{name} is absent")
+    return path
+
+
+def devices(count):
+    return mock.patch("jax.local_device_count", return_value=count)
+
+
+def normal(seed, *shape):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    """Pytrees agree, leaf by leaf, in relative L2 norm."""
+    for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+        assert a.shape == b.shape
+        assert np.linalg.norm(a - b) <= tolerance * np.linalg.norm(b)
+
+
+def start(*arguments, cwd=ROOT, **environment):
+    """Starts Python with these arguments and further environment variables."""
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | {name: str(value) for name, value in environment.items()},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process, status=0, timeout=600):
+    """Its standard output and error, once it has ended with `status`."""
+    try:
+        out, err = process.communicate(timeout=timeout)
+    finally:
+        process.kill()
+    assert process.returncode == status, out + err
+    return out, err
+
+
+def mutations(content, count):
+    """Seeded damage: cuts, and changed bytes near the start or anywhere."""
+    random = np.random.default_rng(0)
+    for i in range(count):
+        damaged = bytearray(content)
+        if i % 3 == 0:
+            del damaged[random.integers(len(content)) :]
+        else:
+            for at in random.integers(
+                min(len(content), 24) if i % 3 == 1 else len(content), size=2
+            ):
+                damaged[at] = random.integers(256)
+        yield bytes(damaged)

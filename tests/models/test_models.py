@@ -1,0 +1,160 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import linen as nn
+
+from nptn_jax import Config, InputError
+from nptn_jax._src import names
+from nptn_jax._src.models import baseline_conv, capsnet, pooling
+from nptn_jax._src.models.build import build_model, count, init_variables
+from nptn_jax._src.studies import catalog, plan
+from nptn_jax._src.training.defaults import resolve
+from tests.helpers import assert_close, normal
+
+SHAPES = {"mnist": (28, 28, 1), "cifar10": (32, 32, 3), "eth80": (50, 50, 1)}
+
+
+def counts(config):
+    shape = SHAPES[config.dataset]
+    return count(resolve(config, shape, 1000), 8 if config.dataset == "eth80" else 10, shape)
+
+
+def study_counts(name):
+    study = catalog.get(name)
+    runs = plan.plan(
+        study, preset="paper", seeds=1, conditions=list(study.conditions)[:1], controls=True
+    )
+    return {run.variant: counts(run.config) for run in runs}
+
+
+@pytest.mark.parametrize(
+    ("study", "filters"),
+    [
+        ("cifar10", [912, 912, 912, 912, 912, 855, 912, 912]),
+        ("mnist_rotation", [612] * 7),
+        ("eth80", [210, 189, 189, 168]),
+    ],
+)
+def test_filter_counts_of_the_protocol(study, filters):
+    assert [c["num_filters"] for c in study_counts(study).values()] == filters
+
+
+def test_parameter_counts():
+    assert counts(Config(dataset="eth80", layer="conv"))["num_params"] == 1_393_628
+    assert counts(Config(dataset="eth80"))["num_params"] == 1_393_628 - 1920 + 189 * 10
+    norms, head = 2 * (12 + 16) + 2, 144 * 10 + 10
+    assert counts(Config(dataset="mnist"))["num_params"] == 612 * 26 + norms + head
+
+
+def test_capsule_filters_are_the_papers_in_one_branch_of_eight():
+    found = list(study_counts("capsules").values())
+    one_branch = [
+        c + (n["num_filters"] - c) // 8 for c, n in zip((128, 64, 42, 32), found, strict=False)
+    ]
+    assert one_branch == [4224, 4160, 4074, 4128]
+
+
+def test_an_nptn_resnet_matches_its_convnets_filters():
+    conv, nptn = (
+        counts(Config(dataset="cifar10", model="resnet", layer=k)) for k in ("conv", "nptn")
+    )
+    assert conv["num_params"] == 269_722  # ResNet-20 with parameter-free shortcuts
+    assert nptn["num_filters"] == pytest.approx(conv["num_filters"], rel=0.02)
+
+
+@pytest.mark.parametrize("layer", names.LAYERS)
+@pytest.mark.parametrize("model", names.MODELS)
+def test_every_model_takes_every_layer(model, layer):
+    config = resolve(Config(model=model, layer=layer, dtype="bfloat16"), (20, 23, 2), 100)
+    network = build_model(config, 7)
+    scores = jax.eval_shape(
+        lambda x: network.apply(init_variables(network, 0, (20, 23, 2)), x), np.ones((3, 20, 23, 2))
+    )
+    assert (scores.shape, scores.dtype) == ((3, 7), jnp.float32)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model": "capsnet", "channels": 8192, "num_transforms": 1024}, "the limit is"),
+        ({"model": "resnet", "depth": 21}, r"6n \+ 2"),
+        ({"pool": 6}, "at least 36 pixels"),
+    ],
+)
+def test_impossible_models_are_refused_before_they_are_built(settings, message):
+    with pytest.raises(InputError, match=message):
+        counts(Config(dataset="mnist", **settings))
+
+
+@pytest.mark.parametrize(("size", "slope"), [(2, 0.25), (3, -0.7)])
+def test_the_fused_block_is_batchnorm_prelu_and_pooling(size, slope):
+    x = normal(0, 4, 7, 8, 5)
+    params = {"scale": normal(1, 5), "bias": normal(2, 5), "slope": jnp.float32(slope)}
+    stats = {"mean": jnp.zeros(5), "var": jnp.ones(5)}
+
+    def fused(params, x):
+        variables = {"params": params, "batch_stats": stats}
+        y, new = pooling.NormPReLUPool(size).apply(variables, x, True, mutable="batch_stats")
+        return jnp.sin(y).sum(), new
+
+    def stock(params, x):
+        variables = {"params": {k: params[k] for k in ("scale", "bias")}, "batch_stats": stats}
+        y, new = nn.BatchNorm(False, momentum=0.9).apply(variables, x, mutable="batch_stats")
+        y = nn.max_pool(jnp.where(y >= 0, y, params["slope"] * y), (size, size), (size, size))
+        return jnp.sin(y).sum(), new
+
+    results = (
+        jax.jit(jax.value_and_grad(f, (0, 1), has_aux=True))(params, x) for f in (fused, stock)
+    )
+    assert_close(*results, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "stride", "padding"), [(1, 1, 2), (1, 2, "VALID"), (3, 2, 1), (3, 3, "VALID")]
+)
+def test_the_baselines_convolution_is_flaxs(inputs, stride, padding):
+    x = normal(0, 2, 10, 11, inputs)
+    stock = nn.Conv(4, (5, 3), stride, padding)
+    ours = stock.clone(conv_general_dilated=baseline_conv.convolution)
+    variables = stock.init(jax.random.key(0), x)
+
+    def results(layer):
+        return jax.jit(jax.value_and_grad(lambda *a: jnp.sin(layer.apply(*a)).sum(), (0, 1)))(
+            variables, x
+        )
+
+    assert_close(results(ours), results(stock), 1e-4)
+
+
+def test_routing_is_that_of_sabour_et_al():
+    def squash(s):
+        square = np.square(s).sum(axis=-1, keepdims=True)
+        return square / (1 + square) * s / np.sqrt(square)
+
+    votes = normal(0, 2, 3, 7, 4)
+    logits = np.zeros((2, 3, 7))
+    for _ in range(3):
+        couplings = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
+        capsules = squash((couplings[..., None] * votes).sum(axis=2))
+        logits += (votes * capsules[:, :, None]).sum(axis=-1)
+    assert_close(capsnet.route(votes), capsules)
+
+
+def test_the_margin_loss():
+    loss = capsnet.CapsNet.loss(jnp.array([[0.5, 0.3, 0.05]]), jnp.array([0]))
+    assert loss.item() == pytest.approx(0.4**2 + 0.5 * 0.2**2)
+
+
+def test_capsules_of_zero_length_have_finite_gradients():
+    gradient = jax.grad(lambda v: capsnet.length(capsnet.route(capsnet.squash(v))).sum())
+    assert jnp.isfinite(jax.jit(gradient)(jnp.zeros((2, 3, 5, 4)))).all()
+
+
+def test_a_capsule_prediction_does_not_depend_on_its_batch():
+    model = build_model(resolve(Config(model="capsnet", channels=2), (18, 18, 1), 100), 4)
+    variables, x = jax.jit(lambda: init_variables(model, 0, (18, 18, 1)))(), normal(0, 3, 18, 18, 1)
+    apply = jax.jit(model.apply)
+    assert_close(
+        apply(variables, x[:1]), apply(variables, x * np.float32([1, 9, 9]).reshape(3, 1, 1, 1))[:1]
+    )

@@ -1,0 +1,132 @@
+"""One suite over every implementation of nptn_conv."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from nptn_jax import InputError, nptn_conv
+from tests import oracle
+from tests.helpers import IMPLEMENTATIONS, ON_CPU, assert_close, cpu_only, normal, shared
+
+every_implementation = pytest.mark.parametrize("implementation", IMPLEMENTATIONS)
+
+
+def lowered_as(text):
+    marks = {"cpu": "@nptn_forward", "reference": "stablehlo.convolution", "blocked": "dot_general"}
+    return {name for name, mark in marks.items() if mark in text}
+
+
+def solve(implementation, x, kernel, bias, dy, **options):
+    """As `oracle.solve`, after checking that the implementation is the one that runs."""
+    layer = functools.partial(nptn_conv, implementation=implementation, **options)
+
+    def with_gradients(*arrays):
+        y, backward = jax.vjp(layer, *arrays)
+        return y, *backward(dy)
+
+    lowered = jax.jit(with_gradients).lower(x, kernel, bias)
+    assert lowered_as(lowered.as_text()) == {implementation}
+    return lowered.compile()(x, kernel, bias)
+
+
+@every_implementation
+@pytest.mark.parametrize("seed", range(14))
+def test_agrees_with_the_loop(implementation, seed):
+    ties = seed >= 7
+    case = oracle.random_case(seed, ties)
+    actual = solve(implementation, case.x, case.kernel, case.bias, case.dy, **case.geometry)
+    assert_close(actual, oracle.solve(case), 1e-5)
+
+
+@every_implementation
+@pytest.mark.parametrize(
+    "name",
+    ["figure2", "cifar_first", "capsule", "single_filter", "blank_ties", "identical_filters"],
+)
+def test_agrees_with_the_pytorch_vectors(implementation, name):
+    with np.load(shared("vectors/nptn_layer.npz")) as file:
+        case = {key.split(".")[1]: file[key] for key in file if key.startswith(f"{name}.")}
+    options = {"strides": int(case["stride"]), "padding": int(case["padding"]), "reduction": "mean"}
+    arrays = (case[key] for key in ("x", "kernel", "filter_bias", "dy"))
+    expected = [case[key] for key in ("y", "dx", "dkernel", "dfilter_bias")]
+    assert_close(solve(implementation, *arrays, **options), expected)
+
+
+@every_implementation
+@pytest.mark.parametrize("transforms", [1, 2, 3, 4, 6])
+def test_a_nan_reaches_exactly_its_outputs(implementation, transforms):
+    layer = jax.jit(functools.partial(nptn_conv, padding="VALID", implementation=implementation))
+    x, kernel = normal(0, 2, 5, 5, 2), normal(1, 3, 3, 2, 3, transforms)
+    for g in range(transforms):
+        spoiled = kernel.copy()
+        spoiled[1, 2, 1, 2, g] = np.nan
+        assert (np.isnan(layer(x, spoiled)) == [False, False, True]).all()
+    x[1, 0, 4, 0] = np.nan
+    expected = np.zeros((2, 3, 3, 3), bool)
+    expected[1, 0, 2] = True
+    np.testing.assert_array_equal(np.isnan(layer(x, kernel)), expected)
+
+
+@every_implementation
+def test_a_filter_with_a_bias_of_minus_infinity_never_wins(implementation):
+    x, kernel = normal(0, 2, 5, 2), normal(1, 3, 2, 3, 2)
+    bias = np.broadcast_to(np.float32([-np.inf, 0]), (2, 3, 2))
+    y = nptn_conv(x, kernel, bias, implementation=implementation)
+    assert_close(y, nptn_conv(x, kernel[..., 1:], implementation=implementation))
+
+
+@every_implementation
+def test_bfloat16_accumulates_in_float32(implementation):
+    x, kernel = (jnp.bfloat16(a) for a in (normal(0, 2, 6, 6, 64), normal(1, 3, 3, 64, 4, 3)))
+    y = nptn_conv(x, kernel, implementation=implementation)
+    assert y.dtype == jnp.bfloat16
+    assert_close(y, nptn_conv(jnp.float32(x), jnp.float32(kernel)), 4e-3)
+
+
+def test_the_default_is_the_fastest_for_the_platform():
+    traced = jax.jit(nptn_conv).trace(normal(0, 2, 6, 6, 2), normal(1, 3, 3, 2, 4, 3))
+    for platform, expected in [("cuda", "blocked"), ("tpu", "blocked")] + [("cpu", "cpu")] * ON_CPU:
+        assert lowered_as(traced.lower(lowering_platforms=(platform,)).as_text()) == {expected}
+
+
+@cpu_only
+def test_float64_takes_blocked_and_is_refused_by_the_kernel():
+    case = oracle.random_case(0)
+    with jax.enable_x64():
+        arrays = [jnp.float64(a) for a in (case.x, case.kernel, case.bias)]
+        assert_close(nptn_conv(*arrays, **case.geometry), oracle.solve(case)[0], 1e-14)
+        with pytest.raises(InputError, match=r"cannot serve this call.*float64"):
+            nptn_conv(*arrays, implementation="cpu")
+
+
+@cpu_only
+def test_the_threaded_kernel_repeats_itself_bit_for_bit():
+    x, kernel = normal(0, 21, 16, 16, 9), normal(1, 5, 5, 9, 20, 3)
+    both = jax.jit(jax.value_and_grad(lambda *a: jnp.square(nptn_conv(*a)).sum(), (0, 1)))
+    first = both(x, kernel)
+    for _ in range(20):
+        assert_close(both(x, kernel), first, 0)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"x": np.ones((2, 6, 6, 3))}, r"2 channels.*\(2, 6, 6, 3\)"),
+        ({"kernel": np.ones((2, 4, 3))}, r"kernel must.*\(2, 4, 3\)"),
+        ({"filter_bias": np.ones(4)}, r"filter_bias must have shape \(2, 4, 3\)"),
+        ({"x": np.ones((2, 6, 6, 2), np.complex64)}, "complex"),
+        ({"strides": 0}, "strides"),
+        ({"kernel_dilation": (1, 1, 1)}, "kernel_dilation"),
+        ({"padding": "FULL"}, "SAME, SAME_LOWER"),
+        ({"padding": "CAUSAL"}, "1-D"),
+        ({"reduction": "max"}, "sum, mean"),
+        ({"implementation": "gpu"}, "reference, blocked, cpu"),
+    ],
+)
+def test_bad_arguments_are_named(change, message):
+    arguments = {"x": np.ones((2, 6, 6, 2)), "kernel": np.ones((3, 3, 2, 4, 3))} | change
+    with pytest.raises(InputError, match=message):
+        nptn_conv(**arguments)

@@ -1,0 +1,97 @@
+"""The kernel's source under sanitizers, and for each instruction set, on ragged shapes."""
+
+import math
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from nptn_jax._src.ops import cpu
+from nptn_jax._src.ops.cpu.layout import Layout
+from nptn_jax._src.ops.geometry import Geometry
+from tests import oracle
+from tests.helpers import assert_close
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(platform.machine() != "x86_64", reason="the toolchains are for x86-64"),
+]
+
+ARM = "aarch64-linux-gnu-g++ -O2 -static"
+# The command, its vector width, and what runs its output.
+BUILDS = {
+    "avx2 sanitized": ("g++ -O1 -mavx2 -mfma -fsanitize=address,undefined", 8, []),
+    "sse2": ("g++ -O2", 4, []),
+    "clang": ("clang++ -O2 -mavx2 -mfma", 8, []),
+    "neon": (ARM, 4, ["qemu-aarch64"]),
+    "avx512 through SIMDe": (
+        f"{ARM} -D__AVX512F__ -I. -idirafter /usr/include",
+        16,
+        ["qemu-aarch64"],
+    ),
+}
+SIMDE = "#define SIMDE_ENABLE_NATIVE_ALIASES\n#include <simde/x86/avx512.h>\n"
+
+
+def build(command, folder, *more):
+    compiler = command.split()[0]
+    if not shutil.which(compiler) or (
+        "idirafter" in command and not Path("/usr/include/simde").exists()
+    ):
+        pytest.skip(f"{compiler} or SIMDe is not installed")
+    source = Path(__file__).with_name("kernel_harness.cc")
+    options = [
+        "-std=c++17",
+        "-pthread",
+        "-w",
+        "-fno-sanitize-recover=all",
+        f"-I{cpu.build.SOURCE_DIR}",
+    ]
+    subprocess.run(
+        [*command.split(), *options, *more, source, "-o", "harness"], cwd=folder, check=True
+    )
+    return folder / "harness"
+
+
+def exchange(case, lanes):
+    """The arrays that the harness reads, and those that it should write."""
+    window = case.kernel.shape[:-3]
+    geometry = Geometry(
+        case.x.shape[1:-1], window, case.strides, case.kernel_dilation, case.padding
+    )
+    layout = Layout(geometry, len(case.x), *case.bias.shape, lanes)
+    weights = np.asarray(
+        jax.jit(cpu._pack_weights, static_argnums=2)(case.kernel, case.bias, layout)
+    )
+    names = ("packed_x", "packed_x", "packed_y", "winners", "y", "y", "x", "weights")
+    unset = [np.full(math.prod(layout.shape(name)), np.nan, np.float32) for name in names]
+    y, dx, dkernel, dbias = oracle.solve(case)
+    rows = np.concatenate([dkernel.reshape(-1, *dbias.shape), dbias[None]])
+    rows = np.pad(rows, [(0, 0)] * 3 + [(0, layout.chunks * layout.width - layout.transforms)])
+    dweights = np.moveaxis(rows.reshape(*rows.shape[:3], layout.chunks, -1), 0, 3)
+    given = [layout.sizes(1), *layout.tables(), case.x, weights, case.dy, *unset]
+    return given, [y, y, dx, dweights]
+
+
+@pytest.mark.parametrize("name", BUILDS)
+def test_agrees_with_the_loop(name, tmp_path):
+    command, lanes, emulator = BUILDS[name]
+    (tmp_path / "immintrin.h").write_text(SIMDE)
+    harness = build(command, tmp_path)
+    cases = [exchange(oracle.random_case(seed, seed >= 28), lanes) for seed in range(56)]
+    arrays = [array for given, _ in cases for array in given]
+    stream = b"".join(np.int64(a.nbytes).tobytes() + a.tobytes() for a in arrays)
+    done = subprocess.run([*emulator, harness], input=stream, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    expected = [array.ravel() for _, results in cases for array in results]
+    ends = np.cumsum([array.size for array in expected])[:-1]
+    assert_close(np.split(np.frombuffer(done.stdout, np.float32), ends), expected)
+
+
+def test_compiles_for_avx512(tmp_path):
+    assembly = build("g++ -O2 -march=skylake-avx512", tmp_path, "-S").read_text()
+    assert "vfmadd231ps\t%zmm" in assembly

@@ -1,0 +1,82 @@
+"""The layer inside users' own parallel code, on four simulated devices."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax.sharding import AxisType, NamedSharding
+
+from nptn_jax import nptn_conv
+from nptn_jax._src.ops import blocked
+from nptn_jax._src.ops.geometry import Geometry
+from tests.helpers import assert_close, cpu_only, normal
+
+pytestmark = cpu_only
+X, KERNEL = normal(0, 8, 6, 6, 5), normal(1, 3, 3, 5, 4, 3)
+both_paths = pytest.mark.parametrize("implementation", [None, "blocked"])
+
+
+def with_gradients(layer):
+    return jax.value_and_grad(lambda x, kernel: jnp.square(layer(x, kernel)).sum(), (0, 1))
+
+
+@pytest.fixture(scope="module")
+def expected():
+    layer = functools.partial(nptn_conv, implementation="reference")
+    return jax.jit(with_gradients(layer))(X, KERNEL)
+
+
+def sharded(axis_type):
+    mesh = jax.make_mesh((4,), ("batch",), axis_types=(axis_type,))
+    specs = (NamedSharding(mesh, jax.P("batch")), NamedSharding(mesh, jax.P()))
+    return mesh, jax.device_put((X, KERNEL), specs)
+
+
+@both_paths
+def test_pmap(implementation, expected):
+    both = with_gradients(functools.partial(nptn_conv, implementation=implementation))
+    value, (dx, dkernel) = jax.pmap(both, in_axes=(0, None))(X.reshape(4, 2, 6, 6, 5), KERNEL)
+    assert_close((value.sum(), dx.reshape(X.shape), dkernel.sum(axis=0)), expected)
+
+
+@both_paths
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize("check_vma", [True, False])
+def test_shard_map(implementation, axis_type, check_vma, expected):
+    mesh, arrays = sharded(axis_type)
+    layer = jax.shard_map(
+        functools.partial(nptn_conv, implementation=implementation),
+        mesh=mesh,
+        in_specs=(jax.P("batch"), jax.P()),
+        out_specs=jax.P("batch"),
+        check_vma=check_vma,
+    )
+    with jax.set_mesh(mesh):
+        assert_close(jax.jit(with_gradients(layer))(*arrays), expected)
+
+
+@both_paths
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_jit_with_a_sharded_batch(implementation, axis_type, expected):
+    mesh, arrays = sharded(axis_type)
+    with jax.set_mesh(mesh):
+        both = with_gradients(functools.partial(nptn_conv, implementation=implementation))
+        assert_close(jax.jit(both)(*arrays), expected)
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize("budget", [blocked.ACCELERATOR_BUDGET, 50_000], ids=["whole", "looped"])
+def test_the_accelerator_path_never_gathers_the_batch(axis_type, budget, expected):
+    mesh, arrays = sharded(axis_type)
+    geometry = Geometry((6, 6), (3, 3), (1, 1), (1, 1), ((1, 1), (1, 1)))
+
+    def layer(x, kernel):
+        return blocked.convolve(x, kernel, jnp.zeros((5, 4, 3)), geometry, None, budget)
+
+    with jax.set_mesh(mesh):
+        compiled = jax.jit(with_gradients(layer)).lower(*arrays).compile()
+    assert "all-reduce" in compiled.as_text()
+    for collective in ("all-gather", "all-to-all", "collective-permute"):
+        assert collective not in compiled.as_text()
+    assert_close(compiled(*arrays), expected)
