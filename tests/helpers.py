@@ -1,5 +1,7 @@
 """What several test files share."""
 
+import io
+import itertools
 import os
 import subprocess
 import sys
@@ -9,6 +11,7 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 ROOT = Path(__file__).parent.parent
 ON_CPU = jax.default_backend() == "cpu"
@@ -82,3 +85,29 @@ def mutations(content, count):
             ):
                 damaged[at] = random.integers(256)
         yield bytes(damaged)
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return folder
+
+
+def encoded(image, format="PNG", **options):
+    """The file of a Pillow image or an array."""
+    buffer = io.BytesIO()
+    image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
+    image.save(buffer, format, **options)
+    return buffer.getvalue()
+
+
+def eth80_files():
+    """The official layout, with maps: 2 views of 4 objects of each class, each a flat grey."""
+    files, classes = {}, ("apple", "car", "cow", "cup", "dog", "horse", "pear", "tomato")
+    for grey, (name, number) in enumerate(itertools.product(classes, (1, 2, 3, 14))):
+        for view in ("000-000", "045-090"):
+            folder, stem = f"eth80-cropped256/{name}{number}", f"{name}{number}-{view}"
+            files[f"{folder}/{stem}.png"] = encoded(Image.new("RGB", (16, 16), (7 * grey,) * 3))
+            files[f"{folder}/maps/{stem}-map.png"] = encoded(Image.new("RGB", (16, 16), "white"))
+    return files

@@ -12,6 +12,8 @@ from absl import flags
 from nptn_jax._src.config import Config
 from nptn_jax._src.errors import InputError
 
+_FLAGFILE_ENCODING = "the --flagfile must be saved as UTF-8 without a byte-order mark"
+
 
 @dataclasses.dataclass(frozen=True)
 class Flag:
@@ -107,6 +109,10 @@ class Command:
             ) from error
         except flags.Error as error:
             raise InputError(str(error)) from error
+        except UnicodeDecodeError as error:
+            raise InputError(_FLAGFILE_ENCODING) from error
+        if any(argument.startswith("\ufeff") for argument in arguments):
+            raise InputError(_FLAGFILE_ENCODING)
         if not self.least <= len(arguments) <= self.most:
             raise InputError(
                 f"expected {self.arguments or 'only flags'}, got {arguments}\n{self.usage}"

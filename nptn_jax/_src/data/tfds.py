@@ -87,7 +87,11 @@ def _splits(info: Any, config: Config) -> dict[str, str]:
 
 
 def _values(builder: Any, split: str, key: str) -> Iterator[Any]:
-    decoders = tfds.decode.PartialDecoding({key: True})
+    decoders = {
+        name: tfds.decode.SkipDecoding()
+        for name, feature in builder.info.features.items()
+        if name != key and isinstance(feature, tfds.features.Image)
+    }
     if builder.info.file_format in tfds.core.FileFormat.with_random_access():
         source = builder.as_data_source(split, decoders=decoders)
         return (source[i][key] for i in range(len(source)))

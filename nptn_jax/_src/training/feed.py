@@ -9,7 +9,7 @@ from nptn_jax._src.training.parallel import Replicas
 from nptn_jax._src.training.steps import Batches
 
 # XLA differentiates a convolution ten times more slowly inside a loop on a CPU, so it gets none.
-MAX_STEPS_PER_CALL = {"cpu": 1}
+CPU_STEPS, ACCELERATOR_STEPS = 1, 128  # at most, in one call
 HOST_RESIDENT_BYTES = 160 * 2**20  # On a CPU. An accelerator gives a quarter of its memory.
 STREAMED_BYTES_PER_CALL = 16 * 2**20
 
@@ -26,7 +26,7 @@ class Feed:
         streamed = max(
             1, STREAMED_BYTES_PER_CALL * len(replicas.devices) // (batch_size * image_bytes)
         )
-        most = MAX_STEPS_PER_CALL.get(replicas.local[0].platform, 128)
+        most = CPU_STEPS if replicas.local[0].platform == "cpu" else ACCELERATOR_STEPS
         self.capacity = most if fits else min(most, streamed)
 
     def batches(self, ids: np.ndarray) -> Batches:

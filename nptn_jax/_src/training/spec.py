@@ -5,9 +5,10 @@ from typing import Any
 
 import jax
 
-from nptn_jax._src.config import Config, make_config
+from nptn_jax._src.config import MAX_IMAGE_SIDE, Config, make_config
 from nptn_jax._src.data import augment
 from nptn_jax._src.data.dataset import Dataset, channel_statistics
+from nptn_jax._src.errors import check_count
 from nptn_jax._src.models.base import Classifier
 from nptn_jax._src.models.build import build_model
 from nptn_jax._src.training.defaults import resolve
@@ -42,9 +43,18 @@ class Spec:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Spec":
-        values = {name: record[name] for name in SPEC_KEYS}
-        values = {name: tuple(v) if isinstance(v, list) else v for name, v in values.items()}
-        return cls(**values | {"config": make_config(record["config"])})
+        config = make_config(record["config"])
+        if not (config.model and config.channels and config.epochs and config.batch_size):
+            raise ValueError("its config is incomplete")
+        return cls(
+            config,
+            str(record["data_checksum"]),
+            tuple(map(str, record["class_names"])),
+            tuple(check_count("image_shape", n, 1, MAX_IMAGE_SIDE) for n in record["image_shape"]),
+            check_count("num_train", record["num_train"]),
+            tuple(map(float, record["mean"])),
+            tuple(map(float, record["deviation"])),
+        )
 
     @property
     def steps_per_epoch(self) -> int:

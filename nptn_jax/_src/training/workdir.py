@@ -34,7 +34,11 @@ def read_spec(workdir: Path) -> Spec | None:
     """The run that the folder holds. A result.json describes its run by itself."""
     for path in (workdir / SPEC, workdir / RESULT):
         if path.is_file():
-            return Spec.from_record(files.read_record(path, SPEC_KEYS))
+            record = files.read_record(path, SPEC_KEYS)
+            try:
+                return Spec.from_record(record)
+            except (TypeError, ValueError, AttributeError) as error:
+                raise InputError(f"{path} is damaged: {error}") from error
     return None
 
 

@@ -1,0 +1,15 @@
+"""Table 1: ETH-80, split by image as in the paper, and by object.
+
+    python experiments/eth80.py --workdir=runs/eth80 --preset=cpu
+
+Cost: 20 runs of 100 epochs, about 30 minutes on two cores. cpu and paper are the same.
+Expected: The paper has 96.2% accuracy for the NPTN, and quotes 80.1% for a ConvNet.
+docs/results.md has ours.
+"""
+
+import sys
+
+from nptn_jax.cli import launch_study
+
+if __name__ == "__main__":
+    sys.exit(launch_study("eth80"))

@@ -1,0 +1,93 @@
+import dataclasses
+
+import pytest
+
+import nptn_jax
+from nptn_jax._src.cli.commands import COMMANDS
+from tests.helpers import finish, start
+
+NUMBERS = [
+    f.name for f in dataclasses.fields(nptn_jax.Config) if f.metadata["kind"] in (int, float)
+]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_has_an_example_and_only_its_own_flags(name, nptn):
+    text = nptn(name, "--help")
+    assert f"  nptn {name}" in text
+    assert ("--learning_rate" in text) == (name == "train")
+    assert "logtostderr" not in text
+    assert f"  {name} " in nptn("--help")
+
+
+def test_help_imports_no_jax_and_the_layer_no_heavy_library():
+    code = """
+import sys, nptn_jax.cli
+nptn_jax.cli.main(["train", "--help"])
+assert "jax" not in sys.modules
+nptn_jax.NPTN, nptn_jax.train, nptn_jax.analysis
+assert not {"tensorflow_datasets", "orbax.checkpoint", "matplotlib", "filelock", "pooch"} & set(sys.modules)
+from absl import flags
+assert "workdir" not in flags.FLAGS
+assert nptn_jax._src.ops.cpu.build.load.cache_info().misses == 0
+"""
+    finish(start("-c", code))
+
+
+@pytest.mark.parametrize("value", ["-1", "nan", "inf", "1e40", "many"])
+@pytest.mark.parametrize("name", NUMBERS)
+def test_bad_numbers_are_refused_by_name(name, value, nptn, tmp_path):
+    assert name in nptn("train", f"--workdir={tmp_path}/run", f"--{name}={value}", status=2)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("trian", "train, study, report"),
+        ("train", "--workdir needs a value"),
+        ("train --workdir=w --epoch=3", "valid ones include --epochs"),
+        ("train --workdir=w --epochs=0", "epochs"),
+        ("train --workdir=w --batch_size=0", "batch_size"),
+        ("train --workdir=w --learning_rate=0", "learning_rate must be above 0"),
+        ("train --workdir=w --checkpoint_seconds=nan", "checkpoint_seconds"),
+        ("train --workdir=w --layer=nptm", "nptn, conv, maxout"),
+        ("train --workdir=w --dataset=minst", "mnist_sample, mnist, cifar10, eth80"),
+        ("train --workdir=w --dataset=mnist --data_dir=nowhere", "data_dir nowhere"),
+        ("train --workdir=w --layer=conv --num_transforms=3", "num_transforms is 1"),
+        ("train --workdir=w --depth=8", "only to the model resnet"),
+        ("train --workdir=w --translation=28", "out of sight"),
+        ("train --workdir=w --process_id=0", "together"),
+        ("train --workdir=w --flagfile=none.cfg", "none.cfg"),
+        ("train --workdir=w mnist", "expected only flags"),
+        ("study mnist --dry_run", "mnist_rotation, mnist_translation"),
+        ("study eth80 --dry_run --variants=nptn", "conv, nptn_3_3"),
+        ("study eth80 --dry_run --num_shards=2 --shard=2", "shard must be"),
+        ("study eth80 --dry_run --seeds=0", "seeds"),
+        ("invariance --workdir=w", "holds no run"),
+        ("benchmark --suites=all", "layer, shapes"),
+    ],
+)
+def test_mistakes_get_one_message_and_change_nothing(command, message, nptn, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    printed = nptn(*command.split(), status=2)
+    assert printed.startswith("nptn: error: ")
+    assert message in printed
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", " \n\n"])
+def test_a_flagfile_as_editors_save_it(encoding, end, nptn, tmp_path):
+    lines = ["--conditions=image", "# 90°", "--seeds=1", "--variants=conv", "--dry_run"]
+    (tmp_path / "flags").write_bytes(end.join(lines).encode(encoding))
+    command = ("study", "eth80", f"--flagfile={tmp_path}/flags")
+    if encoding == "utf-8":
+        assert nptn(*command) == "conv-image-100ep-seed0\n"
+    else:
+        assert "UTF-8 without a byte-order mark" in nptn(*command, status=2)
+
+
+def test_an_unknown_setting_in_python_suggests_the_right_one(tmp_path):
+    with pytest.raises(nptn_jax.InputError, match="valid ones include num_transforms"):
+        nptn_jax.train(tmp_path, transforms=3)

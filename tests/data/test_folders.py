@@ -1,0 +1,177 @@
+"""Folders of images as people keep them."""
+
+import os
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from nptn_jax import InputError, load_dataset
+from nptn_jax._src.data import images
+from tests.helpers import encoded, mutations, write_files
+
+COLOUR = (200, 100, 50)
+PIXELS = np.random.default_rng(0).integers(256, size=(6, 10, 3), dtype=np.uint8)
+
+
+def grey(value, size=(8, 8)):
+    return encoded(Image.new("L", size, value))
+
+
+def read(content, shape, tmp_path):
+    return images.read(write_files(tmp_path, {"image": content}) / "image", shape)
+
+
+def classes(count=5):
+    return {f"{c}/{i}.png": grey(10 * i + 100 * (c == "b")) for c in "ab" for i in range(count)}
+
+
+@pytest.mark.parametrize(
+    ("mode", "format"),
+    [
+        ("RGB", "JPEG"),
+        ("RGB", "WEBP"),
+        ("RGB", "BMP"),
+        ("P", "GIF"),
+        ("P", "PNG"),
+        ("RGBA", "PNG"),
+        ("CMYK", "JPEG"),
+        ("CMYK", "TIFF"),
+    ],
+)
+def test_a_colour_survives_each_mode_and_format(mode, format, tmp_path):
+    image = Image.new("RGB", (9, 7), COLOUR).convert(mode, palette=Image.Palette.ADAPTIVE)
+    np.testing.assert_allclose(
+        read(encoded(image, format), (4, 4, 3), tmp_path)[2, 2], COLOUR, atol=3
+    )
+
+
+def test_transparency_is_white_whatever_lies_under_it(tmp_path):
+    for mode, value in (("RGBA", (9, 9, 9, 0)), ("LA", (9, 0))):
+        assert read(encoded(Image.new(mode, (2, 2), value)), (2, 2, 1), tmp_path).min() == 255
+
+
+@pytest.mark.parametrize(
+    ("format", "dtype"), [("PNG", "<u2"), ("TIFF", "<u2"), ("TIFF", ">u2"), ("PPM", "<u2")]
+)
+def test_sixteen_bits_are_scaled(format, dtype, tmp_path):
+    content = encoded(np.array([[0, 300, 32768, 65535]], dtype), format)
+    assert read(content, (1, 4, 1), tmp_path).ravel().tolist() == [0, 1, 128, 255]
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF", "WEBP"])
+def test_exif_rotation_is_applied(format, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    content = encoded(np.rot90(PIXELS).copy(), format, exif=exif, lossless=True)
+    np.testing.assert_array_equal(read(content, PIXELS.shape, tmp_path), PIXELS)
+    assert images.upright_shape(tmp_path / "image") == PIXELS.shape
+
+
+def test_clutter_is_neither_image_nor_class(tmp_path, recwarn):
+    clutter = [".DS_Store", "a/Thumbs.db", "a/._0.png", "__MACOSX/a/._0.png", "b/desktop.ini"]
+    clutter += [".ipynb_checkpoints/0.png", "a/.ipynb_checkpoints/0-checkpoint.png"]
+    clean = load_dataset(write_files(tmp_path / "clean", classes()))
+    messy = load_dataset(write_files(tmp_path / "messy", classes() | dict.fromkeys(clutter, b"?")))
+    assert messy.checksum == clean.checksum
+    assert not recwarn.list
+
+
+def test_mixed_sizes_formats_and_names(tmp_path):
+    files = {
+        "猫 cats/ONE.JPG": encoded(Image.new("RGB", (200, 100), COLOUR), "JPEG"),
+        "猫 cats/2019/a b.Tiff": encoded(Image.new("1", (300, 150), 1), "TIFF"),
+        "e\u0301te\u0301/[x].PNG": grey(3, (20, 10)),
+        "e\u0301te\u0301/שלום.png": grey(4, (400, 200)),
+        "e\u0301te\u0301/notes.txt": b"",
+    }
+    with pytest.warns(UserWarning, match=r"skipped 1 files.*notes\.txt"):
+        data = load_dataset(write_files(tmp_path, files))
+    assert (data.class_names, data.image_shape) == (("été", "猫 cats"), (32, 64, 3))
+    assert data.train.labels.tolist() == data.test.labels.tolist() == [0, 1]
+
+
+def test_a_class_missing_from_one_part_shifts_no_label(tmp_path):
+    names = ["Train/a/0", "Train/c/2", "val/b/1", "val/c/2", "test/c/2"]
+    files = {f"{name}.png": grey(int(name[-1])) for name in names}
+    data = load_dataset(write_files(tmp_path, files))
+    assert (data.class_names, list(data.parts())) == (
+        ("a", "b", "c"),
+        ["train", "validation", "test"],
+    )
+    for part in data.parts().values():
+        assert part.labels.tolist() == part.images[:, 0, 0, 0].tolist()
+
+
+def test_val_is_the_test_part_where_there_is_none(tmp_path):
+    files = {f"train/{n}": c for n, c in classes().items()} | {"val/b/0.png": grey(1)}
+    data = load_dataset(write_files(tmp_path, files))
+    assert (len(data.train), len(data.test), data.validation) == (10, 1, None)
+
+
+def test_splits_are_stratified_and_disjoint(tmp_path):
+    data = load_dataset(write_files(tmp_path, classes(10)), validation_fraction=0.25)
+    assert [np.bincount(p.labels).tolist() for p in data.parts().values()] == [
+        [6, 6],
+        [2, 2],
+        [2, 2],
+    ]
+    assert len({v for part in data.parts().values() for v in part.images[:, 0, 0, 0]}) == 20
+
+
+def test_the_cache_decodes_once_and_notices_changes(tmp_path, monkeypatch):
+    first = load_dataset(write_files(tmp_path, classes()))
+    assert isinstance(first.train._store, np.memmap)
+    with monkeypatch.context() as patch:
+        patch.delattr(images, "read")
+        assert load_dataset(tmp_path).checksum == first.checksum
+    before = (tmp_path / "a/1.png").stat()
+    write_files(tmp_path, {"a/1.png": grey(20)})
+    os.utime(tmp_path / "a/1.png", ns=(before.st_atime_ns, before.st_mtime_ns))
+    second = load_dataset(tmp_path)
+    checksum = second.checksum
+    assert checksum != first.checksum
+    os.truncate(second.train._store.filename, 200)
+    assert load_dataset(tmp_path).checksum == checksum
+
+
+def declaring(side):
+    header = b"IHDR" + struct.pack(">2I", side, side) + grey(0)[24:29]
+    return grey(0)[:12] + header + struct.pack(">I", zlib.crc32(header)) + grey(0)[33:]
+
+
+@pytest.mark.parametrize(
+    "content", [b"", encoded(PIXELS)[:120], declaring(100_000)], ids=["empty", "cut off", "huge"]
+)
+def test_a_bad_image_is_named(content, tmp_path):
+    with pytest.raises(InputError, match=r"b/bad\.png is not a readable image"):
+        load_dataset(write_files(tmp_path, classes() | {"b/bad.png": content}))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("format", ["PNG", "JPEG", "TIFF"])
+def test_fuzzed_images_load_or_are_named(format, tmp_path):
+    refused = 0
+    for content in mutations(encoded(PIXELS, format), 90):
+        try:
+            assert read(content, (4, 4, 3), tmp_path).shape == (4, 4, 3)
+        except InputError as error:
+            assert str(tmp_path / "image") in str(error)
+            refused += 1
+    assert refused >= 25
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["0.png", "1.png"], "a folder of images for each class"),
+        (["a/0.png", "a/1.png"], "from 2 to"),
+        (["train/a/0.png", "train/b/0.png", "test/0.png"], "test must hold a folder of images"),
+        (["a/0.png", "b/0.png"], "too few images"),
+    ],
+)
+def test_a_wrong_layout_is_explained(names, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        load_dataset(write_files(tmp_path, dict.fromkeys(names, grey(0))))

@@ -1,0 +1,106 @@
+"""Reports, from records written here."""
+
+import csv
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+
+import nptn_jax
+from nptn_jax._src.studies import catalog, plan, tables
+from nptn_jax._src.training.defaults import resolve
+
+
+def record(folder, variant, errors, name="mnist_rotation", condition="90", checksum="a", **options):
+    options = {"preset": "cpu", "seeds": 3} | options
+    runs = plan.plan(catalog.get(name), variants=[variant], conditions=[condition], **options)
+    for run, error in zip(runs, errors, strict=False):
+        place = {"name": name, "variant": variant, "condition": condition, "seeds": run.seeds}
+        result = {"format_version": 1, "test_error": error, "test_loss": 0.5, "study": place}
+        result |= {"config": dataclasses.asdict(resolve(run.config, (28, 28, 1), 1000))}
+        result |= {"data_checksum": checksum, "num_filters": 612, "num_params": 17_000}
+        path = folder / f"{len(list(folder.iterdir()))}" / "result.json"
+        path.parent.mkdir()
+        path.write_text(json.dumps(result))
+
+
+def test_welchs_interval():
+    # Equal deviations of 1 and three seeds each give four degrees of freedom: t = 2.7764.
+    difference = tables.compare([1, 2, 3], [5, 6, 7], higher_is_better=False)
+    half = 2.7764 * np.sqrt(2 / 3)
+    assert difference.interval == pytest.approx((-4 - half, -4 + half), abs=1e-3)
+    assert difference.verdict == "better"
+
+
+@pytest.mark.parametrize(
+    ("values", "other", "verdict"),
+    [
+        ([1, 2, 3], [5, 6, 7], "worse"),
+        ([1, 2, 3], [2, 3, 4], "not resolved"),
+        ([9], [1, 2, 3], ""),
+        ([8, 9], [1], ""),
+        ([2, 2], [1, 1], "not resolved"),
+        ([96.0, 96.1, 96.2], 95.1, "better"),
+    ],
+)
+def test_verdicts_where_higher_is_better(values, other, verdict):
+    assert tables.compare(values, other, higher_is_better=True).verdict == verdict
+
+
+def test_a_report_from_records_alone(tmp_path, nptn):
+    record(tmp_path, "conv", [3.3, 3.4, 3.5])
+    record(tmp_path, "nptn_12_3", [2.7, 2.8, 2.9])
+    record(tmp_path, "nptn_18_2", [3.0])
+    record(tmp_path, "maxout_12_3", [4.0, 4.1, 4.2])
+    printed = nptn("report", tmp_path)
+    text = " ".join((tmp_path / "report.md").read_text().split())
+    assert (
+        "NPTN (12, 3) | 2.76 | 2.80 ± 0.10 | 3 | 612 | 17,000 | -0.60 [-0.83, -0.37] | better"
+        in text
+    )
+    assert "| 3.00 | 1 of 3, unfinished | 612 | 17,000 | -0.40 | no verdict" in text
+    assert (
+        "of 90° | **not resolved** | 1 better, 2 without a verdict | short schedule, 8 epochs of 300"
+        in text
+    )
+    assert "of 60° | not run" in text
+    assert "2.80 ± 0.10" in printed
+    with (tmp_path / "report.csv").open() as file:
+        rows = {(row["condition"], row["variant"]): row for row in csv.DictReader(file)}
+    assert (rows["90", "maxout_12_3"]["verdict"], rows["0", "conv"]["seeds"]) == ("worse", "0")
+    assert float(rows["90", "nptn_12_3"]["difference"]) == pytest.approx(-0.6)
+    assert r"2.80 $\pm$ 0.10 & 3" in (tmp_path / "report.tex").read_text()
+    assert (tmp_path / "mnist_rotation.pdf").read_bytes().startswith(b"%PDF")
+    assert (tmp_path / "mnist_rotation.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_claims_and_quoted_values(tmp_path):
+    record(tmp_path, "conv", [9.0, 9.1], "eth80", "image", seeds=2)
+    record(tmp_path, "nptn_3_3", [7.0, 7.1], "eth80", "image", seeds=2)
+    text = " ".join(nptn_jax.report(tmp_path).markdown.split())
+    assert "on ETH-80 | **held**" in text
+    assert "best quoted method | **not held**" in text
+    assert "TIGraNet | 95.10 | quoted only" in text
+    assert "short" not in text
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"preset": "smoke"},
+        {"epochs": 9},
+        {"checksum": "b"},
+        {"reduction": "mean"},
+        {"dtype": "bfloat16"},
+    ],
+)
+def test_unlike_runs_never_share_a_table(other, tmp_path):
+    record(tmp_path, "nptn_12_3", [3.0, 3.1])
+    record(tmp_path, "nptn_12_3", [50.0, 51.0, 52.0], **other)
+    found = [table.cells["nptn_12_3", "90"].values for table in tables.read_tables(tmp_path)]
+    assert sorted(found) == [(3.0, 3.1), (50.0, 51.0, 52.0)]
+
+
+def test_a_folder_without_runs_is_named(tmp_path, nptn):
+    assert f"{tmp_path} holds no finished run" in nptn("report", tmp_path, status=2)

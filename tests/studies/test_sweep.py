@@ -1,0 +1,74 @@
+import pytest
+
+import nptn_jax
+from nptn_jax import NptnError, plan_study
+from nptn_jax._src.data import mnist
+from nptn_jax._src.studies import catalog, sweep
+from tests.helpers import ROOT, finish, shared, start
+
+
+@pytest.mark.parametrize(
+    ("name", "cpu", "paper", "epochs"),
+    [
+        ("cifar10", 18, 30, (20, 300)),
+        ("eth80", 20, 20, (100, 100)),
+        ("mnist_rotation", 60, 100, (8, 300)),
+        ("mnist_translation", 60, 100, (8, 300)),
+        ("capsules", 4, 20, (2, 50)),
+    ],
+)
+def test_presets_and_launchers(name, cpu, paper, epochs):
+    listed = finish(start(ROOT / "experiments" / f"{name}.py", "--dry_run"))[0].split()
+    full = plan_study(name, preset="paper")
+    assert (len(set(listed)), len(set(full))) == (cpu, paper)
+    assert all(
+        f"-{n}ep-" in run for n, runs in zip(epochs, (listed, full), strict=True) for run in runs
+    )
+    smoke = {run.split("-")[0] for run in plan_study(name, preset="smoke")}
+    assert smoke == set(catalog.get(name).variants)
+
+
+def test_shards_split_a_study_exactly():
+    shards = [plan_study("cifar10", controls=True, num_shards=7, shard=i) for i in range(7)]
+    assert sorted(run for shard in shards for run in shard) == sorted(
+        plan_study("cifar10", controls=True)
+    )
+    assert {len(shard) for shard in shards} == {3, 4}
+
+
+def test_a_failed_run_loses_no_other_and_a_second_call_does_only_it(tmp_path, monkeypatch):
+    options = {"preset": "smoke", "data_dir": mnist.SAMPLE_DIR, "progress": False, "seeds": 3}
+    options |= {"variants": ["nptn_9_4"], "conditions": [4]}
+    train_spec = sweep.train_spec
+
+    def second_fails(folder, spec, *rest):
+        if spec.config.seed == 1:
+            raise MemoryError("no room")
+        return train_spec(folder, spec, *rest)
+
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(NptnError, match="1 of 3 runs failed:\n.*seed1.*no room"),
+    ):
+        patch.setattr(sweep, "train_spec", second_fails)
+        nptn_jax.run_study("mnist_translation", tmp_path, **options)
+    assert "2 of 3, unfinished" in (tmp_path / "report.md").read_text()
+    finished = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/result.json")}
+    report = nptn_jax.run_study("mnist_translation", tmp_path, **options)
+    assert all(path.stat().st_mtime_ns == time for path, time in finished.items())
+    (row,) = (row for row in report.rows if row["seeds"])
+    assert (row["seeds"], row["filters"], row["schedule"][:5]) == (3, 612, "smoke")
+    assert row["deviation"] > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["eth80", "cifar10", "capsules"])
+def test_a_study_runs_on_its_real_data(name, tmp_path):
+    variants = list(catalog.get(name).variants)[-1:]
+    options = {
+        "preset": "smoke",
+        "variants": variants,
+        "data_dir": shared("data"),
+        "progress": False,
+    }
+    assert any(row["seeds"] for row in nptn_jax.run_study(name, tmp_path, **options).rows)

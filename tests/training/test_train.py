@@ -1,0 +1,136 @@
+import json
+import time
+
+import jax
+import numpy as np
+import pytest
+
+import nptn_jax
+from nptn_jax import Config, InputError
+from nptn_jax._src.data import augment
+from nptn_jax._src.training import feed, steps
+from nptn_jax._src.training.defaults import resolve
+from tests.helpers import TINY, assert_close
+
+
+def test_a_finished_run_leaves_its_records(tiny_run):
+    folder = tiny_run.workdir
+    result = json.loads((folder / "result.json").read_text())
+    assert (result["format_version"], result["implementation"]) == (1, "cpu")
+    assert (result["num_test"], result["num_filters"]) == (64, 3 * (2 + 2 * 16))
+    assert result["config"].items() >= TINY.items()
+    assert (
+        result["data_checksum"] == nptn_jax.load_dataset("mnist_sample", max_examples=64).checksum
+    )
+    assert (result["versions"]["jax"], result["devices"]["count"]) == (jax.__version__, 1)
+    assert [(row["epoch"], row["step"]) for row in tiny_run.metrics] == [(1, 4), (2, 8), (3, 12)]
+    assert result["test_loss"] == tiny_run.metrics[-1]["test_loss"]
+    assert (folder / "learning_curve.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_it_learns_and_every_test_image_is_scored_once(tmp_path):
+    settings = {"batch_size": 48, "epochs": 1, "channels": 4, "rotation": 20}
+    trained = nptn_jax.train(tmp_path, validation_fraction=0.1, progress=False, **settings)
+    run, test = nptn_jax.load_run(tmp_path), nptn_jax.load_dataset("mnist_sample").test
+    assert (trained.result["num_validation"], trained.result["num_test"]) == (600, 2000)
+    probabilities = np.asarray(run(augment.for_testing(run.config, test.images, np.arange(2000))))
+    error = 100 * (probabilities.argmax(axis=1) != test.labels).mean()
+    assert run.result["test_error"] == pytest.approx(error)
+    loss = -np.log(probabilities[np.arange(2000), test.labels]).mean()
+    assert run.result["test_loss"] == pytest.approx(loss, rel=1e-5)
+    assert error < 15
+
+
+def test_a_small_set_of_ones_own_trains_well_by_default(tmp_path):
+    random = np.random.default_rng(0)
+    images = random.integers(100, size=(40, 12, 20, 3), dtype=np.uint8)
+    images[:20, ::2] += 100
+    images[20:, :, ::2] += 100
+    run = nptn_jax.train(
+        tmp_path, dataset=(images, ["rows"] * 20 + ["columns"] * 20), progress=False
+    )
+    assert (run.class_names, run.result["test_error"]) == (("columns", "rows"), 0)
+    assert run.predict(images[19:21]).argmax(axis=1).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("resident_bytes", [10**9, 0], ids=["on the device", "streamed"])
+def test_many_steps_a_call_give_the_same_run(resident_bytes, tiny_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(feed, "CPU_STEPS", 3)
+    monkeypatch.setattr(feed, "HOST_RESIDENT_BYTES", resident_bytes)
+    monkeypatch.setattr("nptn_jax._src.training.pace._SECONDS_PER_CALL", 1e6)
+    counts, batches = [], feed.Feed.batches
+    monkeypatch.setattr(
+        feed.Feed, "batches", lambda self, ids: counts.append(len(ids)) or batches(self, ids)
+    )
+    run = nptn_jax.train(tmp_path, progress=False, **TINY)
+    assert max(counts) == 3
+    assert_close(run.metrics, tiny_run.metrics, 1e-4)
+
+
+def test_bfloat16_keeps_float32_weights_and_a_trace_is_written(tiny_run, tmp_path):
+    run = nptn_jax.train(tmp_path, dtype="bfloat16", profile=True, progress=False, **TINY)
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(run.variables)} == {"float32"}
+    assert 0 < abs(run.metrics[0]["train_loss"] - tiny_run.metrics[0]["train_loss"]) < 0.1
+    assert list((tmp_path / "profile").rglob("*.xplane.pb"))
+
+
+def test_a_finished_run_is_not_trained_again(run_copy, tiny_run, monkeypatch):
+    monkeypatch.chdir(run_copy.parent)
+    before = time.time_ns()
+    assert nptn_jax.train("run", **TINY).result == tiny_run.result
+    assert [p.name for p in run_copy.rglob("*") if p.stat().st_mtime_ns > before] in ([], [".lock"])
+
+
+SGD = {
+    "optimizer": "sgd",
+    "learning_rate": 0.1,
+    "weight_decay": 1e-5,
+    "clip_norm": 1,
+    "batch_size": 64,
+}
+ADAM = {"optimizer": "adam", "learning_rate": 1e-3, "weight_decay": 0, "batch_size": 100}
+
+
+@pytest.mark.parametrize(
+    ("given", "channels", "expected"),
+    [
+        (
+            {"dataset": "mnist"},
+            1,
+            SGD | {"epochs": 300, "pool": 3, "channels": 12, "train_shift": 0},
+        ),
+        (
+            {"dataset": "mnist", "rotation": 30, "layer": "conv"},
+            1,
+            {"channels": 36, "train_shift": 2},
+        ),
+        (
+            {"dataset": "cifar10"},
+            3,
+            SGD | {"pool": 2, "channels": 16, "train_shift": 4, "flip": True},
+        ),
+        ({"dataset": "eth80"}, 1, ADAM | {"model": "eth80", "epochs": 100, "schedule": "step"}),
+        (
+            {"dataset": "mnist", "model": "capsnet"},
+            1,
+            ADAM | {"epochs": 50, "channels": 42, "train_shift": 2},
+        ),
+    ],
+)
+def test_datasets_get_the_protocols_settings(given, channels, expected):
+    assert vars(resolve(Config(**given), (32, 32, channels), 50_000)).items() >= expected.items()
+
+
+def test_the_rate_drops_after_half_and_three_quarters(tiny_run):
+    rates = list(map(steps.learning_rate(tiny_run._spec), range(12)))
+    np.testing.assert_allclose(rates, [0.1] * 6 + [0.01] * 3 + [0.001] * 3, rtol=1e-6)
+
+
+def test_predict_takes_other_sizes_and_refuses_floats(tiny_run):
+    images = nptn_jax.load_dataset("mnist_sample").test.take(slice(70))
+    expected = tiny_run.predict(images)
+    assert_close(tiny_run.predict(images[..., 0]), tiny_run(images))
+    assert_close(tiny_run.predict(images.repeat(2, 1).repeat(2, 2).repeat(3, 3)), expected, 0.05)
+    for bad in (images / 255, images[0]):
+        with pytest.raises(InputError, match="batch of uint8"):
+            tiny_run.predict(bad)
