@@ -47,7 +47,12 @@ def trace(config: Config, devices: Sequence[Any]) -> Any:
         (feed.ACCELERATOR_STEPS, spec.config.batch_size // len(devices)), np.int32
     )
     state, number = jax.eval_shape(lambda: steps.initial_state(spec, 0)), np.int32(0)
-    arguments = (state, number, steps.Batches(part.images, ids, ids, ids, number), number)
+    arguments = (
+        state,
+        number,
+        steps.Batches(part.images.reshape(len(part), -1), ids, ids, ids, number),
+        number,
+    )
     sharding = jax.NamedSharding(jax.sharding.Mesh(devices, (steps.AXIS,)), jax.P(steps.AXIS))
     shapes = jax.tree.map(
         lambda a: jax.ShapeDtypeStruct((len(devices), *a.shape), a.dtype, sharding=sharding),

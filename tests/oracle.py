@@ -4,6 +4,8 @@ import dataclasses
 
 import numpy as np
 
+from nptn_jax._src.ops.geometry import Geometry
+
 
 @dataclasses.dataclass
 class Case:
@@ -18,6 +20,11 @@ class Case:
     @property
     def geometry(self):
         return {name: getattr(self, name) for name in ("strides", "padding", "kernel_dilation")}
+
+    @property
+    def resolved(self):
+        sizes = (self.x.shape[1:-1], self.kernel.shape[:-3])
+        return Geometry(*sizes, self.strides, self.kernel_dilation, self.padding)
 
 
 def random_case(seed, ties=False):

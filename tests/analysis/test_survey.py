@@ -1,5 +1,6 @@
 import json
 
+import jax
 import numpy as np
 import pytest
 
@@ -32,8 +33,6 @@ def test_other_data_is_refused(tiny_run):
 
 @pytest.mark.parametrize("settings", [{"layer": "tn_shifts"}, {"model": "resnet", "depth": 8}])
 def test_the_probe_finds_each_layers_own_call(settings, tmp_path):
-    import jax
-
     spec, part = on_noise(nptn_jax.Config(dataset="mnist", channels=2, **settings))
     run = nptn_jax.Run(tmp_path, spec, None).untrained()
 

@@ -26,7 +26,7 @@ import sys, nptn_jax.cli
 nptn_jax.cli.main(["train", "--help"])
 assert "jax" not in sys.modules
 nptn_jax.NPTN, nptn_jax.train, nptn_jax.analysis
-assert not {"tensorflow_datasets", "orbax.checkpoint", "matplotlib", "filelock", "pooch"} & set(sys.modules)
+assert not {"tensorflow_datasets", "orbax.checkpoint", "matplotlib", "pooch"} & set(sys.modules)
 from absl import flags
 assert "workdir" not in flags.FLAGS
 assert nptn_jax._src.ops.cpu.build.load.cache_info().misses == 0

@@ -6,7 +6,6 @@ import pytest
 
 from nptn_jax import nptn_conv
 from nptn_jax._src.ops import blocked
-from nptn_jax._src.ops.geometry import Geometry
 from tests import oracle
 from tests.helpers import assert_close
 
@@ -33,16 +32,19 @@ def test_the_gradient_compares_no_floats_for_equality():
     assert equalities(functools.partial(nptn_conv, implementation="reference"))
 
 
+def test_the_tpu_arrangement_is_the_same_function():
+    case = oracle.random_case(0)
+    layer = functools.partial(blocked.convolve_on_tpu, geometry=case.resolved, precision=None)
+    y, backward = jax.vjp(jax.jit(layer), case.x, case.kernel, case.bias)
+    assert_close((y, *backward(case.dy)), oracle.solve(case))
+
+
 @pytest.mark.parametrize("size", [1, 2, 4])
 def test_blocks_that_do_not_divide_the_channels(size, monkeypatch):
     case = next(c for c in map(oracle.random_case, range(0, 99, 4)) if c.x.shape[-1] == 5)
-    window = case.kernel.shape[:-3]
-    geometry = Geometry(
-        case.x.shape[1:-1], window, case.strides, case.kernel_dilation, case.padding
-    )
     monkeypatch.setattr(blocked, "block_size", lambda *_: size)
     layer = jax.jit(
-        functools.partial(blocked.convolve, geometry=geometry, precision=None, budget=0)
+        functools.partial(blocked.convolve, geometry=case.resolved, precision=None, budget=0)
     )
     y, backward = jax.vjp(layer, case.x, case.kernel, case.bias)
     assert_close((y, *backward(case.dy)), oracle.solve(case))

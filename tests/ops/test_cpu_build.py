@@ -11,7 +11,8 @@ import jax, numpy as np, nptn_jax
 for size in (3, 4):
     arrays = np.full((size, 1), -2.0), np.array([1.0, -1.0]).reshape(1, 1, 1, 2)
     assert nptn_jax.nptn_conv(*arrays).sum() == 2 * size
-print("cpu" if "@nptn_forward" in jax.jit(nptn_jax.nptn_conv).lower(*arrays).as_text() else "blocked")
+lowered = jax.jit(nptn_jax.nptn_conv).lower(*arrays).as_text()
+print("cpu" if "@nptn_forward" in lowered else "blocked")
 """
 
 

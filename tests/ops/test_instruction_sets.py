@@ -12,7 +12,6 @@ import pytest
 
 from nptn_jax._src.ops import cpu
 from nptn_jax._src.ops.cpu.layout import Layout
-from nptn_jax._src.ops.geometry import Geometry
 from tests import oracle
 from tests.helpers import assert_close
 
@@ -59,11 +58,7 @@ def build(command, folder, *more):
 
 def exchange(case, lanes):
     """The arrays that the harness reads, and those that it should write."""
-    window = case.kernel.shape[:-3]
-    geometry = Geometry(
-        case.x.shape[1:-1], window, case.strides, case.kernel_dilation, case.padding
-    )
-    layout = Layout(geometry, len(case.x), *case.bias.shape, lanes)
+    layout = Layout(case.resolved, len(case.x), *case.bias.shape, lanes)
     weights = np.asarray(
         jax.jit(cpu._pack_weights, static_argnums=2)(case.kernel, case.bias, layout)
     )

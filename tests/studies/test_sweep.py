@@ -48,7 +48,7 @@ def test_a_failed_run_loses_no_other_and_a_second_call_does_only_it(tmp_path, mo
 
     with (
         monkeypatch.context() as patch,
-        pytest.raises(NptnError, match="1 of 3 runs failed:\n.*seed1.*no room"),
+        pytest.raises(NptnError, match=r"1 of 3 runs failed:\n.*seed1.*no room"),
     ):
         patch.setattr(sweep, "train_spec", second_fails)
         nptn_jax.run_study("mnist_translation", tmp_path, **options)
@@ -58,7 +58,7 @@ def test_a_failed_run_loses_no_other_and_a_second_call_does_only_it(tmp_path, mo
     assert all(path.stat().st_mtime_ns == time for path, time in finished.items())
     (row,) = (row for row in report.rows if row["seeds"])
     assert (row["seeds"], row["filters"], row["schedule"][:5]) == (3, 612, "smoke")
-    assert row["deviation"] > 0
+    assert len({nptn_jax.load_run(p).result["test_loss"] for p in tmp_path.glob("nptn*")}) == 3
 
 
 @pytest.mark.slow

@@ -5,12 +5,14 @@ import signal
 import socket
 import time
 
+import jax
 import numpy as np
 import pytest
 
 import nptn_jax
 from nptn_jax._src import names
 from nptn_jax._src.training import feed
+from nptn_jax._src.training.parallel import Replicas
 from scripts import compile_step
 from tests.helpers import TINY, assert_close, devices, finish, flags, start
 
@@ -62,8 +64,6 @@ def test_a_checkpoint_moves_between_device_counts(counts, tiny_run, tmp_path):
 
 
 def test_devices_that_do_not_divide_the_batch_are_reported():
-    from nptn_jax._src.training.parallel import Replicas
-
     with devices(4), pytest.warns(UserWarning, match="using 3 of 4 devices"):
         assert len(Replicas.for_batch(9).devices) == 3
 
@@ -116,8 +116,6 @@ def test_two_hosts_equal_one_and_resume_after_one_is_stopped(stop, tmp_path):
 
 @pytest.mark.parametrize("model", names.MODELS)
 def test_a_step_lowers_for_cuda_without_the_cpu_kernel(model):
-    import jax
-
     depth = 8 if model == "resnet" else None
     traced = compile_step.trace(
         nptn_jax.Config(dataset="mnist", model=model, depth=depth), jax.devices()
@@ -131,5 +129,7 @@ def test_a_step_lowers_for_cuda_without_the_cpu_kernel(model):
 @slow
 @pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="the tpu extra is not installed")
 def test_steps_compile_for_four_tpu_chips_in_little_memory():
-    out, _ = finish(start("-m", "scripts.compile_step"), timeout=1200)
+    out, _ = finish(
+        start("-m", "scripts.compile_step", JAX_DISABLE_MOST_OPTIMIZATIONS=0), timeout=1200
+    )
     assert all(model in out for model in names.MODELS)

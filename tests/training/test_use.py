@@ -5,12 +5,14 @@ import io
 import json
 import shutil
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
 
 import nptn_jax
 from nptn_jax import InputError
+from nptn_jax._src.benchmark.steps import on_noise
 from tests.helpers import ROOT, TINY, assert_close, encoded, finish, start, write_files
 
 FIXTURES = ROOT / "tests" / "fixtures" / "format_1"
@@ -63,10 +65,6 @@ def test_an_export_runs_without_the_package(tiny_run, digits, tmp_path, nptn):
 @pytest.mark.parametrize("layer", ["nptn", "conv", "maxout", "tn_rotations"])
 @pytest.mark.parametrize("model", ["eth80", "capsnet", "resnet"])
 def test_every_model_exports_with_a_free_batch_size(model, layer, tmp_path):
-    import jax
-
-    from nptn_jax._src.benchmark.steps import on_noise
-
     config = nptn_jax.Config(
         dataset="mnist",
         model=model,

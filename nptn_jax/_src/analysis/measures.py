@@ -1,7 +1,7 @@
 """Measures of invariance over any JAX function of a batch of images."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -77,7 +77,7 @@ def prediction_curve(
     labels: Any = None,
     *,
     kind: str = "rotation",
-    amounts: Sequence[float] | None = None,
+    amounts: Any = None,
 ) -> dict[str, np.ndarray]:
     """How a classifier's predictions change as its images are transformed.
 
@@ -85,7 +85,7 @@ def prediction_curve(
         function: From float32 images (B, H, W, C) to scores (B, classes), such as a `Run`.
         images: (N, H, W, C). What a transformation uncovers is filled with zeros.
         labels: (N,), if the accuracy is wanted.
-        kind: "rotation" (degrees anticlockwise), "shift" (pixels right) or "scale" (percent larger).
+        kind: "rotation" (degrees anticlockwise), "shift" (pixels right) or "scale" (percent).
         amounts: The default is up to 90 degrees, about 2/7 of the width, or 40 percent, each way.
 
     Returns:
@@ -117,7 +117,7 @@ def normalized_variance(
     images: Any,
     *,
     kind: str = "rotation",
-    amounts: Sequence[float] | None = None,
+    amounts: Any = None,
     align: bool = False,
 ) -> Any:
     """Each channel's variance over transformations, divided by its variance over images.
@@ -165,7 +165,7 @@ def normalized_variance(
         stacks = [stack * in_view(stack[0])[None] for stack in stacks]
         return [(stack.var(axis=0, ddof=1).sum(axis=0), stack.swapaxes(0, 1)) for stack in stacks]
 
-    structure = jax.tree.structure(jax.eval_shape(function, images[:_BATCH]))
+    structure: Any = jax.tree.structure(jax.eval_shape(function, images[:_BATCH]))
     spreads = [_Spread() for _ in range(structure.num_leaves)]
     changes: list[Any] = [0.0] * structure.num_leaves
     for batch in _batches(images):
@@ -214,7 +214,7 @@ def equivariance_error(function: Function, images: Any, *, kind: str = "rotation
             for y, dy in zip(*pairs, strict=True)
         ]
 
-    structure = jax.tree.structure(jax.eval_shape(function, images[:_BATCH]))
+    structure: Any = jax.tree.structure(jax.eval_shape(function, images[:_BATCH]))
     spreads, squares = (
         [_Spread() for _ in range(structure.num_leaves)],
         np.zeros(structure.num_leaves),

@@ -24,7 +24,7 @@ class LayerCall:
     geometry: dict[str, Any]
 
 
-def _watch(run: Run, images: jax.Array, see: Callable[[Any, jax.Array, jax.Array], None]) -> Any:
+def _watch(run: Run, images: Any, see: Callable[[Any, jax.Array, jax.Array], None]) -> Any:
     """Applies the model, and calls `see(module, input, output)` for each of its children."""
 
     def intercept(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
@@ -37,7 +37,7 @@ def _watch(run: Run, images: jax.Array, see: Callable[[Any, jax.Array, jax.Array
         return run.model.apply(run.variables, run.normalize(images))
 
 
-def activations(run: Run, images: jax.Array) -> dict[str, jax.Array]:
+def activations(run: Run, images: Any) -> dict[str, jax.Array]:
     """The output of each layer and pooling block in order, and the scores."""
     outputs = collections.OrderedDict()  # JAX would sort a plain dict.
 
@@ -51,9 +51,9 @@ def activations(run: Run, images: jax.Array) -> dict[str, jax.Array]:
     return outputs
 
 
-def layer_calls(run: Run, images: jax.Array) -> dict[str, LayerCall]:
+def layer_calls(run: Run, images: Any) -> dict[str, LayerCall]:
     """Of each NPTN and TN layer, in order."""
-    calls = {}
+    calls: dict[Any, LayerCall] = {}
 
     def see(module: Any, x: jax.Array, _: jax.Array) -> None:
         if isinstance(module, NPTN | TN):

@@ -59,8 +59,7 @@ def _test_images(run: Run, count: int, source: load.Source | None, data_dir: Any
 
 def _plain(values: Any) -> Any:
     """For JSON, which has no NaN: lists of rounded numbers, with None for a dead unit."""
-    array = np.asarray(values, float)
-    return np.where(np.isfinite(array), array.round(6).astype(object), None).tolist()
+    return np.ma.masked_invalid(np.asarray(values, float).round(6)).tolist()
 
 
 def _live_mean(values: np.ndarray) -> float | None:
@@ -124,7 +123,7 @@ def measure_invariance(
     dataset: load.Source | None = None,
     data_dir: files.PathLike | None = None,
 ) -> InvarianceReport:
-    """Measures what runs are invariant to, beside their untrained selves, as `nptn invariance` does.
+    """Measures runs beside their untrained selves, as `nptn invariance` does.
 
     Args:
         runs: One or several: each a `Run`, or the folder of a run or an export.

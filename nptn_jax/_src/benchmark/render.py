@@ -65,9 +65,9 @@ def markdown(record: Mapping[str, Any]) -> str:
     devices, versions = record["devices"], record["versions"]
     peer = f", PyTorch {versions['torch']}" if "torch" in versions else ""
     parts = [
-        f"{devices['kind']} ({devices['platform']}), jax {versions['jax']}{peer}. Milliseconds, and "
-        f"in brackets temporary MiB. Times and ratios are medians of up to {record['repeats']} "
-        "rounds.\n"
+        f"{devices['kind']} ({devices['platform']}), jax {versions['jax']}{peer}. "
+        "Milliseconds, and in brackets temporary MiB. Times and ratios are medians of up to "
+        f"{record['repeats']} rounds.\n"
     ]
     for name, suite in record["suites"].items():
         ours = "nptn" if name == "steps" else record["implementation"]

@@ -40,7 +40,7 @@ def _training(spec: Spec, part: Part) -> Rival:
     train, _ = parallel.programs(spec, replicas)
     feed, seed = Feed(part, replicas, spec.config.batch_size), replicas.replicate(np.int32(0))
     state = replicas.replicate(jax.jit(steps.initial_state, static_argnums=0)(spec, 0))
-    ids = np.arange(min(feed.capacity, 16) * spec.config.batch_size) % len(part)
+    ids: np.ndarray = np.arange(min(feed.capacity, 16) * spec.config.batch_size) % len(part)
     ids = ids.reshape(-1, spec.config.batch_size)
     first = feed.batches(ids)
     memory = temp_bytes(train.lower(state, seed, first, first.count).compile())

@@ -44,13 +44,8 @@ class Flag:
 
     def describe(self) -> str:
         name = f"--[no]{self.name}" if self.kind is bool else f"--{self.name}"
-        note = (
-            " Required."
-            if self.required
-            else ""
-            if self.default is None
-            else f" Default: {self.default}."
-        )
+        note = "" if self.default is None else f" Default: {self.default}."
+        note += " Required." * self.required
         return textwrap.fill(
             self.help + note, 100, initial_indent=f"  {name:23} ", subsequent_indent=" " * 26
         )

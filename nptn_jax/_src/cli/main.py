@@ -16,7 +16,8 @@ def _overview() -> str:
     lines = [f"  {name:12}{c.description.splitlines()[0]}" for name, c in COMMANDS.items()]
     return "\n".join(
         [
-            "usage: nptn COMMAND [flags]\n\nNon-Parametric Transformation Networks in JAX.\n\nCommands:",
+            "usage: nptn COMMAND [flags]\n",
+            "Non-Parametric Transformation Networks in JAX.\n\nCommands:",
             *lines,
             "\nExamples:\n  nptn train --workdir=runs/first\n  nptn train --help",
         ]
@@ -37,7 +38,7 @@ def _dispatch(argv: Sequence[str]) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs `nptn`. Returns 0, 2 for bad input, 1 for another failure, or 128 + a signal's number."""
+    """Runs `nptn`. Returns 0, 2 for bad input, 1 for another failure, or 128 + a signal."""
     warnings.formatwarning = lambda message, *_, **__: f"nptn: warning: {message}\n"
     try:
         _dispatch(sys.argv[1:] if argv is None else argv)

@@ -36,7 +36,8 @@ def _white_level(key: str, array: np.ndarray) -> int:
     white = 65535 if array.dtype == np.uint16 and high > 255 else 255
     if not 0 <= low <= high <= white:
         raise InputError(
-            f"{key} must run from 0 to 255, from 0 to 1 as floats, or be uint16; got {low} to {high}"
+            f"{key} must run from 0 to 255, from 0 to 1 as floats, or be uint16; "
+            f"got {low} to {high}"
         )
     return 1 if array.dtype.kind in "bf" and high <= 1 else white
 

@@ -51,7 +51,7 @@ class Part:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
-    """What `load_dataset` returns. Each part has `images`, uint8 (N, H, W, C), and `labels` (N,)."""
+    """What `load_dataset` returns. A part has `images`, uint8 (N, H, W, C), and `labels` (N,)."""
 
     name: str
     class_names: tuple[str, ...]
@@ -131,7 +131,7 @@ def hold_out(part: Part, fraction: float) -> tuple[Part, Part]:
 
 
 def from_parts(name: str, class_names: tuple[str, ...], parts: dict[str, Part]) -> Dataset:
-    """With no test part, the validation part serves as one, or else a fifth of the training part."""
+    """With no test part, the validation part serves as one, or else a fifth of the images."""
     train, validation, test = (parts.get(key) for key in ("train", "validation", "test"))
     if train is None:
         raise InputError(f"{name} has no training images")

@@ -11,9 +11,10 @@ from PIL import ExifTags, Image, ImageOps
 
 from nptn_jax._src.errors import InputError
 
-SUFFIXES = frozenset(
-    ".avif .bmp .gif .jfif .jp2 .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tif .tiff .webp".split()
-)
+SUFFIXES = {
+    *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
+    *(".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
+}
 DEFAULT_MAX_SIDE = 64
 _CLUTTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir")
 
@@ -85,12 +86,8 @@ def upright_shape(path: str | Path) -> tuple[int, int, int]:
     with _opened(path, None) as image:
         width, height = image.size
         # Pillow already reports a TIFF's size as it is when upright.
-        if image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (
-            5,
-            6,
-            7,
-            8,
-        ):
+        turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        if turned and image.format != "TIFF":
             width, height = height, width
         return height, width, 1 if Image.getmodebase(image.mode) == "L" and image.mode != "P" else 3
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
-from flax.typing import Dtype, Initializer
+from flax.typing import Dtype, Initializer, PrecisionLike
 
 from nptn_jax._src.errors import check_count
 from nptn_jax._src.layers import common
@@ -29,7 +29,7 @@ class ConvLike(nn.Module):
     mask: Any = None
     dtype: Dtype | None = None
     param_dtype: Dtype = jnp.float32
-    precision: jax.lax.PrecisionLike = None
+    precision: PrecisionLike = None
     kernel_init: Initializer = nn.initializers.lecun_normal()
     bias_init: Initializer = nn.initializers.zeros_init()
 
@@ -49,7 +49,7 @@ class ConvLike(nn.Module):
 class NPTN(ConvLike):
     """A non-parametric transformation layer, to use in place of `flax.linen.Conv`.
 
-        y[p, n] = bias[n] + sum_m max_g ( <patch(x[:, m], p), kernel[:, m, n, g]> + filter_bias[m, n, g] )
+        y[p, n] = bias[n] + sum_m max_g (<patch(x_m, p), kernel[:, m, n, g]> + filter_bias[m, n, g])
 
     It takes Conv's arguments. With `num_transforms=1` it is a Conv, down to the initial weights.
     Input is (*batch, *spatial, M) and output (*batch, *output, N). The parameters are `kernel`

@@ -16,7 +16,7 @@ from nptn_jax._src.ops.blocked import first_max
 class Maxout(ConvLike):
     """The maximum of G convolutions (Goodfellow et al., 2013).
 
-        y[p, n] = max_g ( bias[n, g] + sum_m <patch(x[:, m], p), kernel[:, m, n, g]> )
+        y[p, n] = max_g (bias[n, g] + sum_m <patch(x_m, p), kernel[:, m, n, g]>)
 
     One g serves all input channels, where an NPTN chooses for each. It takes Conv's arguments.
     The parameters are `kernel` (*window, M, N, G) and `bias` (N, G).
@@ -24,7 +24,7 @@ class Maxout(ConvLike):
     Example:
         >>> x, signs = jnp.array([[1.0, -1.0]]), jnp.array([[1.0, -1.0]] * 2).reshape(1, 2, 1, 2)
         >>> layer = Maxout(1, 1, num_transforms=2, use_bias=False)
-        >>> layer.apply({"params": {"kernel": signs}}, x).item()  # |1 - 1|; an NPTN gives |1| + |-1|
+        >>> layer.apply({"params": {"kernel": signs}}, x).item()  # |1 - 1|, not |1| + |-1|
         0.0
     """
 

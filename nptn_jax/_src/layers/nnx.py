@@ -19,7 +19,7 @@ _LECUN_NORMAL = nnx.initializers.lecun_normal()
 class NPTN(nnx.Module):
     """A non-parametric transformation layer, to use in place of `flax.nnx.Conv`.
 
-        y[p, n] = bias[n] + sum_m max_g ( <patch(x[:, m], p), kernel[:, m, n, g]> + filter_bias[m, n, g] )
+        y[p, n] = bias[n] + sum_m max_g (<patch(x_m, p), kernel[:, m, n, g]> + filter_bias[m, n, g])
 
     It takes Conv's arguments; `nptn_jax.NPTN` describes the others. Input is
     (*batch, *spatial, in_features) and output (*batch, *output, out_features).

@@ -28,7 +28,7 @@ def orbit(template: jax.Array, transformations: Sequence[Transformation]) -> jax
 class TN(ConvLike):
     """A transformation layer whose G filters are given transformations of one template w.
 
-        y[p, n] = bias[n] + sum_m max_g <patch(x[:, m], p), g(template[:, m, n])>
+        y[p, n] = bias[n] + sum_m max_g <patch(x_m, p), g(template[:, m, n])>
 
     If the transformations are a unitary group, each node is invariant to them (the paper's
     Lemma 1). It takes Conv's arguments and runs on `nptn_conv`. The parameters are `template`

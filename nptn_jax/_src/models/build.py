@@ -48,12 +48,11 @@ def count(config: Any, num_classes: int, image_shape: Sequence[int]) -> dict[str
     num_params = sum(leaf.size for leaf in jax.tree.leaves(params))
     if max(num_params, num_filters) > MAX_PARAMS:
         raise InputError(
-            f"the model has {num_params:,} parameters and {num_filters:,} filters, and the limit is "
-            f"{MAX_PARAMS:,}; lower channels, widths, depth, num_transforms or image_size"
+            f"the model has {num_params:,} parameters and {num_filters:,} filters, and the limit "
+            f"is {MAX_PARAMS:,}; lower channels, widths, depth, num_transforms or image_size"
         )
-    if (
-        values := config.batch_size * math.prod(image_shape[:2]) * config.channels
-    ) > MAX_ACTIVATIONS:
+    values = config.batch_size * math.prod(image_shape[:2]) * config.channels
+    if values > MAX_ACTIVATIONS:
         raise InputError(
             f"the first layer gives {values:,} values a batch, and the limit is "
             f"{MAX_ACTIVATIONS:,}; lower batch_size, channels or image_size"

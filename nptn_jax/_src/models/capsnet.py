@@ -68,9 +68,8 @@ class CapsNet(Classifier):
     def loss(scores: jax.Array, labels: jax.Array) -> jax.Array:
         """The squared margin loss."""
         present = jax.nn.one_hot(labels, scores.shape[-1], dtype=bool)
-        return jnp.where(present, nn.relu(0.9 - scores) ** 2, 0.5 * nn.relu(scores - 0.1) ** 2).sum(
-            -1
-        )
+        terms = jnp.where(present, nn.relu(0.9 - scores) ** 2, 0.5 * nn.relu(scores - 0.1) ** 2)
+        return terms.sum(axis=-1)
 
     @staticmethod
     def probabilities(scores: jax.Array) -> jax.Array:

@@ -45,7 +45,7 @@ def nptn_conv(
 ) -> jax.Array:
     """Convolves each input channel with G filters, keeps the maximum, and sums over channels.
 
-        y[b, p, n] = sum_m max_g ( <patch(x[b, :, m], p), kernel[:, m, n, g]> + filter_bias[m, n, g] )
+        y[p, n] = sum_m max_g (<patch(x_m, p), kernel[:, m, n, g]> + filter_bias[m, n, g])
 
     With G = 1 this is a convolution. On a tie the lowest g wins and takes the whole gradient.
     A NaN in a patch or a filter reaches the output. See Pal and Savvides, "Non-Parametric

@@ -75,4 +75,5 @@ def convolve(
     if implementation == "cpu":
         return on_cpu(x, kernel, bias)
     elsewhere = functools.partial(plain, budget=blocked.ACCELERATOR_BUDGET)
-    return jax.lax.platform_dependent(x, kernel, bias, cpu=on_cpu, default=elsewhere)
+    on_tpu = functools.partial(blocked.convolve_on_tpu, geometry=geometry, precision=precision)
+    return jax.lax.platform_dependent(x, kernel, bias, cpu=on_cpu, tpu=on_tpu, default=elsewhere)

@@ -125,7 +125,8 @@ _ALL = (
                 "It beats TIGraNet, the best quoted method", ("nptn_3_3",), ("image",), "TIGraNet"
             ),
         ],
-        note="The paper ran only the NPTN; its ConvNet value is quoted too. The split by object is ours.",
+        note="The paper ran only the NPTN; its ConvNet value is quoted too. "
+        "The split by object is ours.",
     ),
     Study(
         name="mnist_rotation",

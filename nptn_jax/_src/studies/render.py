@@ -15,9 +15,10 @@ METHOD = (
     "not the choice of test images, and are not corrected for the number of comparisons."
 )
 CSV_HEADER = (
-    "study metric schedule epochs short_schedule condition variant paper quoted mean deviation "
-    "seeds unfinished filters parameters difference interval_low interval_high verdict"
-).split()
+    *("study", "metric", "schedule", "epochs", "short_schedule", "condition", "variant"),
+    *("paper", "quoted", "mean", "deviation", "seeds", "unfinished", "filters", "parameters"),
+    *("difference", "interval_low", "interval_high", "verdict"),
+)
 
 
 def _text_rows(table: Table) -> tuple[list[str], list[list[str]]]:

@@ -97,13 +97,13 @@ def _read(folder: Path, number: int) -> tuple[Arrays, dict[str, Any]]:
     import orbax.checkpoint as ocp
 
     with _manager(folder) as manager:
-        record = manager.restore(
-            number, args=ocp.args.Composite(record=ocp.args.JsonRestore())
-        ).record
+
+        def item(name: str, reader: Any) -> Any:
+            return manager.restore(number, args=ocp.args.Composite(**{name: reader}))[name]
+
+        record = item("record", ocp.args.JsonRestore())
         check_format(record, folder / str(number))
-        state = manager.restore(
-            number, args=ocp.args.Composite(state=ocp.args.StandardRestore())
-        ).state
+        state = item("state", ocp.args.StandardRestore())
     arrays = {name: np.asarray(array) for name, array in state.items()}
     if digest(arrays) != record["sha256"]:
         raise ValueError("its arrays do not match their checksum")

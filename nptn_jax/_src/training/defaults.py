@@ -68,8 +68,8 @@ def resolve(config: Config, image_shape: Sequence[int], num_train: int) -> Confi
     if config.rotation and config.dataset in ("mnist", "mnist_sample"):
         usual["train_shift"] = 2
 
-    settings: dict[str, Any] = usual | given
-    settings = (_SGD if settings["optimizer"] == "sgd" else _ADAM) | settings
+    recipe = _SGD if (usual | given)["optimizer"] == "sgd" else _ADAM
+    settings: dict[str, Any] = {**recipe, **usual, **given}
     batch_size = settings["batch_size"] = min(settings["batch_size"], num_train)
     settings.setdefault("epochs", min(100, max(10, _STEPS // (num_train // batch_size))))
     if (limit := settings["translation"] + settings["train_shift"]) >= min(image_shape[:2]):

@@ -19,10 +19,10 @@ class Feed:
 
     def __init__(self, part: Part, replicas: Replicas, batch_size: int) -> None:
         self._part, self._replicas = part, replicas
-        image_bytes = math.prod(part.image_shape)
+        image_bytes = self._image_bytes = math.prod(part.image_shape)
         memory = (replicas.local[0].memory_stats() or {}).get("bytes_limit")
         fits = len(part) * image_bytes <= (memory // 4 if memory else HOST_RESIDENT_BYTES)
-        self._resident = replicas.replicate(part.images) if fits else None
+        self._resident = replicas.replicate(part.images.reshape(len(part), -1)) if fits else None
         streamed = max(
             1, STREAMED_BYTES_PER_CALL * len(replicas.devices) // (batch_size * image_bytes)
         )
@@ -39,7 +39,7 @@ class Feed:
         if images is None:
             gathered = np.zeros((*ids.shape, *self._part.image_shape), np.uint8)
             gathered[:, :count] = self._part.take(rows[:, :count])
-            images = self._replicas.put(gathered.reshape(len(ids), -1, *self._part.image_shape))
+            images = self._replicas.put(gathered.reshape(len(ids), -1, self._image_bytes))
             rows = np.broadcast_to(
                 np.arange(ids[0].size, dtype=np.int32).reshape(ids.shape[1:]), ids.shape
             )

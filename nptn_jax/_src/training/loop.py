@@ -154,8 +154,8 @@ class Trainer:
     def _check_finite(self, *arrays: np.ndarray) -> None:
         if not all(np.isfinite(array).all() for array in arrays):
             raise NptnError(
-                f"training diverged in epoch {len(self.history) + 1}: the loss is not finite. "
-                f"Try a lower learning_rate than {self._spec.config.learning_rate:g}, in a new workdir."
+                f"training diverged in epoch {len(self.history) + 1}: the loss is not finite. In a "
+                f"new workdir, try a lower learning_rate than {self._spec.config.learning_rate:g}."
             )
 
     def _save(self) -> None:

@@ -62,7 +62,7 @@ def first(tree: Any) -> Any:
     return jax.tree.map(lambda a: np.array(a.addressable_data(0)).reshape(a.shape[1:]), tree)
 
 
-def programs(spec: Spec, replicas: Replicas) -> tuple[Callable[..., Any], Callable[..., Any]]:
+def programs(spec: Spec, replicas: Replicas) -> tuple[Any, Any]:
     """The training and evaluation calls, compiled once for all seeds.
 
     Both take each host's wish for the steps of a call, and return the least (see pace.py).
@@ -72,9 +72,7 @@ def programs(spec: Spec, replicas: Replicas) -> tuple[Callable[..., Any], Callab
 
 
 @functools.lru_cache(maxsize=8)
-def _programs(
-    spec: Spec, devices: tuple[Any, ...]
-) -> tuple[Callable[..., Any], Callable[..., Any]]:
+def _programs(spec: Spec, devices: tuple[Any, ...]) -> tuple[Any, Any]:
     def train(state: steps.State, seed: Any, batches: steps.Batches, wish: Any) -> Any:
         state = steps.train_steps(spec, state, seed, batches)
         return state, (state["totals"][0], jax.lax.pmin(wish, steps.AXIS))
@@ -117,7 +115,7 @@ def on_first_host(action: Callable[[], Any]) -> Any:
 def join_hosts(
     coordinator_address: str | None, num_processes: int | None, process_id: int | None
 ) -> None:
-    """Joins a job of several hosts: by the given address, or else by asking SLURM or the TPU pod."""
+    """Joins the other hosts: by the given address, or else by asking SLURM or the TPU pod."""
     given = [value is not None for value in (coordinator_address, num_processes, process_id)]
     if any(given) and not all(given):
         raise InputError("coordinator_address, num_processes and process_id must be given together")

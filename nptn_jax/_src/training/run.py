@@ -101,9 +101,8 @@ class Run:
             chunk = images[start : start + PREDICT_BATCH]
             batch = np.zeros((PREDICT_BATCH, *self.image_shape), np.uint8)
             batch[: len(chunk)] = [conform_array(image, self.image_shape) for image in chunk]
-            probabilities[start : start + len(chunk)] = np.asarray(self._compiled(batch))[
-                : len(chunk)
-            ]
+            padded = np.asarray(self._compiled(batch))
+            probabilities[start : start + len(chunk)] = padded[: len(chunk)]
         return probabilities
 
     def untrained(self) -> "Run":

@@ -20,11 +20,15 @@ State = dict[str, Any]
 class Batches(NamedTuple):
     """One device's share of up to K batches of b images."""
 
-    images: Any  # (any, H, W, C) uint8
+    images: Any  # (any, H * W * C) uint8; flat, so that a TPU neither pads nor rearranges them
     rows: Any  # (K, b): where in `images` each example is
     labels: Any  # (K, b)
     ids: Any  # (K, b): each example's number in its part, or -1 for padding
     count: Any  # how many of the K are real
+
+    def pixels(self, i: Any, image_shape: tuple[int, ...]) -> jax.Array:
+        """The i-th batch's images (b, H, W, C)."""
+        return self.images[self.rows[i]].reshape(-1, *image_shape)
 
 
 def learning_rate(spec: Spec) -> optax.Schedule:
@@ -79,7 +83,7 @@ def train_steps(spec: Spec, state: State, seed: jax.Array, batches: Batches) -> 
     def step(i: jax.Array, state: State) -> State:
         labels, ids = batches.labels[i], batches.ids[i]
         key = jax.random.fold_in(augmentation_key, state["step"] // spec.steps_per_epoch)
-        images = augment.for_training(spec.config, key, batches.images[batches.rows[i]], ids)
+        images = augment.for_training(spec.config, key, batches.pixels(i, spec.image_shape), ids)
 
         def mean_loss(params: Any) -> tuple[jax.Array, Any]:
             variables = {"params": params, "batch_stats": state["batch_stats"]}
@@ -112,7 +116,7 @@ def evaluate_steps(spec: Spec, variables: State, batches: Batches) -> jax.Array:
 
     def step(i: jax.Array, totals: jax.Array) -> jax.Array:
         labels, ids = batches.labels[i], batches.ids[i]
-        images = augment.for_testing(spec.config, batches.images[batches.rows[i]], ids)
+        images = augment.for_testing(spec.config, batches.pixels(i, spec.image_shape), ids)
         scores: Any = model.apply(variables, spec.normalize(images))
         return totals.at[i].set(_totals(model.loss(scores, labels), scores, labels, ids >= 0))
 

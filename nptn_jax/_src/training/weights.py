@@ -21,10 +21,8 @@ def read(path: Path) -> Arrays:
 
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            metadata, arrays = (
-                file.metadata(),
-                {name: file.get_tensor(name) for name in file.keys()},
-            )  # noqa: SIM118
+            metadata, names = file.metadata(), file.keys()
+            arrays = {name: file.get_tensor(name) for name in names}
         version, checksum = int(metadata["format_version"]), metadata["sha256"]
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
