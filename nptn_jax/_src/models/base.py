@@ -1,5 +1,6 @@
 """What the models share: their interface, and the pieces between their layers."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -21,8 +22,8 @@ class Classifier(nn.Module):
 
     layer: Layer
     num_classes: int
-    dtype: Dtype | None = None
-    axis_name: str | None = None
+    dtype: Dtype | None = dataclasses.field(default=None, kw_only=True)
+    axis_name: str | None = dataclasses.field(default=None, kw_only=True)
 
     @staticmethod
     def loss(scores: jax.Array, labels: jax.Array) -> jax.Array:

@@ -22,12 +22,13 @@ MAX_ACTIVATIONS = 2**32
 
 def build_model(config: Any, num_classes: int, axis_name: str | None = None) -> Classifier:
     layer = PaperLayer(config.layer, config.num_transforms, config.reduction, config.implementation)
-    shared = (layer, num_classes, jnp.dtype(config.dtype), axis_name)
-    if config.model == "two_layer":
-        return TwoLayerNet(*shared, channels=config.channels, pool=config.pool)
+    options = {"dtype": jnp.dtype(config.dtype), "axis_name": axis_name}
     if config.model == "resnet":
-        return ResNet(*shared, depth=config.depth, widths=config.widths)
-    return {"eth80": Eth80Net, "capsnet": CapsNet}[config.model](*shared, channels=config.channels)
+        return ResNet(layer, num_classes, depth=config.depth, widths=config.widths, **options)
+    if config.model == "two_layer":
+        return TwoLayerNet(layer, num_classes, config.channels, config.pool, **options)
+    network = {"eth80": Eth80Net, "capsnet": CapsNet}[config.model]
+    return network(layer, num_classes, config.channels, **options)
 
 
 def init_variables(model: Classifier, seed: Any, image_shape: Sequence[int]) -> dict[str, Any]:

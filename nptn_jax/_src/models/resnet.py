@@ -1,5 +1,6 @@
 """The CIFAR-style residual network of He et al. (2016)."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import jax
@@ -29,8 +30,8 @@ class ResNet(Classifier):
         (3, 3, 37, 37, 3)
     """
 
-    depth: int = 20
-    widths: Sequence[int] = (16, 32, 64)
+    depth: int = dataclasses.field(default=20, kw_only=True)
+    widths: Sequence[int] = dataclasses.field(default=(16, 32, 64), kw_only=True)
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:

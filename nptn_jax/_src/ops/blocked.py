@@ -27,10 +27,11 @@ def first_max(candidates: list[jax.Array]) -> jax.Array:
     The gradient follows the comparisons themselves. That of `jnp.max` looks for a value equal to
     the stored maximum, and is lost where a recomputed value differs in its last bit.
     """
-    best = candidates[0]
-    for candidate in candidates[1:]:
-        best = jnp.where((candidate > best) | jnp.isnan(candidate), candidate, best)
-    return best
+    if len(candidates) == 1:
+        return candidates[0]
+    middle = (len(candidates) + 1) // 2
+    early, late = first_max(candidates[:middle]), first_max(candidates[middle:])
+    return jnp.where((late > early) | jnp.isnan(late), late, early)
 
 
 def patches(x: jax.Array, geometry: Geometry) -> jax.Array:

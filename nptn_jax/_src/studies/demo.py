@@ -1,5 +1,7 @@
 """`demo`: the project's main job in small."""
 
+from pathlib import Path
+
 from nptn_jax._src import files
 from nptn_jax._src.config import label
 from nptn_jax._src.studies.report import Report
@@ -30,6 +32,6 @@ def demo(workdir: files.PathLike = "runs/demo") -> Report:
     text = (
         f"Digits rotated by up to 90°: {rows[0]['num_train']:,} training images, "
         f"{runs[0].config.epochs} epochs, one seed.\n\n{table}\n"
-        f"Learning curves: {folder / 'demo.png'}\n"
+        f"Learning curves: {Path(workdir) / 'demo.png'}\n"
     )
     return Report(text, rows, {"demo": figure})
