@@ -59,7 +59,9 @@ def test_commands_are_valid(command, nptn, monkeypatch):
     if name == "study":
         arguments.append("--dry_run")
     elif name in COMMANDS:
-        monkeypatch.setitem(COMMANDS, name, dataclasses.replace(COMMANDS[name], action=check_settings))
+        monkeypatch.setitem(
+            COMMANDS, name, dataclasses.replace(COMMANDS[name], action=check_settings)
+        )
     nptn(name, *arguments)
 
 

@@ -15,7 +15,13 @@ from nptn_jax._src.studies import catalog, plan
 
 PINNED = Path(__file__).with_name("public_api.txt")
 MODULES = ["", ".analysis", ".cli", ".nnx", ".tfds", ".transformations"]
-RETURNED_ONLY = (nptn_jax.Run, nptn_jax.Dataset, nptn_jax.Report, nptn_jax.InvarianceReport, nptn_jax.Benchmark)
+RETURNED_ONLY = (
+    nptn_jax.Run,
+    nptn_jax.Dataset,
+    nptn_jax.Report,
+    nptn_jax.InvarianceReport,
+    nptn_jax.Benchmark,
+)
 
 
 def arguments(name, function):
@@ -28,7 +34,9 @@ def arguments(name, function):
 
 
 def members(kind):
-    fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    fields = (
+        [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    )
     return sorted(name for name in {*vars(kind), *fields} if not name.startswith("_"))
 
 

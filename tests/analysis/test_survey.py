@@ -38,7 +38,7 @@ def test_the_probe_finds_each_layers_own_call(settings, tmp_path):
 
     @jax.jit
     def pairs(images):
-        outputs = probe.activations(run, images)
+        outputs = probe.activations(run, run.variables, images)
         calls = probe.layer_calls(run, images).items()
         return [
             (nptn_jax.nptn_conv(c.x, c.kernel, c.filter_bias, **c.geometry), outputs[n])

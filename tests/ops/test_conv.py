@@ -33,7 +33,7 @@ def solve(implementation, x, kernel, bias, dy, **options):
 
 
 @every_implementation
-@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("seed", [*range(14), 17])  # 17 has a window of one tap
 def test_agrees_with_the_loop(implementation, seed):
     ties = seed >= 7
     case = oracle.random_case(seed, ties)

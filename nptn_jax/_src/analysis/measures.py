@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from nptn_jax._src.analysis.motions import Motion
 from nptn_jax._src.errors import InputError
@@ -71,6 +72,16 @@ def _ratio(change: Any, variance: Any) -> np.ndarray:
     return np.divide(change, variance, out=np.full(np.shape(change), np.nan), where=variance > 0)
 
 
+def _as_argument(function: Function) -> Partial:
+    """Partials of one function share a compilation. Any other callable is traced afresh."""
+    return function if isinstance(function, Partial) else Partial(lambda images: function(images))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _classify(motion: Motion, function: Partial, batch: jax.Array, amount: jax.Array) -> jax.Array:
+    return jnp.argmax(function(motion.apply(batch, amount)), axis=-1)
+
+
 def prediction_curve(
     function: Function,
     images: Any,
@@ -101,7 +112,7 @@ def prediction_curve(
     images, motion, amounts = _prepare(images, kind, amounts)
     if labels is not None and np.shape(labels) != (len(images),):
         raise InputError(f"labels must have shape ({len(images)},), got {np.shape(labels)}")
-    classify = jax.jit(lambda x, amount: jnp.argmax(function(motion.apply(x, amount)), axis=-1))
+    classify = functools.partial(_classify, motion, _as_argument(function))
     plain, *moved = (
         np.concatenate([classify(batch, amount) for batch in _batches(images)])
         for amount in (np.float32(0), *amounts)
@@ -110,6 +121,26 @@ def prediction_curve(
     if labels is not None:
         curve["accuracy"] = 100 * np.mean(np.equal(moved, np.asarray(labels)), axis=1)
     return curve
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _responses(
+    motion: Motion, align: bool, function: Partial, amounts: jax.Array, batch: jax.Array
+) -> list[tuple[jax.Array, jax.Array]]:
+    """For each output: its variances over the amounts, summed over images; and its values."""
+
+    def respond(amount: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
+        pairs = []
+        for y in _leaves(function(motion.apply(batch, amount))):
+            in_view = jnp.ones((1, *y.shape[1:-1], 1))
+            if align and _is_map(y):
+                y = motion.apply(y, amount, undo=True)
+                in_view = motion.apply(motion.apply(in_view, amount), amount, undo=True)
+            pairs.append((y, in_view > 0.999))
+        return pairs
+
+    stacks = [y * seen.all(axis=0, keepdims=True) for y, seen in jax.lax.map(respond, amounts)]
+    return [(stack.var(axis=0, ddof=1).sum(axis=0), stack.swapaxes(0, 1)) for stack in stacks]
 
 
 def normalized_variance(
@@ -147,24 +178,7 @@ def normalized_variance(
     images, motion, amounts = _prepare(images, kind, amounts)
     if len(amounts) < 2:
         raise InputError(f"a variance needs at least 2 amounts, got {amounts}")
-
-    def respond(batch: jax.Array, amount: jax.Array) -> list[jax.Array]:
-        outputs = _leaves(function(motion.apply(batch, amount)))
-        return [motion.apply(y, amount, undo=True) if align and _is_map(y) else y for y in outputs]
-
-    def in_view(output: jax.Array) -> jax.Array:
-        ones = jnp.ones((1, *output.shape[1:-1], 1))
-        if not (align and _is_map(output)):
-            return ones
-        kept = jax.vmap(lambda a: motion.apply(motion.apply(ones, a), a, undo=True))(amounts)
-        return (kept > 0.999).all(axis=0).astype(jnp.float32)
-
-    @jax.jit
-    def measure(batch: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
-        stacks = jax.lax.map(functools.partial(respond, batch), jnp.asarray(amounts))
-        stacks = [stack * in_view(stack[0])[None] for stack in stacks]
-        return [(stack.var(axis=0, ddof=1).sum(axis=0), stack.swapaxes(0, 1)) for stack in stacks]
-
+    measure = functools.partial(_responses, motion, align, _as_argument(function), amounts)
     structure: Any = jax.tree.structure(jax.eval_shape(function, images[:_BATCH]))
     spreads = [_Spread() for _ in range(structure.num_leaves)]
     changes: list[Any] = [0.0] * structure.num_leaves
@@ -180,6 +194,22 @@ def normalized_variance(
         _ratio(by_channel(change), by_channel(spread.variance().mean(axis=0)))
         for change, spread in zip(changes, spreads, strict=True)
     )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _lie_derivatives(
+    motion: Motion, function: Partial, batch: jax.Array
+) -> list[tuple[jax.Array, jax.Array]]:
+    """For each output: the derivative's sum of squares, and the output itself."""
+
+    def inner(maps: jax.Array) -> jax.Array:
+        return maps[:, 1:-1, 1:-1] if _is_map(maps) and min(maps.shape[1:3]) > 2 else maps
+
+    pairs = jax.jvp(lambda x: _leaves(function(x)), (batch,), (motion.derivative(batch),))
+    return [
+        (jnp.square(inner(dy - motion.derivative(y) if _is_map(y) else dy)).sum(), inner(y))
+        for y, dy in zip(*pairs, strict=True)
+    ]
 
 
 def equivariance_error(function: Function, images: Any, *, kind: str = "rotation") -> Any:
@@ -202,18 +232,7 @@ def equivariance_error(function: Function, images: Any, *, kind: str = "rotation
         0.0
     """
     images, motion, _ = _prepare(images, kind)
-
-    def inner(maps: jax.Array) -> jax.Array:
-        return maps[:, 1:-1, 1:-1] if _is_map(maps) and min(maps.shape[1:3]) > 2 else maps
-
-    @jax.jit
-    def measure(batch: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
-        pairs = jax.jvp(lambda x: _leaves(function(x)), (batch,), (motion.derivative(batch),))
-        return [
-            (jnp.square(inner(dy - motion.derivative(y) if _is_map(y) else dy)).sum(), inner(y))
-            for y, dy in zip(*pairs, strict=True)
-        ]
-
+    measure = functools.partial(_lie_derivatives, motion, _as_argument(function))
     structure: Any = jax.tree.structure(jax.eval_shape(function, images[:_BATCH]))
     spreads, squares = (
         [_Spread() for _ in range(structure.num_leaves)],

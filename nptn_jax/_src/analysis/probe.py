@@ -24,7 +24,11 @@ class LayerCall:
     geometry: dict[str, Any]
 
 
-def _watch(run: Run, images: Any, see: Callable[[Any, jax.Array, jax.Array], None]) -> Any:
+def scores(run: Run, variables: Any, images: Any) -> Any:
+    return run.model.apply(variables, run.normalize(images))
+
+
+def _watch(run: Run, variables: Any, images: Any, see: Callable[[Any, Any, Any], None]) -> Any:
     """Applies the model, and calls `see(module, input, output)` for each of its children."""
 
     def intercept(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
@@ -34,10 +38,10 @@ def _watch(run: Run, images: Any, see: Callable[[Any, jax.Array, jax.Array], Non
         return output
 
     with nn.intercept_methods(intercept):
-        return run.model.apply(run.variables, run.normalize(images))
+        return scores(run, variables, images)
 
 
-def activations(run: Run, images: Any) -> dict[str, jax.Array]:
+def activations(run: Run, variables: Any, images: Any) -> dict[str, jax.Array]:
     """The output of each layer and pooling block in order, and the scores."""
     outputs = collections.OrderedDict()  # JAX would sort a plain dict.
 
@@ -46,8 +50,7 @@ def activations(run: Run, images: Any) -> dict[str, jax.Array]:
         if wanted and module.name != "head":
             outputs[module.name.replace("norm", "pool")] = y
 
-    scores = _watch(run, images, see)
-    outputs["scores"] = scores
+    outputs["scores"] = _watch(run, variables, images, see)
     return outputs
 
 
@@ -66,5 +69,5 @@ def layer_calls(run: Run, images: Any) -> dict[str, LayerCall]:
             geometry = {"strides": module.strides, "padding": module.padding}
             calls[module.name] = LayerCall(x, kernel, params.get("filter_bias"), geometry)
 
-    _watch(run, images, see)
+    _watch(run, run.variables, images, see)
     return calls

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from jax.tree_util import Partial
 from tqdm.auto import tqdm
 
 from nptn_jax._src import files
@@ -67,9 +68,9 @@ def _live_mean(values: np.ndarray) -> float | None:
     return _plain(live.mean()) if live.size else None
 
 
-def _against(kind: str, run: Run, test: Part) -> dict[str, Any]:
-    images, layers = test.images, functools.partial(probe.activations, run)
-    curve = measures.prediction_curve(run, images, test.labels, kind=kind)
+def _against(kind: str, scores: Partial, layers: Partial, test: Part) -> dict[str, Any]:
+    images = test.images
+    curve = measures.prediction_curve(scores, images, test.labels, kind=kind)
     in_place = measures.normalized_variance(layers, images, kind=kind)
     aligned = measures.normalized_variance(layers, images, kind=kind, align=True)
     errors = measures.equivariance_error(layers, images, kind=kind)
@@ -148,11 +149,14 @@ def measure_invariance(
     networks, figures = [], {}
     with tqdm(total=2 * len(opened), desc="Measuring", leave=False, disable=None) as bar:
         for number, (name, run, test) in enumerate(zip(names, opened, tests, strict=True), 1):
+            # With the weights as an argument, a run and its control share their compilations.
+            functions = [functools.partial(f, run) for f in (probe.scores, probe.activations)]
             for network in (run, run.untrained()):
+                scores, layers = (Partial(f, network.variables) for f in functions)
                 calls = probe.layer_calls(network, test.take(slice(_WIN_IMAGES)))
                 networks.append(
                     {"name": name, "run": number, "trained": network is run, "images": len(test)}
-                    | {kind: _against(kind, network, test) for kind in UNITS}
+                    | {kind: _against(kind, scores, layers, test) for kind in UNITS}
                     | {"wins": {layer: _wins(call) for layer, call in calls.items()}}
                 )
                 if calls and network is run:

@@ -113,8 +113,9 @@ __attribute__((noinline)) void Correlate(const MaskedWindows<F>& run, int64_t si
   }
 }
 
-// The sums (rows, F), lane by lane, for one chunk of the filters of node (m, n).
-template <int F>
+// The sums (rows, F), lane by lane, for one chunk of the filters of node (m, n). A window of one
+// tap uses each masked value once, so it skips the run.
+template <int F, bool kOneTap>
 void SumOverWindows(const Layout& l, int64_t problem, int64_t m, int64_t n, uint32_t chunk,
                     const Floats* x, const Floats* dy, const Words* winners, Sum* sums) {
   MaskedWindows<F> run;
@@ -132,17 +133,28 @@ void SumOverWindows(const Layout& l, int64_t problem, int64_t m, int64_t n, uint
     const int32_t* window_corner = l.window_corner;
     for (int64_t at = 0; at < l.out.positions;) {
       const int64_t start = size, count = std::min(l.out.positions - at, run.kCapacity - size);
-      Floats bias[F] = {};
+      Floats bias[F] = {}, product[F] = {};
       for (int64_t i = start; i < start + count; ++i, ++at) {
-        run.window[i] = input + window_corner[at];
+        const Floats* window = input + window_corner[at];
+        if constexpr (!kOneTap) run.window[i] = window;
         const Floats value = gradient[at];
         const Words code = F > 1 ? codes[at] >> shift & code_mask : Words{};
         NPTN_UNROLL for (int f = 0; f < F; ++f) {
-          bias[f] += run.dy[i][f] = F > 1 ? Keep(code == 4 * chunk + f, value) : value;
+          const Floats masked = F > 1 ? Keep(code == 4 * chunk + f, value) : value;
+          bias[f] += masked;
+          if constexpr (kOneTap) {
+            product[f] += masked * *window;
+          } else {
+            run.dy[i][f] = masked;
+          }
         }
       }
       NPTN_UNROLL for (int f = 0; f < F; ++f) sums[l.taps * F + f].lanes += bias[f];
-      if ((size += count) == run.kCapacity) flush();
+      if constexpr (kOneTap) {
+        NPTN_UNROLL for (int f = 0; f < F; ++f) sums[f].lanes += product[f];
+      } else if ((size += count) == run.kCapacity) {
+        flush();
+      }
     }
   }
   if (size > 0) flush();
@@ -154,6 +166,7 @@ Stage WeightGradientOf(const Layout& l, const Floats* x, const Floats* dy, const
                        bool with_bias, float* dweights) {
   const int64_t nodes = std::clamp<int64_t>(l.in.channels * l.out.channels / 64, 1, 16);
   const int64_t blocks = CeilDiv(l.out.channels, nodes);
+  const auto sum_over_windows = l.taps == 1 ? SumOverWindows<F, true> : SumOverWindows<F, false>;
   return {l.problems * l.in.channels * blocks, [=](int64_t task) {
             const int64_t problem = task / blocks / l.in.channels, m = task / blocks % l.in.channels;
             const int64_t begin = task % blocks * nodes;
@@ -162,7 +175,7 @@ Stage WeightGradientOf(const Layout& l, const Floats* x, const Floats* dy, const
             for (int64_t n = begin; n < std::min(begin + nodes, l.out.channels); ++n) {
               for (int64_t chunk = 0; chunk < l.chunks; ++chunk) {
                 std::fill(sums.begin(), sums.end(), Sum{});
-                SumOverWindows<F>(l, problem, m, n, chunk, x, dy, winners, sums.data());
+                sum_over_windows(l, problem, m, n, chunk, x, dy, winners, sums.data());
                 if (!with_bias) std::fill(sums.end() - F, sums.end(), Sum{});
                 for (const Sum& sum : sums) *to++ = SumLanes(sum.lanes);
               }
