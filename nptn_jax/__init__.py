@@ -73,7 +73,7 @@ __all__ = [*_HOMES, *_MODULES]
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name in _MODULES:
+    if name in (*_MODULES, "cli", "tfds"):
         return _importlib.import_module(f"nptn_jax.{name}")
     if name in _HOMES:
         return getattr(_importlib.import_module(f"nptn_jax._src.{_HOMES[name]}"), name)

@@ -4,6 +4,8 @@ import contextlib
 import csv
 import json
 import os
+import re
+import types
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -83,7 +85,9 @@ def write_csv(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
     """Writes rows. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def cell(value: Any) -> Any:
-        formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+        formula = isinstance(value, str) and re.match(r"(?![+-]\d+\Z)[=+\-@\t\r]", value)
         return f"'{value}" if formula else value
 
-    csv.writer(file).writerows([cell(value) for value in row] for row in rows)
+    # With its default line ending, csv quotes a field that holds either line break.
+    lines = types.SimpleNamespace(write=lambda line: file.write(line.removesuffix("\r\n") + "\n"))
+    csv.writer(lines).writerows([cell(value) for value in row] for row in rows)

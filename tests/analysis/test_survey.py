@@ -26,6 +26,13 @@ def test_the_command_writes_json_and_figures_with_a_control(run_copy, nptn):
     np.testing.assert_allclose(np.sum(trained["wins"]["layer2"]["shares"], axis=-1), 1, atol=1e-5)
 
 
+def test_data_that_has_changed_is_refused(run_copy):
+    spec = json.loads((run_copy / "run.json").read_text())
+    (run_copy / "run.json").write_text(json.dumps(spec | {"data_checksum": "0"}))
+    with pytest.raises(nptn_jax.InputError, match="name it as dataset"):
+        nptn_jax.measure_invariance(run_copy)
+
+
 def test_other_data_is_refused(tiny_run):
     with pytest.raises(nptn_jax.InputError, match="other classes or image sizes"):
         nptn_jax.measure_invariance(tiny_run, dataset=(np.zeros((9, 8, 8)), np.arange(9) % 2))

@@ -91,3 +91,9 @@ def test_a_flagfile_as_editors_save_it(encoding, end, nptn, tmp_path):
 def test_an_unknown_setting_in_python_suggests_the_right_one(tmp_path):
     with pytest.raises(nptn_jax.InputError, match="valid ones include num_transforms"):
         nptn_jax.train(tmp_path, transforms=3)
+
+
+def test_a_list_flag_takes_commas_or_repeats(nptn):
+    command = ("study", "mnist_rotation", "--dry_run", "--seeds=1", "--variants=conv")
+    listed = nptn(*command, "--conditions=0,30", "--conditions=90").split()
+    assert [name.split("-")[1] for name in listed] == ["0", "30", "90"]

@@ -4,7 +4,8 @@ import zipfile
 import numpy as np
 import pytest
 
-from nptn_jax import InputError, load_dataset
+from nptn_jax import Config, InputError, load_dataset, train
+from nptn_jax._src.training.spec import Spec
 from tests.helpers import mutations
 
 IMAGES = np.random.default_rng(0).integers(256, size=(10, 6, 5), dtype=np.uint8)
@@ -16,6 +17,7 @@ LABELS = np.arange(10) % 2
     [
         (IMAGES[..., None], LABELS[:, None]),
         (IMAGES / 255, np.eye(2)[LABELS]),
+        (IMAGES / 255 * 1.0000001 - 1e-8, LABELS),
         (IMAGES.astype(np.float32), LABELS.astype(float)),
         (IMAGES.astype(np.uint16) * 257, LABELS.astype(bytes)),
         (IMAGES.tolist(), LABELS.astype(str).tolist()),
@@ -40,6 +42,7 @@ def test_an_npz_with_kerass_keys_and_sparse_labels(tmp_path):
         ({"x_train": IMAGES}, "y_train is missing"),
         ({"x": IMAGES, "y": LABELS[:9]}, "one label for each of 10"),
         ({"x": IMAGES / 128 - 1, "y": LABELS}, "must run from 0"),
+        ({"x": IMAGES / 100, "y": LABELS}, "must run from 0"),
         ({"x": IMAGES * np.nan, "y": LABELS}, "must run from 0"),
         ({"x": np.stack([IMAGES] * 3, axis=1), "y": LABELS}, "channels last"),
         ({"x": IMAGES, "y": LABELS / 3}, "whole numbers"),
@@ -52,6 +55,30 @@ def test_ambiguous_arrays_are_explained(arrays, message, tmp_path):
     np.savez(tmp_path / "set.npz", **arrays)
     with pytest.raises(InputError, match=rf"set\.npz.*{message}"):
         load_dataset(tmp_path / "set.npz")
+
+
+@pytest.mark.parametrize("bands", [2, 4])
+def test_resizing_keeps_bands_apart(bands):
+    flat = np.broadcast_to(np.uint8([200, 100, 50, 0][:bands]), (10, 6, 5, bands))
+    resized = load_dataset((flat, LABELS), image_size=8).train.images
+    np.testing.assert_array_equal(resized, np.broadcast_to(flat[0, 0, 0], (8, 8, 8, bands)))
+
+
+def test_likely_mistakes_are_pointed_out():
+    with pytest.warns(UserWarning, match="images_test not read"):
+        load_dataset({"images": IMAGES, "labels": LABELS, "images_test": IMAGES})
+    with pytest.warns(UserWarning, match="rescale the images"):
+        Spec.of(Config(), load_dataset((IMAGES.astype(np.uint16) * 16, LABELS)))
+    with pytest.raises(InputError, match="images must be one array"):
+        load_dataset(((IMAGES, LABELS), (IMAGES, LABELS)))
+
+
+def test_a_loaded_dataset_brings_its_settings(tmp_path):
+    data = load_dataset((IMAGES, LABELS), image_size=8, validation_fraction=0.3)
+    config = Spec.of(Config(), data).config
+    assert (config.image_size, config.validation_fraction) == (8, 0.3)
+    with pytest.raises(InputError, match="give image_size to load_dataset"):
+        train(tmp_path, dataset=data, image_size=9)
 
 
 def test_a_header_that_declares_too_much_is_refused(tmp_path):

@@ -3,12 +3,13 @@
 import os
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from nptn_jax import InputError, load_dataset
+from nptn_jax import InputError, load_dataset, train
 from nptn_jax._src.data import images
 from tests.helpers import encoded, mutations, write_files
 
@@ -96,7 +97,8 @@ def test_mixed_sizes_formats_and_names(tmp_path):
 def test_a_class_missing_from_one_part_shifts_no_label(tmp_path):
     names = ["Train/a/0", "Train/c/2", "val/b/1", "val/c/2", "test/c/2"]
     files = {f"{name}.png": grey(int(name[-1])) for name in names}
-    data = load_dataset(write_files(tmp_path, files))
+    with pytest.warns(UserWarning, match="no training images of the classes b"):
+        data = load_dataset(write_files(tmp_path, files))
     assert (data.class_names, list(data.parts())) == (
         ("a", "b", "c"),
         ["train", "validation", "test"],
@@ -119,6 +121,22 @@ def test_splits_are_stratified_and_disjoint(tmp_path):
         [2, 2],
     ]
     assert len({v for part in data.parts().values() for v in part.images[:, 0, 0, 0]}) == 20
+
+
+def test_a_new_image_moves_at_most_one_other_across_the_split(tmp_path):
+    before = load_dataset(write_files(tmp_path, {f"{i % 2}/{i}.png": grey(i) for i in range(200)}))
+    after = load_dataset(write_files(tmp_path, {"0/00.png": grey(255)}))
+    assert len(set(after.test.images[:, 0, 0, 0]) & set(before.train.images[:, 0, 0, 0])) <= 1
+
+
+def test_a_path_is_never_a_built_in_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_files(tmp_path / "mnist_sample", classes()).parent)
+    assert load_dataset(Path("mnist_sample")).class_names == ("a", "b")
+
+
+def test_a_workdir_inside_the_dataset_is_refused(tmp_path):
+    with pytest.raises(InputError, match="inside the dataset"):
+        train(tmp_path / "runs" / "a", dataset=write_files(tmp_path, classes()))
 
 
 def test_the_cache_decodes_once_and_notices_changes(tmp_path, monkeypatch):

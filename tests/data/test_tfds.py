@@ -61,6 +61,7 @@ def test_keys_and_splits(prepared):
     np.testing.assert_array_equal(data.test.images[:, 0, 0, 0] % 3, data.test.labels)
 
 
+@pytest.mark.filterwarnings("ignore:no pixel reaches")
 def test_it_trains(prepared, tmp_path):
     settings = TINY | {"label_key": "parity", "data_dir": prepared, "progress": False}
     run = nptn_jax.train(tmp_path, dataset="tfds:shades", **settings)

@@ -28,12 +28,24 @@ BUILDS = {
     "clang": ("clang++ -O2 -mavx2 -mfma", 8, []),
     "neon": (ARM, 4, ["qemu-aarch64"]),
     "avx512 through SIMDe": (
-        f"{ARM} -D__AVX512F__ -I. -idirafter /usr/include",
+        f"{ARM} -D__AVX512F__ -D__AVX2__ -I. -idirafter /usr/include",
         16,
         ["qemu-aarch64"],
     ),
 }
-SIMDE = "#define SIMDE_ENABLE_NATIVE_ALIASES\n#include <simde/x86/avx512.h>\n"
+# Stands in for immintrin.h. Debian's SIMDe lacks one of the instructions.
+SIMDE = """
+#undef __AVX512F__
+#undef __AVX2__
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+#define __AVX512F__ 1
+#undef _mm512_permutevar_ps
+inline __m512 _mm512_permutevar_ps(__m512 values, __m512i index) {
+  const __m512i groups = _mm512_setr_epi32(0, 0, 0, 0, 4, 4, 4, 4, 8, 8, 8, 8, 12, 12, 12, 12);
+  return _mm512_permutexvar_ps(groups | (index & _mm512_set1_epi32(3)), values);
+}
+"""
 
 
 def build(command, folder, *more):

@@ -131,6 +131,8 @@ def test_predict_takes_other_sizes_and_refuses_floats(tiny_run):
     expected = tiny_run.predict(images)
     assert_close(tiny_run.predict(images[..., 0]), tiny_run(images))
     assert_close(tiny_run.predict(images.repeat(2, 1).repeat(2, 2).repeat(3, 3)), expected, 0.05)
-    for bad in (images / 255, images[0]):
+    for bad in (images / 255, images[0], np.zeros((40, 50, 3), np.uint8)):
         with pytest.raises(InputError, match="batch of uint8"):
             tiny_run.predict(bad)
+    with pytest.raises(InputError, match=r"batch of \(28, 28, 1\)"):
+        tiny_run(images[:, 1:])

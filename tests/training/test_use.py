@@ -13,6 +13,7 @@ from PIL import Image
 import nptn_jax
 from nptn_jax import InputError
 from nptn_jax._src.benchmark.steps import on_noise
+from nptn_jax._src.files import write_csv
 from tests.helpers import ROOT, TINY, assert_close, encoded, finish, start, write_files
 
 FIXTURES = ROOT / "tests" / "fixtures" / "format_1"
@@ -31,6 +32,7 @@ def digits():
     return nptn_jax.load_dataset("mnist_sample").test.take(slice(5))
 
 
+@pytest.mark.filterwarnings("ignore:skipped 1 files")
 def test_predict_writes_csv_with_the_trainings_preprocessing(
     run_copy, digits, tmp_path, nptn, monkeypatch
 ):
@@ -50,6 +52,12 @@ def test_predict_writes_csv_with_the_trainings_preprocessing(
         "predict", "--workdir=run", "new/notes.txt", status=2
     )
     assert "no file or folder gone" in nptn("predict", "--workdir=run", "gone", status=2)
+
+
+def test_csv_has_plain_line_ends_and_leaves_numbers_alone():
+    text = io.StringIO()
+    write_csv(text, [["-1", "-1+2", "a\r=b", -0.5]])
+    assert text.getvalue() == '-1,\'-1+2,"a\r=b",-0.5\n'
 
 
 def test_an_export_runs_without_the_package(tiny_run, digits, tmp_path, nptn):
@@ -92,6 +100,13 @@ def test_a_run_that_the_first_release_began_can_be_finished(tmp_path):
     folder = shutil.copytree(FIXTURES / "unfinished", tmp_path / "run")
     run = nptn_jax.train(folder, progress=False, **TINY)
     assert_close(run.metrics, nptn_jax.load_run(FIXTURES / "run").metrics, 1e-3)
+
+
+def test_earlier_weights_are_never_paired_with_the_final_result(tmp_path):
+    folder = shutil.copytree(FIXTURES / "unfinished", tmp_path / "run")
+    shutil.copy(FIXTURES / "run" / "result.json", folder)
+    with pytest.warns(UserWarning, match="weights of step 6 of 12"):
+        assert nptn_jax.load_run(folder).result is None
 
 
 @pytest.mark.parametrize("pattern", ["run.json", "result.json", "checkpoints/*/record/metadata"])

@@ -16,7 +16,7 @@ from nptn_jax._src.analysis import measures, probe, wins
 from nptn_jax._src.analysis.motions import UNITS
 from nptn_jax._src.config import label
 from nptn_jax._src.data import load
-from nptn_jax._src.data.dataset import Part, fixed_order
+from nptn_jax._src.data.dataset import Dataset, Part, fixed_order
 from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.text import markdown_table
 from nptn_jax._src.training.run import Run, as_run
@@ -50,11 +50,16 @@ class InvarianceReport:
 def _test_images(run: Run, count: int, source: load.Source | None, data_dir: Any) -> Part:
     if source is None and run.config.dataset == "arrays":
         raise InputError(f"{run.workdir} was trained on arrays; pass them again as dataset")
-    data = load.load(run.config.dataset if source is None else source, run.config, data_dir)
+    data = source
+    if not isinstance(data, Dataset):
+        data = load.load(source or run.config.dataset, run.config, data_dir)
     if (data.class_names, data.image_shape) != (run.class_names, run.image_shape):
         raise InputError(f"{data.name} has other classes or image sizes than {run.workdir}")
     if data.checksum != run._spec.data_checksum:
-        warnings.warn(f"{data.name} is not the data that {run.workdir} was run on", stacklevel=3)
+        message = f"{data.name} is not the data that {run.workdir} was run on"
+        if source is None:
+            raise InputError(f"{message} any more; name it as dataset to measure on it anyway")
+        warnings.warn(message, stacklevel=3)
     return data.test.subset(fixed_order(len(data.test))[:count])
 
 

@@ -29,6 +29,7 @@ class Flag:
             int: flags.DEFINE_integer,
             float: flags.DEFINE_float,
             bool: flags.DEFINE_boolean,
+            list: flags.DEFINE_multi_string,
         }
         definers.get(self.kind, flags.DEFINE_list)(
             self.name, self.default, self.help, flag_values=values
@@ -38,6 +39,8 @@ class Flag:
         value = values[self.name].value
         if value == "" or (self.required and value is None):
             raise InputError(f"--{self.name} needs a value. {self.help}")
+        if self.kind is list and value is not None:  # With commas, or by repeating the flag.
+            return [item.strip() for items in value for item in items.split(",")]
         if self.kind is tuple and value is not None:
             return tuple(int(item) if item.isdecimal() else item for item in value)
         return value

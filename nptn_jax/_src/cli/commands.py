@@ -1,5 +1,6 @@
 """The commands. Each imports its work late, so that help is quick."""
 
+import io
 import math
 import sys
 from typing import Any
@@ -89,7 +90,8 @@ def predict(*paths: str, workdir: str) -> None:
       nptn predict --workdir=runs/mine new.jpg more_photos/ > labels.csv
     """
     rows = nptn_jax.predict_files(workdir, paths)
-    sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Not in a notebook.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     rounded = [(path, label, round(probability, 6)) for path, label, probability in rows]
     files.write_csv(sys.stdout, [("path", "label", "probability"), *rounded])
 

@@ -1,5 +1,6 @@
 """Images and labels given as arrays, or in an .npz file."""
 
+import warnings
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +15,7 @@ from nptn_jax._src.errors import InputError
 
 MAX_NPZ_BYTES = 2**36
 MAX_IMAGE_CHANNELS = 16
+_OVERSHOOT = 0.01  # beyond 0 and 1, as resizing leaves it
 
 
 def _spellings(*parts: str) -> list[tuple[str, str]]:
@@ -28,18 +30,27 @@ _KEYS = {
 }
 
 
+def _as_array(key: str, value: Any) -> np.ndarray:
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"{key} must be one array, whose items have one shape: {error}") from error
+
+
 def _white_level(key: str, array: np.ndarray) -> int:
     """The value that stands for white."""
     if array.dtype.kind not in "buif" or not array.size:
         raise InputError(f"{key} must hold numbers, and has {array.dtype} of shape {array.shape}")
     low, high = array.min(), array.max()
+    if array.dtype.kind in "bf" and low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT:
+        return 1
     white = 65535 if array.dtype == np.uint16 and high > 255 else 255
-    if not 0 <= low <= high <= white:
+    if not 0 <= low <= high <= white or (array.dtype.kind == "f" and high < 16):
         raise InputError(
             f"{key} must run from 0 to 255, from 0 to 1 as floats, or be uint16; "
             f"got {low} to {high}"
         )
-    return 1 if array.dtype.kind in "bf" and high <= 1 else white
+    return white
 
 
 def _as_images(key: str, array: np.ndarray, white: int, image_size: int | None) -> np.ndarray:
@@ -50,9 +61,9 @@ def _as_images(key: str, array: np.ndarray, white: int, image_size: int | None) 
             f"{MAX_IMAGE_CHANNELS}; got {array.shape}"
         )
     if pixels.dtype != np.uint8:
-        pixels = np.rint(pixels * np.float32(255 / white)).astype(np.uint8)
+        pixels = np.rint(pixels * np.float32(255 / white)).clip(0, 255).astype(np.uint8)
     if image_size:
-        shape = image_files.common_shape([pixels.shape[1:]], image_size)
+        shape = (image_size, image_size, pixels.shape[-1])
         return np.stack([image_files.conform_array(image, shape) for image in pixels])
     if max(pixels.shape[1:3]) > MAX_IMAGE_SIDE:
         raise InputError(f"{key} is over {MAX_IMAGE_SIDE} pixels a side; set image_size")
@@ -114,12 +125,15 @@ def from_arrays(arrays: Mapping[str, Any], image_size: int | None, name: str = "
         raise InputError(
             f"expected the keys x_train and y_train, or images and labels; got {list(arrays)}"
         )
-    raw = {x: np.asarray(arrays[x]) for x, _ in keys.values()}
+    if unread := arrays.keys() - {"class_names"}.union(*keys.values()):
+        message = f"{name}: {', '.join(sorted(unread))} not read; a test part is x_test and y_test"
+        warnings.warn(message, stacklevel=2)
+    raw = {x: _as_array(x, arrays[x]) for x, _ in keys.values()}
     whites = {x: _white_level(x, array) for x, array in raw.items()}
     if len(set(whites.values())) > 1:
         raise InputError(f"the parts' pixels are on different scales: white seems to be {whites}")
     pixels = {x: _as_images(x, array, whites[x], image_size) for x, array in raw.items()}
-    labels = {y: _as_labels(y, np.asarray(arrays[y]), len(pixels[x])) for x, y in keys.values()}
+    labels = {y: _as_labels(y, _as_array(y, arrays[y]), len(pixels[x])) for x, y in keys.values()}
     values, class_names = _classes(list(labels.values()), arrays.get("class_names"))
     parts = {
         p: Part.of(pixels[x], np.searchsorted(values, labels[y])) for p, (x, y) in keys.items()

@@ -4,7 +4,9 @@ import dataclasses
 import functools
 import hashlib
 import mmap
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from nptn_jax._src.errors import InputError
 
 MAX_CLASSES = 100_000
 TEST_FRACTION = 0.2
+_DARKEST_WHITE = 32  # Below this, images are likely 10 or 12 bits stored in 16.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -21,10 +24,12 @@ class Part:
     _store: np.ndarray
     _rows: np.ndarray
     labels: np.ndarray
+    _lots: np.ndarray  # random numbers; the examples with the lowest are the first to be held out
 
     @classmethod
-    def of(cls, images: np.ndarray, labels: np.ndarray) -> "Part":
-        return cls(images, np.arange(len(labels)), np.asarray(labels, np.int32))
+    def of(cls, images: np.ndarray, labels: np.ndarray, lots: np.ndarray | None = None) -> "Part":
+        lots = fixed_order(len(labels)) if lots is None else lots
+        return cls(images, np.arange(len(labels)), np.asarray(labels, np.int32), lots)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -46,7 +51,7 @@ class Part:
         return images
 
     def subset(self, index: np.ndarray | slice) -> "Part":
-        return Part(self._store, self._rows[index], self.labels[index])
+        return Part(self._store, self._rows[index], self.labels[index], self._lots[index])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -58,6 +63,7 @@ class Dataset:
     train: Part
     test: Part
     validation: Part | None = None
+    _settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # it was loaded with
 
     def __post_init__(self) -> None:
         if not 2 <= len(self.class_names) <= MAX_CLASSES:
@@ -109,6 +115,11 @@ def channel_statistics(part: Part) -> tuple[list[float], list[float]]:
     for images in _chunks(part):
         for channel, histogram in enumerate(counts):
             histogram += np.bincount(images[..., channel].ravel(), minlength=256)
+    if not counts[:, _DARKEST_WHITE:].any():
+        message = (
+            f"no pixel reaches {_DARKEST_WHITE} of 255; rescale the images to their full range"
+        )
+        warnings.warn(message, stacklevel=2)
     levels, total = np.arange(256), counts[0].sum()
     mean = counts @ levels / total
     deviation = np.sqrt(np.maximum(counts @ levels**2 / total - mean**2, 0))
@@ -122,8 +133,7 @@ def fixed_order(count: int) -> np.ndarray:
 
 def hold_out(part: Part, fraction: float) -> tuple[Part, Part]:
     """Splits off `fraction` of each class: at least one image, and never its last."""
-    order = fixed_order(len(part))
-    by_class = order[np.argsort(part.labels[order], kind="stable")]
+    by_class = np.lexsort((part._lots, part.labels))
     held = np.zeros(len(part), bool)
     for members in np.split(by_class, np.cumsum(np.bincount(part.labels))[:-1]):
         held[members[: min(max(1, round(fraction * len(members))), len(members) - 1)]] = True
@@ -135,6 +145,10 @@ def from_parts(name: str, class_names: tuple[str, ...], parts: dict[str, Part]) 
     train, validation, test = (parts.get(key) for key in ("train", "validation", "test"))
     if train is None:
         raise InputError(f"{name} has no training images")
+    scored = np.concatenate([part.labels for part in parts.values()])
+    if untrained := [class_names[label] for label in np.setdiff1d(scored, train.labels)]:
+        message = f"{name} has no training images of the classes {', '.join(untrained[:10])}"
+        warnings.warn(message, stacklevel=2)
     if test is None:
         test, validation = validation, None
     if test is None:

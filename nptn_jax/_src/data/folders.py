@@ -1,5 +1,6 @@
 """A folder of class folders, with or without train/, val/ and test/ above them."""
 
+import hashlib
 import os
 import unicodedata
 import warnings
@@ -53,17 +54,19 @@ def _list_classes(folder: Path) -> dict[str, list[str]]:
                 skipped.append(path)
     if not classes:
         raise InputError(f"{folder} must hold a folder of images for each class, and holds none")
-    if skipped:
-        message = (
-            f"skipped {len(skipped)} files that are not images in a class folder, as {skipped[0]}"
-        )
-        warnings.warn(message, stacklevel=2)
+    images.warn_of_skipped(skipped)
     return classes
 
 
 def _stamp(path: str) -> tuple[object, ...]:
     status = os.stat(path)
     return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _lot(path: str) -> int:
+    """From the file's name, so that adding images leaves the others on their side of a split."""
+    name = unicodedata.normalize("NFC", os.path.basename(path))
+    return int.from_bytes(hashlib.sha256(os.fsencode(name)).digest()[:4])
 
 
 def load(root: Path, image_size: int | None) -> Dataset:
@@ -83,6 +86,6 @@ def load(root: Path, image_size: int | None) -> Dataset:
         return (images.read(path, shape) for path in paths)
 
     store = decoded.cached((root, image_size), map(_stamp, paths), len(paths), decode)
-    everything = Part.of(store, np.array(labels))
+    everything = Part.of(store, np.array(labels), np.fromiter(map(_lot, paths), np.uint32))
     parts = {part: everything.subset(span) for part, span in spans.items()}
     return from_parts(str(root), class_names, parts)

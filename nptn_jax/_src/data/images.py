@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
@@ -34,6 +35,12 @@ def visible_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 def is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
+
+
+def warn_of_skipped(paths: Sequence[Path]) -> None:
+    if paths:
+        message = f"skipped {len(paths)} files of other types or in other places, as {paths[0]}"
+        warnings.warn(message, stacklevel=3)
 
 
 @contextlib.contextmanager
@@ -70,6 +77,11 @@ def conform_array(pixels: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     """`conform` for (H, W, C) pixels."""
     if pixels.dtype == np.uint8 and pixels.shape == tuple(shape):
         return pixels
+    if pixels.shape[-1] == shape[-1] and shape[-1] not in (1, 3):  # Bands, which are not colours.
+        bands = np.moveaxis(pixels, -1, 0)
+        return np.concatenate(
+            [conform(Image.fromarray(b), (*shape[:2], 1)) for b in bands], axis=-1
+        )
     if pixels.shape[-1] not in (1, 3, 4) or shape[-1] not in (1, 3):
         raise InputError(f"cannot convert an image of shape {pixels.shape} to {tuple(shape)}")
     return conform(Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels), shape)

@@ -25,12 +25,12 @@ def source_name(source: Source) -> Any:
     """What a config records as its dataset."""
     if isinstance(source, Dataset):
         return source.name
+    if isinstance(source, os.PathLike):  # A path is never the name of a built-in set.
+        return absolute(source)
     return "arrays" if isinstance(source, Mapping | tuple) else source
 
 
-def _read(source: Source, config: Config, data_dir: PathLike | None) -> Dataset:
-    if isinstance(source, Dataset):
-        return source
+def _read(source: Any, config: Config, data_dir: PathLike | None) -> Dataset:
     if isinstance(source, tuple):
         if len(source) != 2:
             raise InputError(
@@ -39,7 +39,7 @@ def _read(source: Source, config: Config, data_dir: PathLike | None) -> Dataset:
         source = {"images": source[0], "labels": source[1]}
     if isinstance(source, Mapping):
         return arrays.from_arrays(source, config.image_size)
-    name = os.fspath(source)
+    name = os.fspath(source_name(source))
     if name == "mnist_sample":
         return mnist.load(mnist.SAMPLE_DIR, name)
     if name in DATASETS:
@@ -67,7 +67,12 @@ def _at_most(part: Part, count: int) -> Part:
 
 
 def load(source: Source, config: Config, data_dir: PathLike | None) -> Dataset:
-    data = _read(source, config, data_dir)
+    settings = {name: value for name in DATA_SETTINGS if (value := getattr(config, name))}
+    if isinstance(source, Dataset):
+        for name, _ in settings.items() - source._settings.items():
+            raise InputError(f"the Dataset is already loaded; give {name} to load_dataset instead")
+        return source
+    data = dataclasses.replace(_read(source, config, data_dir), _settings=settings)
     if config.validation_fraction:
         if data.validation is not None:
             raise InputError(

@@ -59,7 +59,7 @@ def _prepared_builder(name: str, data_dir: Path | None) -> Any:
 
 def _key(info: Any, setting: str, given: str | None, kind: type, position: int) -> str:
     """The given feature, or else the set's own supervised key, or else its only one of `kind`."""
-    keys = [key for key, feature in info.features.items() if isinstance(feature, kind)]
+    keys = sorted(key for key, feature in info.features.items() if isinstance(feature, kind))
     if not keys:
         raise InputError(f"tfds:{info.name} has no {kind.__name__} feature")
     usual = info.supervised_keys[position] if info.supervised_keys else None
@@ -78,7 +78,7 @@ def _splits(info: Any, config: Config) -> dict[str, str]:
             info.splits[split]
         except (KeyError, ValueError, AssertionError) as error:
             raise InputError(
-                f"{part}_split must be one of {', '.join(info.splits)}, or a slice of one such as "
+                f"{part}_split must be one of {', '.join(sorted(info.splits))}, or a slice of one such as "
                 f"train[:80%]; got {split!r}"
             ) from error
     if splits["train"] == splits.get("test"):

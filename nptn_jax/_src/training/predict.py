@@ -16,9 +16,12 @@ from nptn_jax._src.training.run import PREDICT_BATCH, Run, as_run
 def _image_files(path: Path) -> list[Path]:
     if not path.exists():
         raise InputError(f"there is no file or folder {path}")
-    found = list(filter(images.is_image, images.visible_files(path))) if path.is_dir() else [path]
-    if not found:
+    if not path.is_dir():
+        return [path]
+    visible = list(images.visible_files(path))
+    if not (found := list(filter(images.is_image, visible))):
         raise InputError(f"{path} holds no image")
+    images.warn_of_skipped([file for file in visible if not images.is_image(file)])
     return found
 
 
@@ -34,6 +37,10 @@ def predict_files(
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     found = [file for path in given for file in _image_files(Path(path).expanduser())]
     run, rows = as_run(run), []
+    if run.image_shape[-1] not in (1, 3):
+        raise InputError(
+            f"files are grey or RGB, and this run takes {run.image_shape[-1]} channels"
+        )
     starts = range(0, len(found), PREDICT_BATCH)
     for start in tqdm(starts, "Predicting", leave=False, disable=None, delay=2):
         chunk = found[start : start + PREDICT_BATCH]

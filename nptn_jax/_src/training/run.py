@@ -31,7 +31,7 @@ class Run:
         config: The resolved `Config`.
         class_names: In the order of the probabilities.
         image_shape: (H, W, C) of the model's input.
-        result: The content of result.json, or None while the run is unfinished.
+        result: The content of result.json, or None if the weights are not the final ones.
     """
 
     def __init__(self, folder: Path, spec: Spec, result: dict[str, Any] | None) -> None:
@@ -62,6 +62,7 @@ class Run:
         if arrays["step"] < total:
             message = f"{self.workdir} has the weights of step {arrays['step']} of {total}"
             warnings.warn(message, stacklevel=2)
+            self.result = None  # Any result is that of other weights.
         return arrays
 
     @property
@@ -76,6 +77,8 @@ class Run:
 
     def __call__(self, images: jax.Array) -> jax.Array:
         """Pixels (B, H, W, C) from 0 to 255, to probabilities (B, classes), as a JAX function."""
+        if images.shape[1:] != self.image_shape:
+            raise InputError(f"images must be a batch of {self.image_shape}, got {images.shape}")
         scores: Any = self.model.apply(self.variables, self.normalize(images))
         return self.model.probabilities(scores)
 
@@ -91,7 +94,8 @@ class Run:
         images = np.asarray(images)
         given = images.shape
         images = images[..., None] if images.ndim == 3 else images
-        if images.dtype != np.uint8 or images.ndim != 4 or given == self.image_shape:
+        single = len(given) == 3 and given[-1] in (1, 3, 4, self.image_shape[-1])
+        if images.dtype != np.uint8 or images.ndim != 4 or single:
             raise InputError(
                 f"images must be a batch of uint8, (N, H, W) or (N, H, W, C), got {images.dtype} "
                 f"of shape {given}"

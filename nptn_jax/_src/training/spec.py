@@ -28,7 +28,7 @@ class Spec:
 
     @classmethod
     def of(cls, config: Config, data: Dataset) -> "Spec":
-        config = dataclasses.replace(config, dataset=data.name)
+        config = dataclasses.replace(config, dataset=data.name, **data._settings)
         config = resolve(config, data.image_shape, len(data.train))
         mean, deviation = map(tuple, channel_statistics(data.train))
         return cls(

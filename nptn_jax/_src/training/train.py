@@ -13,6 +13,7 @@ from nptn_jax._src.data import load
 from nptn_jax._src.data.dataset import Dataset
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.models.build import count
+from nptn_jax._src.names import DATASETS
 from nptn_jax._src.ops.dispatch import implementation_on
 from nptn_jax._src.training import environment, parallel
 from nptn_jax._src.training import workdir as records
@@ -51,9 +52,14 @@ def train(
     config = make_config({"dataset": load.source_name(dataset), **settings})
     if not checkpoint_seconds >= 0:
         raise InputError(f"checkpoint_seconds must be at least 0, got {checkpoint_seconds}")
+    folder = files.absolute(workdir)
+    if config.dataset not in (*DATASETS, "arrays") and folder.is_relative_to(
+        files.absolute(config.dataset)
+    ):
+        raise InputError(f"the workdir {folder} is inside the dataset, and would become a class")
     data = load.load(dataset, config, data_dir)
     options = Options(checkpoint_seconds, progress, profile)
-    return train_spec(files.absolute(workdir), Spec.of(config, data), data, options)
+    return train_spec(folder, Spec.of(config, data), data, options)
 
 
 def train_spec(
