@@ -39,6 +39,9 @@ def atomic(path: Path) -> Iterator[Path]:
         with scratch.open("rb") as file:
             os.fsync(file.fileno())
         scratch.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # A failed write names no file.
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 

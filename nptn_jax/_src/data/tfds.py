@@ -78,8 +78,8 @@ def _splits(info: Any, config: Config) -> dict[str, str]:
             info.splits[split]
         except (KeyError, ValueError, AssertionError) as error:
             raise InputError(
-                f"{part}_split must be one of {', '.join(sorted(info.splits))}, or a slice of one such as "
-                f"train[:80%]; got {split!r}"
+                f"{part}_split must be one of {', '.join(sorted(info.splits))}, or a slice of one "
+                f"such as train[:80%]; got {split!r}"
             ) from error
     if splits["train"] == splits.get("test"):
         raise InputError(f"train_split and test_split are both {test!r}")
