@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import pytest
 
 from nptn_jax import nptn_conv
-from nptn_jax._src.ops import blocked
+from nptn_jax._src.ops import blocked, dispatch
 from tests import oracle
 from tests.helpers import assert_close
 
@@ -32,10 +32,13 @@ def test_the_gradient_compares_no_floats_for_equality():
     assert equalities(functools.partial(nptn_conv, implementation="reference"))
 
 
-def test_the_tpu_arrangement_is_the_same_function():
+@pytest.mark.parametrize("branch", ["tpu", "default"])
+def test_the_accelerators_branches_are_the_same_function(branch, monkeypatch):
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, **by: by[branch](*args))
     case = oracle.random_case(0)
-    layer = functools.partial(blocked.convolve_on_tpu, geometry=case.resolved, precision=None)
-    y, backward = jax.vjp(jax.jit(layer), case.x, case.kernel, case.bias)
+    options = {"geometry": case.resolved, "precision": None, "implementation": None}
+    layer = jax.jit(functools.partial(dispatch.convolve.__wrapped__, **options))
+    y, backward = jax.vjp(layer, case.x, case.kernel, case.bias)
     assert_close((y, *backward(case.dy)), oracle.solve(case))
 
 

@@ -10,7 +10,6 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jax.experimental.layout import Layout, with_layout_constraint
 
 from nptn_jax._src.ops.geometry import Geometry
 
@@ -109,24 +108,3 @@ def convolve(
     zeros = jnp.zeros_like(block(*(jax.lax.stop_gradient(array[:1]) for array in operands)))
     total, _ = jax.lax.scan(add_block, zeros, tuple(map(in_blocks, operands)))
     return total.T.reshape(shape)
-
-
-def convolve_on_tpu(
-    x: jax.Array,
-    kernel: jax.Array,
-    bias: jax.Array,
-    geometry: Geometry,
-    precision: jax.lax.PrecisionLike,
-) -> jax.Array:
-    """`convolve`, keeping only its input for the gradient, with the batch in the vector lanes.
-
-    XLA lays out a convolution's arrays so by itself. Here it would pad the channels to 128 lanes.
-    """
-
-    def batch_in_lanes(array: jax.Array) -> jax.Array:
-        if jax.export.is_symbolic_dim(array.shape[0]):  # jax.export refuses layout constraints.
-            return array
-        return with_layout_constraint(array, Layout((array.ndim - 1, *range(1, array.ndim - 1), 0)))
-
-    layer = functools.partial(convolve, geometry=geometry, precision=precision, budget=TPU_BUDGET)
-    return batch_in_lanes(jax.checkpoint(layer)(batch_in_lanes(x), kernel, bias))

@@ -75,5 +75,6 @@ def convolve(
     if implementation == "cpu":
         return on_cpu(x, kernel, bias)
     elsewhere = functools.partial(plain, budget=blocked.ACCELERATOR_BUDGET)
-    on_tpu = functools.partial(blocked.convolve_on_tpu, geometry=geometry, precision=precision)
+    # A TPU would pad the rearranged input that the gradient keeps, so it keeps the input itself.
+    on_tpu = jax.checkpoint(functools.partial(plain, budget=blocked.TPU_BUDGET))
     return jax.lax.platform_dependent(x, kernel, bias, cpu=on_cpu, tpu=on_tpu, default=elsewhere)

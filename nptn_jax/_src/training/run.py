@@ -129,7 +129,9 @@ class Run:
                 )
                 rows[f"{part} loss"] = f"{result[f'{part}_loss']:.4f}"
         rows |= {"filters": f"{result['num_filters']:,}", "parameters": f"{result['num_params']:,}"}
-        time = f"{config.epochs} epochs in {result['train_seconds']:.0f} s"
+        time = (
+            f"{config.epochs} epoch{'s' * (config.epochs != 1)} in {result['train_seconds']:.0f} s"
+        )
         return rows | {"training": time, "implementation": result["implementation"]}
 
     def __repr__(self) -> str:
