@@ -1,7 +1,6 @@
 """Initial weights, and weights taken from a ConvNet."""
 
 import functools
-import itertools
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +15,7 @@ from nptn_jax import NPTN, params_from_conv
 from tests.helpers import assert_close, normal
 
 KEY = jax.random.key(0)
+PAIRS = [(0, 1), (0, 2), (1, 2)]
 
 
 class Stack(nn.Module):
@@ -89,10 +89,10 @@ def test_a_converted_convnet_is_the_same_function_and_its_filters_separate(digit
     converted = params_from_conv(trained)
     assert_close(nptn.apply(converted, x), convnet.apply(trained, x))
     kernel = fit(nptn, converted, digits, 10)["params"]["NPTN_1"]["kernel"]
-    live = (kernel != converted["params"]["NPTN_1"]["kernel"]).any(axis=(0, 1, 4))
-    assert live.mean() > 0.5  # The others are behind a dead ReLU.
-    for g, h in itertools.combinations(range(3), 2):
-        assert (kernel[..., g] != kernel[..., h]).any(axis=(0, 1))[live].mean() > 0.95
+    differ = [(kernel[..., g] != kernel[..., h]).any(axis=(0, 1)) for g, h in PAIRS]
+    assert differ[0].all()
+    # The later copies part only once the second has won somewhere.
+    assert np.all(differ, axis=0).mean() > 0.6
 
 
 def test_converting_some_layers_renumbers_the_rest():
