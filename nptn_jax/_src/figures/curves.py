@@ -20,7 +20,8 @@ def learning_curves(histories: Mapping[str, Sequence[Mapping[str, Any]]]) -> sty
                     ax.plot(
                         [row["epoch"] for row in rows],
                         [row[key] for row in rows],
-                        line + "." * (len(rows) <= 20),
+                        linestyle=line,
+                        marker="." if len(rows) <= 20 else "",
                         color=style.color(index),
                         label=f"{style.plain(name)}, {part}",
                     )
