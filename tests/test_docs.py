@@ -73,7 +73,7 @@ def test_python_examples_run(name, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_notebooks_run_and_show_pictures(path, tmp_path):
+def test_notebooks_run_and_show_pictures(path, tmp_path, monkeypatch):
     import nbclient
     import nbformat
 
@@ -81,6 +81,7 @@ def test_notebooks_run_and_show_pictures(path, tmp_path):
         outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
         return sum("image/png" in output.get("data", {}) for output in outputs)
 
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "0")
     notebook = nbformat.read(path, 4)
     committed = pictures()
     (tmp_path / "experiments").symlink_to(ROOT / "experiments")
