@@ -7,17 +7,18 @@ namespace nptn {
 
 constexpr int kMaxPerWord = 16;
 
-// The responses of F filters at P windows.
-template <int F, int P>
+// The responses of F filters at P windows. weight(row, f) is a tap's weight, or last the bias.
+template <int F, int P, typename Weight>
 NPTN_INLINE void Respond(const Floats* const (&window)[P], const int32_t* tap_offset, int64_t taps,
-                         const float* filters, Floats (&response)[F][P]) {
+                         Weight weight, Floats (&response)[F][P]) {
   NPTN_UNROLL for (int f = 0; f < F; ++f) {
-    NPTN_UNROLL for (int p = 0; p < P; ++p) response[f][p] = Splat(filters[F * taps + f]);
+    NPTN_UNROLL for (int p = 0; p < P; ++p) response[f][p] = Splat(weight(taps, f));
   }
-  for (int64_t tap = 0; tap < taps; ++tap, filters += F) {
+  for (int64_t tap = 0; tap < taps; ++tap) {
     const int64_t offset = tap_offset[tap];
     AddOuterProduct(
-        response, [&](int f) { return Splat(filters[f]); }, [&](int p) { return window[p][offset]; });
+        response, [&](int f) { return Splat(weight(tap, f)); },
+        [&](int p) { return window[p][offset]; });
   }
 }
 
@@ -48,7 +49,8 @@ NPTN_INLINE void AddMaxima(const Layout& l, const Floats* const (&window)[P], co
     Ints code[P];
     for (int32_t chunk = 0; chunk < chunks; ++chunk, filters += F * (taps + 1)) {
       Floats response[F][P];
-      Respond(window, tap_offset, taps, filters, response);
+      Respond(window, tap_offset, taps, [&](int64_t row, int f) { return filters[row * F + f]; },
+              response);
       NPTN_UNROLL for (int p = 0; p < P; ++p) {
         Ints winner;
         Floats top = Compete(response, p, winner);
@@ -60,7 +62,7 @@ NPTN_INLINE void AddMaxima(const Layout& l, const Floats* const (&window)[P], co
           best[p] = top, code[p] = winner;
         } else {
           sum[n][p] += top;
-          if constexpr (F > 1) codes[p] |= (Words)winner << uint32_t(n * bits);
+          codes[p] |= (Words)winner << uint32_t(n * bits);
         }
       }
     }
@@ -119,10 +121,27 @@ Stage ForwardOf(const Layout& l, const Floats* x, const float* weights, Words* w
   });
 }
 
+inline Stage PlainForward(const Layout& l, const Floats* x, const float* weights, float* y) {
+  constexpr int P = Partners(kPlainChannels);
+  return Output<P>(l, x, weights, y, [=](auto& block, int64_t, auto& window, const float* filters) {
+    const int64_t rows = l.Rows();
+    ForGroups<kPlainChannels>(l.ChannelsInWord(block.word), [&](auto size, int64_t first) {
+      constexpr int F = decltype(size)::value;
+      const float* group = filters + first * rows;
+      Floats response[F][P];
+      Respond(window, l.tap_offset, l.taps,
+              [&](int64_t row, int f) { return group[f * rows + row]; }, response);
+      NPTN_UNROLL for (int f = 0; f < F; ++f) {
+        NPTN_UNROLL for (int p = 0; p < P; ++p) block.sum[first + f][p] += response[f][p];
+      }
+    });
+  });
+}
+
 inline Stage Forward(const Layout& l, const Floats* x, const float* weights, Words* winners,
                      float* y) {
+  if (l.width == 1) return PlainForward(l, x, weights, y);
   const auto stage = l.chunks > 1   ? (l.width == 3 ? ForwardOf<3, true> : ForwardOf<4, true>)
-                     : l.width == 1 ? ForwardOf<1, false>
                      : l.width == 2 ? ForwardOf<2, false>
                      : l.width == 3 ? ForwardOf<3, false>
                                     : ForwardOf<4, false>;

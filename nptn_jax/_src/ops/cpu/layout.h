@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <type_traits>
 #include <vector>
 
 #include "parallel.h"
@@ -16,7 +17,29 @@ namespace nptn {
 inline int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // Vectors that go with F filters to fill about twelve accumulator registers.
-constexpr int Partners(int filters) { return filters == 1 ? 8 : 12 / filters; }
+constexpr int Partners(int filters) { return 12 / filters; }
+
+// Where G = 1 nothing competes, and this many output channels take the place of a node's filters.
+constexpr int kPlainChannels = 4;
+
+// Calls body(integral_constant<size>), for a size from 1 to kMost.
+template <int kMost, typename Body>
+NPTN_INLINE void WithConstant(int64_t size, Body& body) {
+  if (size == kMost) return body(std::integral_constant<int, kMost>());
+  if constexpr (kMost > 1) WithConstant<kMost - 1>(size, body);
+}
+
+// Cuts `count` items into nearly equal groups of at most kMost, and calls body(size, first) on each.
+template <int kMost, typename Body>
+NPTN_INLINE void ForGroups(int64_t count, Body body) {
+  const int64_t groups = CeilDiv(count, kMost), small = count / groups, larger = count % groups;
+  for (int64_t group = 0, first = 0; group < groups; ++group) {
+    const int64_t size = small + (group < larger);
+    auto call = [&](auto constant) { body(constant, first); };
+    WithConstant<kMost>(size, call);
+    first += size;
+  }
+}
 
 // One side of the layer: an array (problems, batch, size, channels) and its packed form.
 struct Side {
