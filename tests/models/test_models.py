@@ -111,7 +111,8 @@ def test_the_fused_block_is_batchnorm_prelu_and_pooling(size, slope):
 
 
 @pytest.mark.parametrize(
-    ("inputs", "stride", "padding"), [(1, 1, 2), (1, 2, "VALID"), (3, 2, 1), (3, 3, "VALID")]
+    ("inputs", "stride", "padding"),
+    [(1, 2, "VALID"), (3, 1, 2), (3, 2, 1), (4, 2, 1), (5, (3, 2), "VALID")],
 )
 def test_the_baselines_convolution_is_flaxs(inputs, stride, padding):
     x = normal(0, 2, 10, 11, inputs)
