@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from nptn_jax._src.allocator import keep_freed_memory
 from nptn_jax._src.cli.commands import COMMANDS
 from nptn_jax._src.errors import InputError, Interrupted, NptnError, check_choice
 from nptn_jax._src.names import VERSION
@@ -34,6 +35,7 @@ def _dispatch(argv: Sequence[str]) -> None:
         if _HELP.intersection(argv):
             print(COMMANDS[argv[0]].help())
         else:
+            keep_freed_memory()
             COMMANDS[argv[0]](argv[1:])
 
 
