@@ -33,11 +33,21 @@ def solve(implementation, x, kernel, bias, dy, **options):
 
 
 @every_implementation
-@pytest.mark.parametrize("seed", [*range(14), 17])  # 17 has a window of one tap
+@pytest.mark.parametrize("seed", range(14))
 def test_agrees_with_the_loop(implementation, seed):
     ties = seed >= 7
     case = oracle.random_case(seed, ties)
     actual = solve(implementation, case.x, case.kernel, case.bias, case.dy, **case.geometry)
+    assert_close(actual, oracle.solve(case), 1e-5)
+
+
+@every_implementation
+@pytest.mark.parametrize("transforms", [1, 2, 3, 4, 5])
+def test_a_window_of_one_tap_agrees_with_the_loop(implementation, transforms):
+    nodes = (3, 19, transforms)
+    arrays = normal(0, 9, 7, 3), normal(1, 1, *nodes), normal(2, *nodes), normal(3, 9, 5, 19)
+    case = oracle.Case(*map(np.asarray, arrays), (2,), ((1, 1),), (1,))
+    actual = solve(implementation, *arrays, **case.geometry)
     assert_close(actual, oracle.solve(case), 1e-5)
 
 

@@ -39,11 +39,13 @@ NPTN_INLINE Floats Compete(const Floats (&response)[F][P], int p, Ints& winner) 
 }
 
 // Adds one input channel's maxima to the sums of `count` output channels, and notes the winners.
-template <int F, bool kChunked, int P>
+// With kOneTap the loop over taps is compiled away; it would cost more than its one product.
+template <int F, bool kChunked, bool kOneTap, int P>
 NPTN_INLINE void AddMaxima(const Layout& l, const Floats* const (&window)[P], const float* filters,
                            int64_t count, Floats (*sum)[P], Words (&codes)[P]) {
-  const int64_t taps = l.taps, chunks = kChunked ? l.chunks : 1, bits = l.bits;
-  const int32_t* tap_offset = l.tap_offset;
+  const int64_t taps = kOneTap ? 1 : l.taps, chunks = kChunked ? l.chunks : 1;
+  const int32_t bits = kChunked ? l.bits : 2, corner = 0;
+  const int32_t* tap_offset = kOneTap ? &corner : l.tap_offset;
   for (int64_t n = 0; n < count; ++n) {
     Floats best[P];
     Ints code[P];
@@ -107,12 +109,14 @@ Stage Output(const Layout& l, const Floats* x, const float* weights, float* y, A
 }
 
 // Writes `winners` too, unless it is null.
-template <int F, bool kChunked>
+template <int F, bool kChunked, bool kOneTap = false>
 Stage ForwardOf(const Layout& l, const Floats* x, const float* weights, Words* winners, float* y) {
+  if (!kOneTap && l.taps == 1) return ForwardOf<F, kChunked, true>(l, x, weights, winners, y);
   constexpr int P = Partners(F);
   return Output<P>(l, x, weights, y, [=](auto& block, int64_t m, auto& window, const float* filters) {
     Words codes[P] = {};
-    AddMaxima<F, kChunked>(l, window, filters, l.ChannelsInWord(block.word), block.sum, codes);
+    const int64_t count = l.ChannelsInWord(block.word);
+    AddMaxima<F, kChunked, kOneTap>(l, window, filters, count, block.sum, codes);
     if (!winners) return;
     Words* stored = winners + l.Winners(block.tile, m, block.word) + block.at;
     NPTN_UNROLL for (int p = 0; p < P; ++p) {
