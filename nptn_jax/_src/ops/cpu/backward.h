@@ -67,12 +67,12 @@ inline Stage InputGradient(const Layout& l, const float* weights, const Floats* 
               const float* filters = weights + l.Weight(tile / l.tiles, m, first);
               const Floats* gradient = dy + Plane(l.out, tile, first);
               if (l.width == 1) {
-                ForGroups<6>(l.taps, [&](auto size, int64_t tap) {
+                ForGroups<kManyRegisters ? 9 : 6>(l.taps, [&](auto size, int64_t tap) {
                   SpreadPlainTaps<decltype(size)::value>(l, tap, filters, count, gradient, plane);
                 });
                 continue;
               }
-              ForGroups<9>(l.taps, [&](auto size, int64_t tap) {
+              ForGroups<kManyRegisters ? 13 : 9>(l.taps, [&](auto size, int64_t tap) {
                 constexpr int T = decltype(size)::value;
                 const auto spread =
                     l.chunks > 1   ? (l.width == 3 ? SpreadTaps<T, 3, true> : SpreadTaps<T, 4, true>)
@@ -88,7 +88,7 @@ inline Stage InputGradient(const Layout& l, const float* weights, const Floats* 
 // A run of windows of one node, each with dy masked for each of F filters. It fits in L1.
 template <int F>
 struct MaskedWindows {
-  static constexpr int kCapacity = 96;
+  static constexpr int kCapacity = kLanes == 16 ? 48 : 96;
   Floats dy[kCapacity][F];
   const Floats* window[kCapacity];
 };

@@ -16,8 +16,12 @@ namespace nptn {
 
 inline int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-// Vectors that go with F filters to fill about twelve accumulator registers.
-constexpr int Partners(int filters) { return 12 / filters; }
+// AVX-512 has twice the registers of AVX2, so its loops keep more sums.
+constexpr bool kManyRegisters = kLanes == 16;
+
+// Vectors that go with F filters to fill three quarters of the registers. Each also takes an
+// integer register for its address, hence eight at most.
+constexpr int Partners(int filters) { return std::min((kManyRegisters ? 24 : 12) / filters, 8); }
 
 // Where G = 1 nothing competes, and this many output channels take the place of a node's filters.
 constexpr int kPlainChannels = 4;
