@@ -51,6 +51,14 @@ def random_case(seed, ties=False):
     return Case(*arrays, values(batch, *output, outputs), *geometry)
 
 
+def wide_case(transforms):
+    """Channels for two whole vectors of sixteen and a ragged rest, on both sides."""
+    random, nodes = np.random.default_rng(transforms), (37, 35, transforms)
+    shapes = (18, 5, 37), (2, *nodes), nodes, (18, 5, 35)
+    arrays = (random.standard_normal(shape).astype(np.float32) for shape in shapes)
+    return Case(*arrays, (1,), ((1, 0),), (1,))
+
+
 def solve(case):
     """y, and the gradients of sum(y * dy) by x, the kernel and the filter bias."""
     x = np.pad(case.x.astype(np.float64), [(0, 0), *case.padding, (0, 0)])

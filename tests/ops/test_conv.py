@@ -42,6 +42,14 @@ def test_agrees_with_the_loop(implementation, seed):
 
 
 @every_implementation
+@pytest.mark.parametrize("transforms", [1, 3])
+def test_many_channels_agree_with_the_loop(implementation, transforms):
+    case = oracle.wide_case(transforms)
+    actual = solve(implementation, case.x, case.kernel, case.bias, case.dy, **case.geometry)
+    assert_close(actual, oracle.solve(case), 1e-5)
+
+
+@every_implementation
 @pytest.mark.parametrize("transforms", [1, 2, 3, 4, 5])
 def test_a_window_of_one_tap_agrees_with_the_loop(implementation, transforms):
     nodes = (3, 19, transforms)

@@ -90,6 +90,7 @@ def test_agrees_with_the_loop(name, tmp_path):
     (tmp_path / "immintrin.h").write_text(SIMDE)
     harness = build(command, tmp_path)
     cases = [exchange(oracle.random_case(seed, seed >= 28), lanes) for seed in range(56)]
+    cases += [exchange(oracle.wide_case(transforms), lanes) for transforms in (1, 3)]
     arrays = [array for given, _ in cases for array in given]
     stream = b"".join(np.int64(a.nbytes).tobytes() + a.tobytes() for a in arrays)
     done = subprocess.run([*emulator, harness], input=stream, capture_output=True)

@@ -125,10 +125,41 @@ NPTN_INLINE void Transpose(Floats (&v)[4]) {
   v[0] = Low(a, b), v[1] = High(a, b), v[2] = Low(c, d), v[3] = High(c, d);
 }
 
+#if defined(__AVX512F__)
+// The even or the odd quarters of a, and then those of b.
+template <bool kOdd>
+NPTN_INLINE Floats Quarters(Floats a, Floats b) {
+  return (Floats)_mm512_shuffle_i32x4((__m512i)a, (__m512i)b, kOdd ? 0xdd : 0x88);
+}
+
+// Transposes sixteen vectors, so that a pixel's channels move as one whole cache line. The lanes'
+// images tend to share a cache set, which holds fewer than sixteen lines: moved four channels at a
+// time, each line would be fetched four times.
+NPTN_INLINE void Transpose(Floats (&v)[16]) {
+  Floats four[4][4];
+  NPTN_UNROLL for (int i = 0; i < 16; ++i) four[i / 4][i % 4] = v[i];
+  NPTN_UNROLL for (int group = 0; group < 4; ++group) Transpose(four[group]);
+  NPTN_UNROLL for (int i = 0; i < 4; ++i) {
+    const Floats a = Quarters<0>(four[0][i], four[1][i]), b = Quarters<0>(four[2][i], four[3][i]);
+    const Floats c = Quarters<1>(four[0][i], four[1][i]), d = Quarters<1>(four[2][i], four[3][i]);
+    v[i] = Quarters<0>(a, b), v[4 + i] = Quarters<0>(c, d);
+    v[8 + i] = Quarters<1>(a, b), v[12 + i] = Quarters<1>(c, d);
+  }
+}
+#endif
+
 // vectors[c * stride][lane] = pixel[lane][c], for each of `count` channels.
 NPTN_INLINE void PixelsToLanes(float* const (&pixel)[kLanes], int64_t count, Floats* vectors,
                                int64_t stride) {
   int64_t c = 0;
+#if defined(__AVX512F__)
+  for (; c + 16 <= count; c += 16) {
+    Floats v[16];
+    NPTN_UNROLL for (int lane = 0; lane < 16; ++lane) v[lane] = _mm512_loadu_ps(pixel[lane] + c);
+    Transpose(v);
+    NPTN_UNROLL for (int i = 0; i < 16; ++i) vectors[(c + i) * stride] = v[i];
+  }
+#endif
   for (; c + 4 <= count; c += 4) {
     Floats v[4];
     NPTN_UNROLL for (int i = 0; i < 4; ++i) {
@@ -149,6 +180,17 @@ template <bool kAdd>
 NPTN_INLINE void LanesToPixels(const Floats* vectors, int64_t stride, int64_t count,
                                float* const (&pixel)[kLanes]) {
   int64_t c = 0;
+#if defined(__AVX512F__)
+  for (; c + 16 <= count; c += 16) {
+    Floats v[16];
+    NPTN_UNROLL for (int i = 0; i < 16; ++i) v[i] = vectors[(c + i) * stride];
+    Transpose(v);
+    NPTN_UNROLL for (int lane = 0; lane < 16; ++lane) {
+      float* to = pixel[lane] + c;
+      _mm512_storeu_ps(to, kAdd ? _mm512_loadu_ps(to) + v[lane] : v[lane]);
+    }
+  }
+#endif
   for (; c + 4 <= count; c += 4) {
     Floats v[4];
     NPTN_UNROLL for (int i = 0; i < 4; ++i) v[i] = vectors[(c + i) * stride];
