@@ -24,6 +24,8 @@ def _transform(
             image = warp(image, (2 * draws[0] - 1) * rotation)
         if limit:
             image = shift(image, (draws[1:3] * (2 * limit + 1)).astype(int) - limit, limit)
+            # Fused with what follows, the shift takes ten times as long on a CPU.
+            image = jax.lax.optimization_barrier(image)
         return jnp.where(draws[3] < 0.5, image[:, ::-1], image) if flip else image
 
     return jax.vmap(one)(images.astype(jnp.float32), ids)
