@@ -87,7 +87,9 @@ class Config:
     clip_norm: float | None = _number(None, 1e30, "Limit of the gradient's norm; 0 for none.")
     seed: int = _count(0, 0, 2**31 - 1, "Decides the initial weights, order and augmentation.")
     dtype: str = _choice("float32", ("float32", "bfloat16"), "Of the computation, not the weights.")
-    implementation: str | None = _choice(None, names.IMPLEMENTATIONS, "The fastest by default.")
+    implementation: str | None = _choice(
+        None, names.IMPLEMENTATIONS, "The fastest NPTN by default. 'cpu' also speeds up conv."
+    )
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -112,7 +114,11 @@ class Config:
         only("image_size", self.dataset not in names.DATASETS, "your own data")
         only("depth widths", self.model == "resnet", "the model resnet")
         only("pool", self.model in (None, "two_layer"), "the model two_layer")
-        only("implementation", own_kernel, "NPTN and TN layers")
+        only(
+            "implementation",
+            own_kernel or (self.layer, self.implementation) == ("conv", "cpu"),
+            "NPTN and TN layers, and as 'cpu' to the layer conv",
+        )
         if self.reduction != "sum" and not own_kernel:
             raise InputError("reduction applies only to NPTN and TN layers")
         if self.widths and self.channels not in (None, self.widths[0]):

@@ -56,6 +56,8 @@ def test_bad_numbers_are_refused_by_name(name, value, nptn, tmp_path):
         ("train --workdir=w --dataset=mnist --data_dir=nowhere", "data_dir nowhere"),
         ("train --workdir=w --layer=conv --num_transforms=3", "num_transforms is 1"),
         ("train --workdir=w --depth=8", "only to the model resnet"),
+        ("train --workdir=w --layer=conv --implementation=blocked", "as 'cpu' to the layer conv"),
+        ("train --workdir=w --layer=maxout --implementation=cpu", "implementation applies only"),
         ("train --workdir=w --translation=28", "out of sight"),
         ("train --workdir=w --process_id=0", "together"),
         ("train --workdir=w --flagfile=none.cfg", "none.cfg"),

@@ -10,7 +10,7 @@ from nptn_jax._src.models import baseline_conv, capsnet, pooling
 from nptn_jax._src.models.build import build_model, count, init_variables
 from nptn_jax._src.studies import catalog, plan
 from nptn_jax._src.training.defaults import resolve
-from tests.helpers import assert_close, normal
+from tests.helpers import assert_close, cpu_only, normal
 
 SHAPES = {"mnist": (28, 28, 1), "cifar10": (32, 32, 3), "eth80": (50, 50, 1)}
 
@@ -126,6 +126,39 @@ def test_the_baselines_convolution_is_flaxs(inputs, stride, padding):
         )
 
     assert_close(results(ours), results(stock), 1e-4)
+
+
+@cpu_only
+@pytest.mark.parametrize(
+    ("stride", "padding", "use_bias"), [(1, 2, True), (2, "VALID", True), (2, 1, False)]
+)
+def test_the_fused_convolution_is_flaxs(stride, padding, use_bias):
+    x, options = normal(0, 2, 10, 11, 3), {"use_bias": use_bias, "bias_init": nn.initializers.ones}
+
+    def results(kind):
+        layer = kind(4, (5, 3), stride, padding, **options)
+        variables = layer.init(jax.random.key(0), x)
+        both = jax.value_and_grad(lambda *a: jnp.sin(layer.apply(*a)).sum(), (0, 1))
+        return variables, both(variables, x)
+
+    ours, stock = (
+        jax.jit(results, static_argnums=0)(k) for k in (baseline_conv.FusedConv, nn.Conv)
+    )
+    assert_close(ours, stock, 1e-4)
+
+
+@cpu_only
+@pytest.mark.parametrize("model", names.MODELS)
+def test_every_convnet_can_run_on_the_kernel_with_the_same_variables(model):
+    def traced(implementation):
+        config = Config(model=model, layer="conv", implementation=implementation)
+        network, x = build_model(resolve(config, (20, 23, 2), 100), 7), np.ones((3, 20, 23, 2))
+        variables = jax.eval_shape(lambda: init_variables(network, 0, (20, 23, 2)))
+        return variables, "nptn_forward" in jax.jit(network.apply).lower(variables, x).as_text()
+
+    variables, on_kernel = traced(None)
+    assert not on_kernel
+    assert traced("cpu") == (variables, True)
 
 
 def test_routing_is_that_of_sabour_et_al():

@@ -3,7 +3,7 @@ import pytest
 import nptn_jax
 from nptn_jax import NptnError, plan_study
 from nptn_jax._src.data import mnist
-from nptn_jax._src.studies import catalog, sweep
+from nptn_jax._src.studies import catalog, plan, sweep
 from tests.helpers import ROOT, finish, shared, start
 
 
@@ -34,6 +34,18 @@ def test_shards_split_a_study_exactly():
         plan_study("cifar10", controls=True)
     )
     assert {len(shard) for shard in shards} == {3, 4}
+
+
+@pytest.mark.parametrize(("implementation", "conv"), [("cpu", "cpu"), ("blocked", None)])
+def test_an_implementation_goes_to_the_layers_that_have_it(implementation, conv):
+    options = {"preset": "cpu", "controls": True, "implementation": implementation}
+    runs = plan.plan(catalog.get("cifar10"), **options)
+    assert {run.config.layer: run.config.implementation for run in runs} == {
+        "conv": conv,
+        "maxout": None,
+        "nptn": implementation,
+        "tn_turns": implementation,
+    }
 
 
 def test_a_failed_run_loses_no_other_and_a_second_call_does_only_it(tmp_path, monkeypatch):

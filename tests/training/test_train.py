@@ -10,7 +10,7 @@ from nptn_jax import Config, InputError
 from nptn_jax._src.data import augment
 from nptn_jax._src.training import feed, steps
 from nptn_jax._src.training.defaults import resolve
-from tests.helpers import TINY, assert_close
+from tests.helpers import TINY, assert_close, cpu_only
 
 
 def test_a_finished_run_leaves_its_records(tiny_run):
@@ -26,6 +26,17 @@ def test_a_finished_run_leaves_its_records(tiny_run):
     assert [(row["epoch"], row["step"]) for row in tiny_run.metrics] == [(1, 4), (2, 8), (3, 12)]
     assert result["test_loss"] == tiny_run.metrics[-1]["test_loss"]
     assert (folder / "learning_curve.png").read_bytes().startswith(b"\x89PNG")
+
+
+@cpu_only
+def test_a_convnet_trains_alike_on_the_kernel_and_says_so(tmp_path):
+    settings = TINY | {"layer": "conv", "epochs": 1, "progress": False}
+    stock = nptn_jax.train(tmp_path / "stock", **settings)
+    nptn_jax.train(tmp_path / "fused", implementation="cpu", **settings)
+    fused = nptn_jax.load_run(tmp_path / "fused")
+    assert [run.result["implementation"] for run in (stock, fused)] == ["lax.conv", "cpu"]
+    images = nptn_jax.load_dataset("mnist_sample").test.take(slice(8))
+    assert_close(fused.predict(images), stock.predict(images), 1e-3)
 
 
 def test_it_learns_and_every_test_image_is_scored_once(tmp_path):

@@ -5,8 +5,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax import linen as nn
 
 from nptn_jax._src.ops.blocked import patches
+from nptn_jax._src.ops.conv import nptn_conv
 from nptn_jax._src.ops.geometry import Geometry
 
 _FEW_CHANNELS = 3
@@ -51,3 +53,22 @@ def convolution(
     if max(strides) == 1 and not few:
         return stock(x, kernel)
     return jax.lax.platform_dependent(x, kernel, cpu=on_cpu, default=stock)
+
+
+class FusedConv(nn.Conv):
+    """An undilated, ungrouped `Conv`, with its parameters, on the NPTN's CPU kernel with G = 1."""
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        nodes = (x.shape[-1], self.features)
+        assert isinstance(self.kernel_size, Sequence)
+        kernel = self.param(
+            "kernel", self.kernel_init, (*self.kernel_size, *nodes), self.param_dtype
+        )
+        biases = jnp.zeros(nodes, self.param_dtype)
+        if self.use_bias:  # As the first input channel's filter bias, it needs no pass of its own.
+            bias = self.param("bias", self.bias_init, (self.features,), self.param_dtype)
+            biases = biases.at[0].set(bias)
+        x, kernel, biases = self.promote_dtype(x, kernel, biases, dtype=self.dtype)
+        geometry: dict[str, Any] = {"strides": self.strides, "padding": self.padding}
+        return nptn_conv(x, kernel[..., None], biases[..., None], **geometry, implementation="cpu")

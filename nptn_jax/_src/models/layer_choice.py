@@ -52,6 +52,8 @@ class PaperLayer:
             1 / math.sqrt(math.prod(window) * (inputs if self.reduction == "sum" else 1))
         )
         options = options | {"kernel_init": init, "bias_init": init}
+        if self.kind == "conv" and self.implementation == "cpu":
+            return baseline_conv.FusedConv(features, window, **options)
         if self.kind == "conv":
             return nn.Conv(
                 features, window, conv_general_dilated=baseline_conv.convolution, **options

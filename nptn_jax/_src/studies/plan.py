@@ -78,5 +78,7 @@ def plan(
         }
         if settings["layer"] not in ("conv", "maxout"):
             settings |= kernel_options
+        elif (settings["layer"], implementation) == ("conv", "cpu"):
+            settings["implementation"] = implementation
         runs.append(PlannedRun(variant, condition, Config(**settings, seed=seed), seeds))
     return runs[shard::num_shards]

@@ -70,7 +70,7 @@ def train_spec(
     facts: dict[str, Any] = count(config, len(spec.class_names), spec.image_shape)
     facts["implementation"] = (
         "lax.conv"
-        if config.layer in ("conv", "maxout")
+        if config.layer in ("conv", "maxout") and config.implementation is None
         else implementation_on(jax.default_backend(), config.implementation)
     )
     if study:
