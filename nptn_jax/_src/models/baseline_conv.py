@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
+from flax.linen.dtypes import promote_dtype
 
 from nptn_jax._src.ops.blocked import patches
 from nptn_jax._src.ops.conv import nptn_conv
@@ -69,6 +70,6 @@ class FusedConv(nn.Conv):
         if self.use_bias:  # As the first input channel's filter bias, it needs no pass of its own.
             bias = self.param("bias", self.bias_init, (self.features,), self.param_dtype)
             biases = biases.at[0].set(bias)
-        x, kernel, biases = self.promote_dtype(x, kernel, biases, dtype=self.dtype)
+        x, kernel, biases = promote_dtype(x, kernel, biases, dtype=self.dtype)
         geometry: dict[str, Any] = {"strides": self.strides, "padding": self.padding}
         return nptn_conv(x, kernel[..., None], biases[..., None], **geometry, implementation="cpu")
