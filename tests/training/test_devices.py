@@ -131,15 +131,16 @@ def test_two_hosts_equal_one_and_resume_after_one_is_stopped(stop, tmp_path):
 
 
 @pytest.mark.parametrize("model", names.MODELS)
-def test_a_step_lowers_for_cuda_without_the_cpu_kernel(model):
+def test_a_step_lowers_for_accelerators_without_the_cpu_kernel(model):
     depth = 8 if model == "resnet" else None
     traced = compile_step.trace(
         nptn_jax.Config(dataset="mnist", model=model, depth=depth), jax.devices()
     )
-    text = traced.lower(lowering_platforms=("cuda",)).as_text()
-    assert "custom_call @nptn_" not in text
-    assert "dot_general" in text
-    assert "all_reduce" in text
+    for platform in ("cuda", "tpu"):
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert "custom_call @nptn_" not in text
+        assert "dot_general" in text
+        assert "all_reduce" in text
 
 
 @slow
