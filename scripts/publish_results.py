@@ -26,8 +26,8 @@ What the records in `experiments/results` say of the paper's claims. A claim **h
 comparison it covers is better, and is **not held** if any is worse. A short schedule speaks only
 of short training. [Experiments](experiments.md) gives the settings and the commands.
 
-The runs were made on: {devices}. They shared their machine, so the records' `train_seconds` are
-not timings.
+The runs were made on: {devices}.
+Most shared their machine, so the records' `train_seconds` are not timings.
 
 """
 

@@ -60,10 +60,7 @@ def test_a_report_from_records_alone(tmp_path, nptn):
         in text
     )
     assert "| 3.00 | 1 of 3, unfinished | 612 | 17,000 | -0.40 | no verdict" in text
-    assert (
-        "of 90° | **not resolved** | 1 better, 2 without a verdict | short schedule, 8 epochs"
-        in text
-    )
+    assert "of 90° | **not resolved** | 1 better, 1 not run, 1 without a verdict | short" in text
     assert "of 60° | not run" in text
     assert "2.80 ± 0.10" in printed
     with (tmp_path / "report.csv").open() as file:
@@ -83,6 +80,13 @@ def test_claims_and_quoted_values(tmp_path):
     assert "best quoted method | **not held**" in text
     assert "TIGraNet | 95.10 | quoted only" in text
     assert "short" not in text
+
+
+def test_a_comparison_without_its_convnet_is_not_run(tmp_path):
+    record(tmp_path, "nptn_3_3", [7.0, 7.1], "eth80", "image", seeds=2)
+    text = " ".join(nptn_jax.report(tmp_path).markdown.split())
+    assert "on ETH-80 | **not resolved** | 1 not run |" in text
+    assert "best quoted method | **not held** | 1 worse |" in text
 
 
 @pytest.mark.parametrize(

@@ -143,13 +143,13 @@ class Table:
         return cells
 
     def verdicts(self, claim: catalog.Claim) -> list[str]:
-        """One for each cell that the claim is about; empty where there is none."""
+        """One for each cell of the claim: "not run" if a side is missing, empty if it has none."""
         verdicts = []
         for cell in (self.cells[v, c] for v in claim.variants for c in claim.conditions):
             difference = cell.difference
             if claim.quoted and cell.values:
                 difference = self.compare(cell.values, self.study.quoted[claim.quoted])
-            verdicts.append(difference.verdict if difference else "")
+            verdicts.append(difference.verdict if difference else "not run")
         return verdicts
 
 
