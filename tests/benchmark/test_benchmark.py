@@ -25,6 +25,15 @@ def test_ratios_are_medians_of_paired_rounds_and_their_mean_is_geometric():
     )
 
 
+def test_a_step_is_compared_with_both_convnets():
+    times = {"nptn": 3, "conv": 6, "fused_conv": 4}
+    suite = {"net": {name: {"ms": [ms], "temp_mib": None} for name, ms in times.items()}}
+    record = {"devices": {"kind": "X", "platform": "cpu"}, "versions": {"jax": "0"}, "repeats": 1}
+    text = " ".join(render.markdown(record | {"suites": {"steps": suite}}).split())
+    assert "| nptn / conv | nptn / fused_conv |" in text
+    assert "| net | 3.00 | 6.00 | 4.00 | 0.50 | 0.75 |" in text
+
+
 def test_the_command_records_every_rival(tmp_path, nptn, monkeypatch):
     small = shapes.Shape(4, 8, 2, 3, 2, 3)
     monkeypatch.setattr(shapes, "MAIN", {"small": small})
@@ -42,5 +51,5 @@ def test_the_command_records_every_rival(tmp_path, nptn, monkeypatch):
 @pytest.mark.slow
 def test_whole_steps_are_raced(monkeypatch):
     monkeypatch.setitem(steps.NETWORKS, "small", {"dataset": "mnist", "batch_size": 8})
-    results = timing.race(steps.rivals("small"), 1)
-    assert results["conv"]["temp_mib"] != results["nptn"]["temp_mib"]
+    results = timing.race(steps.rivals("small", "cpu"), 1)
+    assert len({results[name]["temp_mib"] for name in ("nptn", "conv", "fused_conv")}) == 3

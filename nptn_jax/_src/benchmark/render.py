@@ -29,7 +29,7 @@ def _cost(result: Mapping[str, Any]) -> str:
 
 def _comparison(suite: Suite, ours: str) -> str:
     names = list(dict.fromkeys(name for case in suite.values() for name in case))
-    pairs = [(ours, "floor"), (ours, "conv"), ("pytorch", ours)]
+    pairs = [(ours, "floor"), (ours, "conv"), (ours, "fused_conv"), ("pytorch", ours)]
     pairs = [pair for pair in pairs if set(pair) <= set(names)]
     ratios = [
         {key: time_ratio(case[a], case[b]) for key, case in suite.items() if {a, b} <= set(case)}

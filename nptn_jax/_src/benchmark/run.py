@@ -40,7 +40,8 @@ def _run_suite(suite: str, default: str, repeats: int) -> dict[str, Any]:
 
     ours = list(dict.fromkeys(["blocked", default]))
     if suite == "steps":
-        return {name: race(steps.rivals(name), repeats) for name in progress(steps.NETWORKS)}
+        networks = progress(steps.NETWORKS)
+        return {name: race(steps.rivals(name, default), repeats) for name in networks}
     if suite == "scaling":  # Here the shapes are compared with each other, so all race at once.
         rivals = {
             f"{case}/{name}": rival

@@ -55,13 +55,17 @@ def _training(spec: Spec, part: Part) -> Rival:
     return Rival(call, memory, 1 / len(ids))
 
 
-def rivals(network: str) -> dict[str, Rival]:
+def rivals(network: str, implementation: str) -> dict[str, Rival]:
+    """Where the NPTN's `implementation` is the CPU kernel, a ConvNet runs on that too."""
     config = Config(**NETWORKS[network])
     spec, part = on_noise(config)
     found = {
         "nptn": _training(spec, part),
         "conv": _training(*on_noise(dataclasses.replace(config, layer="conv"))),
     }
+    if implementation == "cpu":
+        fused = dataclasses.replace(config, layer="conv", implementation="cpu")
+        found["fused_conv"] = _training(*on_noise(fused))
     if spec.config.model == "two_layer" and torch_peer.available():
         found["pytorch"] = torch_peer.training_step(spec.config, spec.image_shape)
     return found
