@@ -23,7 +23,7 @@ def commands():
     texts = [block for name in PAGES for block in blocks(name, "sh")]
     texts += [command.description for command in COMMANDS.values()]
     texts = "\n".join(texts).replace("\\\n", " ").replace("$SLURM_ARRAY_TASK_ID", "0")
-    return sorted(set(re.findall(r"^\s*(?:srun )?nptn ([^>#\n]*)", texts, re.MULTILINE)))
+    return sorted(set(re.findall(r"^\s*(?:srun |\w+=\S+ )?nptn ([^>#\n]*)", texts, re.MULTILINE)))
 
 
 def test_the_results_page_is_that_of_the_records():
