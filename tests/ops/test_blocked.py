@@ -1,10 +1,12 @@
 import functools
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
-from nptn_jax import nptn_conv
+from nptn_jax import Maxout, nptn_conv
 from nptn_jax._src.ops import blocked, dispatch
 from tests import oracle
 from tests.helpers import assert_close
@@ -51,3 +53,38 @@ def test_blocks_that_do_not_divide_the_channels(size, monkeypatch):
     )
     y, backward = jax.vjp(layer, case.x, case.kernel, case.bias)
     assert_close((y, *backward(case.dy)), oracle.solve(case))
+
+
+def test_the_program_does_not_grow_with_the_filters():
+    def lines(transforms):
+        layer = functools.partial(nptn_conv, implementation="blocked")
+        maxout = Maxout(2, (3, 3), num_transforms=transforms)
+
+        def both(x, kernel):
+            return (
+                layer(x, kernel)
+                + maxout.apply({"params": {"kernel": kernel, "bias": kernel[0, 0, 0]}}, x)
+            ).sum()
+
+        arrays = jnp.ones((1, 4, 4, 1)), jnp.ones((3, 3, 1, 2, transforms))
+        return jax.jit(jax.grad(both, (0, 1))).lower(*arrays).as_text().count("\n")
+
+    assert lines(512) < 1.5 * lines(64)
+
+
+@pytest.mark.parametrize("count", [1, 5, 8, 9, 70])
+def test_the_first_of_many_equals_takes_the_gradient(count):
+    values = np.random.default_rng(0).integers(3, size=(40, count)).astype(np.float32)
+    best, backward = jax.vjp(jax.jit(functools.partial(blocked.first_max, axis=1)), values)
+    assert_close(
+        (best, *backward(np.ones(40, np.float32))),
+        (values.max(1), np.eye(count)[values.argmax(1)]),
+        0,
+    )
+
+
+@pytest.mark.parametrize(("gib", "mib"), [(None, 64), (3, 64), (12, 256), (59.3, 1024)])
+def test_the_gpu_budget_follows_the_devices_memory(gib, mib, monkeypatch):
+    device = mock.Mock(memory_stats=lambda: gib and {"bytes_limit": int(gib * 2**30)})
+    monkeypatch.setattr(jax, "local_devices", lambda: [device])
+    assert blocked.gpu_budget() == mib * 2**20

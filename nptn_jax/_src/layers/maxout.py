@@ -3,7 +3,6 @@
 import dataclasses
 
 import jax
-import jax.numpy as jnp
 from flax import linen as nn
 
 from nptn_jax._src.errors import check_count
@@ -22,6 +21,7 @@ class Maxout(ConvLike):
     The parameters are `kernel` (*window, M, N, G) and `bias` (N, G).
 
     Example:
+        >>> import jax.numpy as jnp
         >>> x, signs = jnp.array([[1.0, -1.0]]), jnp.array([[1.0, -1.0]] * 2).reshape(1, 2, 1, 2)
         >>> layer = Maxout(1, 1, num_transforms=2, use_bias=False)
         >>> layer.apply({"params": {"kernel": signs}}, x).item()  # |1 - 1|, not |1| + |-1|
@@ -52,4 +52,4 @@ class Maxout(ConvLike):
             parent=None,
         )
         y: jax.Array = conv.apply({"params": params}, inputs)  # type: ignore[assignment]
-        return first_max(list(jnp.unstack(y.reshape(*y.shape[:-1], *shape[-2:]), axis=-1)))
+        return first_max(y.reshape(*y.shape[:-1], *shape[-2:]), axis=-1)

@@ -16,21 +16,51 @@ from nptn_jax._src.ops.geometry import Geometry
 # Bytes of patches and responses in one block. A CPU is fastest on what stays in its cache; an
 # accelerator wants few, large launches. A TPU pads arrays to whole tiles, which multiplies them.
 CPU_BUDGET = 2**20
-ACCELERATOR_BUDGET = 2**26
 TPU_BUDGET = 2**23
+LEAST_GPU_BUDGET = 2**26
+
+# Filters of a node that compete in one fused expression. More take turns, so that the program's
+# size and the block's memory do not grow with G.
+_MOST_AT_ONCE = 8
 
 
-def first_max(candidates: list[jax.Array]) -> jax.Array:
-    """The elementwise maximum. The first of equals takes the whole gradient, and NaNs win.
+def gpu_budget() -> int:
+    """A 64th of the GPU's memory, to a power of two so that like devices compute alike."""
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 1)
+    return max(LEAST_GPU_BUDGET, 2 ** round(math.log2(limit / 64)))
+
+
+def first_max(candidates: jax.Array, axis: int) -> jax.Array:
+    """The maximum over an axis. The first of equals takes the whole gradient, and NaNs win.
 
     The gradient follows the comparisons themselves. That of `jnp.max` looks for a value equal to
     the stored maximum, and is lost where a recomputed value differs in its last bit.
     """
-    if len(candidates) == 1:
-        return candidates[0]
-    middle = (len(candidates) + 1) // 2
-    early, late = first_max(candidates[:middle]), first_max(candidates[middle:])
+    axis %= candidates.ndim
+    if candidates.shape[axis] > _MOST_AT_ONCE:
+        return first_max(first_max(_in_chunks(candidates, axis), axis + 1), axis)
+    remaining = list(jnp.unstack(candidates, axis=axis))
+    while len(remaining) > 1:
+        pairs = map(_later_if_larger, remaining[::2], remaining[1::2])
+        remaining = [*pairs, *remaining[len(remaining) // 2 * 2 :]]
+    return remaining[0]
+
+
+def _later_if_larger(early: jax.Array, late: jax.Array) -> jax.Array:
     return jnp.where((late > early) | jnp.isnan(late), late, early)
+
+
+def _chunk_size(count: int) -> int:
+    return math.ceil(count / math.ceil(count / _MOST_AT_ONCE))
+
+
+def _in_chunks(array: jax.Array, axis: int) -> jax.Array:
+    """Splits an axis in two. Copies of the last entry fill the last chunk, and lose every tie."""
+    size = _chunk_size(array.shape[axis])
+    margins = [(0, -n % size if i == axis else 0) for i, n in enumerate(array.shape)]
+    array = jnp.pad(array, margins, "edge")
+    chunks = array.shape[axis] // size
+    return array.reshape(*array.shape[:axis], chunks, size, *array.shape[axis + 1 :])
 
 
 def patches(x: jax.Array, geometry: Geometry) -> jax.Array:
@@ -56,17 +86,30 @@ def _block_output(
     geometry: Geometry,
     precision: jax.lax.PrecisionLike,
 ) -> jax.Array:
-    """x (m, B, *spatial), filters (m, G * N, taps) and bias (m, G, N) to (N, B * pixels)."""
+    """x (m, B, *spatial), filters (m, G, N, taps) and bias (m, G, N) to (N, B * pixels)."""
     dtype = jnp.float64 if x.dtype == jnp.float64 else jnp.float32
-    scores = jnp.einsum(
-        "mft,mtp->mfp",
-        filters,
-        patches(x, geometry),
-        precision=precision,
-        preferred_element_type=dtype,
+    columns = patches(x, geometry)
+
+    def maxima(filters: jax.Array, bias: jax.Array) -> jax.Array:
+        scores = jnp.einsum(
+            "mft,mtp->mfp",
+            jax.lax.collapse(filters, 1, 3),
+            columns,
+            precision=precision,
+            preferred_element_type=dtype,
+        )
+        scores = scores.reshape(*bias.shape, scores.shape[-1]) + bias.astype(dtype)[..., None]
+        return first_max(scores, axis=1)
+
+    if bias.shape[1] <= _MOST_AT_ONCE:
+        return maxima(filters, bias).sum(axis=0)
+    filters, bias = (_in_chunks(array, 1).swapaxes(0, 1) for array in (filters, bias))
+    best, _ = jax.lax.scan(
+        lambda best, chunk: (_later_if_larger(best, maxima(*chunk)), None),
+        maxima(filters[0], bias[0]),
+        (filters[1:], bias[1:]),
     )
-    scores = scores.reshape(*bias.shape, scores.shape[-1]) + bias.astype(dtype)[..., None]
-    return first_max(list(jnp.unstack(scores, axis=1))).sum(axis=0)
+    return best.sum(axis=0)
 
 
 def block_size(batch: int, nodes: tuple[int, ...], geometry: Geometry, budget: int) -> int:
@@ -74,7 +117,9 @@ def block_size(batch: int, nodes: tuple[int, ...], geometry: Geometry, budget: i
     if jax.export.is_symbolic_dim(batch):
         return 1
     inputs, outputs, transforms = nodes
-    each = 4 * batch * math.prod(geometry.output_shape) * (geometry.taps + outputs * transforms)
+    # A chunk's responses, and a byte for the outcome of each comparison in the other chunks.
+    node = 3 * _chunk_size(transforms) + transforms
+    each = batch * math.prod(geometry.output_shape) * (4 * geometry.taps + outputs * node)
     blocks = math.ceil(inputs / max(1, budget // each))
     return math.ceil(inputs / blocks)
 
@@ -90,7 +135,7 @@ def convolve(
     """x (B, *spatial, M), kernel (*window, M, N, G) and bias (M, N, G) to (B, *output, N)."""
     inputs, size = len(bias), block_size(x.shape[0], bias.shape, geometry, budget)
     filters = kernel.reshape(-1, *bias.shape).transpose(1, 3, 2, 0)
-    operands = (jnp.moveaxis(x, -1, 0), jax.lax.collapse(filters, 1, 3), bias.swapaxes(1, 2))
+    operands = (jnp.moveaxis(x, -1, 0), filters, bias.swapaxes(1, 2))
     shape = (x.shape[0], *geometry.output_shape, bias.shape[1])
     block = functools.partial(_block_output, geometry=geometry, precision=precision)
     if size == inputs:

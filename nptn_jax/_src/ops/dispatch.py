@@ -74,7 +74,7 @@ def convolve(
         on_cpu = functools.partial(cpu.convolve, geometry=geometry)
     if implementation == "cpu":
         return on_cpu(x, kernel, bias)
-    elsewhere = functools.partial(plain, budget=blocked.ACCELERATOR_BUDGET)
+    elsewhere = functools.partial(plain, budget=blocked.gpu_budget())
     # A TPU would pad the rearranged input that the gradient keeps, so it keeps the input itself.
     on_tpu = jax.checkpoint(functools.partial(plain, budget=blocked.TPU_BUDGET))
     return jax.lax.platform_dependent(x, kernel, bias, cpu=on_cpu, tpu=on_tpu, default=elsewhere)
