@@ -15,7 +15,9 @@ from PIL import Image
 
 ROOT = Path(__file__).parent.parent
 ON_CPU = jax.default_backend() == "cpu"
-IMPLEMENTATIONS = ["reference", "blocked"] + ["cpu"] * ON_CPU
+IMPLEMENTATIONS = (
+    ["reference", "blocked"] + ["cpu"] * ON_CPU + ["cuda"] * (jax.default_backend() != "tpu")
+)
 cpu_only = pytest.mark.skipif(not ON_CPU, reason="tests the CPU kernel")
 
 # A run of 12 steps. Tests share it, and so its compilation.

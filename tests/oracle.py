@@ -59,6 +59,17 @@ def wide_case(transforms):
     return Case(*arrays, (1,), ((1, 0),), (1,))
 
 
+def square_case(window):
+    """Windows 1 to 9 meet both strides, G of 1 to 8 and 17, and batches with and without packs."""
+    random = np.random.default_rng(window)
+    stride, nodes = 1 + window // 2 % 2, (5, 6, (8, 7, 3, 5, 4, 6, 2, 17, 1)[window - 1])
+    batch, side, margin = 3 if window in (2, 6) else 8, 12, window // 2
+    output = (side + 2 * margin - window) // stride + 1
+    shapes = (batch, side, side, 5), (window, window, *nodes), nodes, (batch, output, output, 6)
+    arrays = (random.integers(-4, 5, shape).astype(np.float32) for shape in shapes)
+    return Case(*arrays, (stride,) * 2, ((margin, margin),) * 2, (1, 1))
+
+
 def solve(case):
     """y, and the gradients of sum(y * dy) by x, the kernel and the filter bias."""
     x = np.pad(case.x.astype(np.float64), [(0, 0), *case.padding, (0, 0)])

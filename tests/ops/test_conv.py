@@ -15,7 +15,8 @@ every_implementation = pytest.mark.parametrize("implementation", IMPLEMENTATIONS
 
 
 def lowered_as(text):
-    marks = {"cpu": "@nptn_forward", "reference": "stablehlo.convolution", "blocked": "dot_general"}
+    marks = {"reference": "stablehlo.convolution", "blocked": "dot_general"}
+    marks |= {"cpu": "@nptn_forward", "cuda": "@nptn_cuda_forward"}
     return {name for name, mark in marks.items() if mark in text}
 
 
@@ -37,8 +38,33 @@ def solve(implementation, x, kernel, bias, dy, **options):
 def test_agrees_with_the_loop(implementation, seed):
     ties = seed >= 7
     case = oracle.random_case(seed, ties)
+    if implementation == "cuda" and case.kernel.ndim == 6:
+        with pytest.raises(InputError, match="1-D and 2-D windows"):
+            nptn_conv(case.x, case.kernel, **case.geometry, implementation="cuda")
+        return
     actual = solve(implementation, case.x, case.kernel, case.bias, case.dy, **case.geometry)
     assert_close(actual, oracle.solve(case), 1e-5)
+
+
+@every_implementation
+@pytest.mark.parametrize("window", range(1, 10))
+def test_square_windows_agree_with_the_loop(implementation, window):
+    case = oracle.square_case(window)
+    actual = solve(implementation, case.x, case.kernel, case.bias, case.dy, **case.geometry)
+    assert_close(actual, oracle.solve(case), 1e-5)
+
+
+@every_implementation
+def test_negative_padding_crops(implementation):
+    x, kernel, bias = normal(0, 4, 9, 8, 2), normal(1, 3, 2, 2, 3, 2), normal(2, 2, 3, 2)
+    case = oracle.Case(
+        x[:, 2:, :-1], kernel, bias, normal(3, 4, 3, 7, 3), (2, 1), ((0, 1), (1, 0)), (1, 1)
+    )
+    y, dx, *rest = oracle.solve(case)
+    actual = solve(
+        implementation, x, kernel, bias, case.dy, strides=(2, 1), padding=((-2, 1), (1, -1))
+    )
+    assert_close(actual, (y, np.pad(dx, [(0, 0), (2, 0), (0, 1), (0, 0)]), *rest))
 
 
 @every_implementation
@@ -120,12 +146,13 @@ def test_float64_takes_blocked_and_is_refused_by_the_kernel():
             nptn_conv(*arrays, implementation="cpu")
 
 
-@cpu_only
-def test_the_threaded_kernel_repeats_itself_bit_for_bit():
+@pytest.mark.parametrize("implementation", IMPLEMENTATIONS[2:])
+def test_a_kernel_repeats_itself_bit_for_bit(implementation):
     x, kernel = normal(0, 21, 16, 16, 9), normal(1, 5, 5, 9, 20, 3)
-    both = jax.jit(jax.value_and_grad(lambda *a: jnp.square(nptn_conv(*a)).sum(), (0, 1)))
+    layer = functools.partial(nptn_conv, implementation=implementation)
+    both = jax.jit(jax.value_and_grad(lambda *a: jnp.square(layer(*a)).sum(), (0, 1)))
     first = both(x, kernel)
-    for _ in range(20):
+    for _ in range(2 if implementation == "cuda" and ON_CPU else 20):
         assert_close(both(x, kernel), first, 0)
 
 
@@ -141,7 +168,7 @@ def test_the_threaded_kernel_repeats_itself_bit_for_bit():
         ({"padding": "FULL"}, "SAME, SAME_LOWER"),
         ({"padding": "CAUSAL"}, "1-D"),
         ({"reduction": "max"}, "sum, mean"),
-        ({"implementation": "gpu"}, "reference, blocked, cpu"),
+        ({"implementation": "gpu"}, "reference, blocked, cpu, cuda"),
     ],
 )
 def test_bad_arguments_are_named(change, message):

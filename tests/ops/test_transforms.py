@@ -1,4 +1,4 @@
-"""Every JAX transform of the default implementation equals that of the reference."""
+"""Every JAX transform of the default implementation and the CUDA kernel equals the reference's."""
 
 import functools
 
@@ -70,11 +70,13 @@ OTHERS = {
 
 @pytest.mark.parametrize("name", FIRST_ORDER | OTHERS)
 def test_equals_the_reference(name):
-    transform = (FIRST_ORDER | OTHERS)[name]
-    reference = functools.partial(nptn_conv, implementation="reference")
-    assert_close(
-        jax.jit(transform(nptn_conv))(*ARRAYS), jax.jit(transform(reference))(*ARRAYS), 1e-4
-    )
+    def result(implementation):
+        layer = functools.partial(nptn_conv, implementation=implementation)
+        return jax.jit((FIRST_ORDER | OTHERS)[name](layer))(*ARRAYS)
+
+    expected = result("reference")
+    for implementation in (None, "cuda"):
+        assert_close(result(implementation), expected, 1e-4)
 
 
 @cpu_only

@@ -13,7 +13,7 @@ from nptn_jax._src.benchmark import layer, render, shapes, steps, torch_peer
 from nptn_jax._src.benchmark.timing import race
 from nptn_jax._src.errors import check_choice, check_count
 from nptn_jax._src.names import BENCHMARK_SUITES
-from nptn_jax._src.ops.dispatch import implementation_on
+from nptn_jax._src.ops.dispatch import default_on
 from nptn_jax._src.training import environment
 
 
@@ -77,7 +77,7 @@ def benchmark(
     check_count("repeats", repeats, 1, 10_000)
     if output is not None:
         files.absolute(output).parent.mkdir(parents=True, exist_ok=True)
-    default = implementation_on(jax.default_backend(), None)
+    default = default_on(jax.default_backend())
     record = environment.describe(jax.local_devices())
     if torch_peer.available():
         record["versions"]["torch"] = importlib.metadata.version("torch")

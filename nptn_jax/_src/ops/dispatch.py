@@ -1,14 +1,20 @@
 """Chooses an implementation for a call, and for the platform that it is lowered for."""
 
 import functools
+import re
 import warnings
+from collections.abc import Callable
+from typing import Any
 
 import jax
 
 from nptn_jax._src.errors import InputError
-from nptn_jax._src.ops import blocked, cpu, reference
-from nptn_jax._src.ops.cpu import build
+from nptn_jax._src.ops import blocked, cpu, cuda, reference
+from nptn_jax._src.ops.fused import partitioning
 from nptn_jax._src.ops.geometry import Geometry
+
+# Each has convolve, why_unsupported and why_unavailable, and runs on the platform of its name.
+_KERNELS: dict[str, Any] = {"cpu": cpu, "cuda": cuda}
 
 
 @functools.cache
@@ -20,36 +26,33 @@ def _warn_once(failure: str) -> None:
     )
 
 
-def _uses_kernel(implementation: str | None, x: jax.Array, kernel: jax.Array) -> bool:
-    if implementation == "cpu":
-        if reason := cpu.why_unsupported(x, kernel) or build.load().failure:
-            raise InputError(f"implementation='cpu' cannot serve this call: {reason}")
-        return True
-    if implementation is not None or cpu.why_unsupported(x, kernel):
-        return False
-    failure = build.load().failure
-    if failure and jax.default_backend() == "cpu":
-        _warn_once(failure)
-    return not failure
-
-
-def implementation_on(platform: str, implementation: str | None) -> str:
-    """The implementation that a float32 or bfloat16 call runs on `platform`."""
-    if implementation == "cpu" and platform != "cpu":
-        raise InputError(f"implementation='cpu' cannot run on the {platform} platform")
-    return implementation or (
-        "cpu" if platform == "cpu" and not build.load().failure else "blocked"
+def _why_unsupported(
+    name: str, x: jax.Array, kernel: jax.Array, bias: jax.Array, geometry: Geometry
+) -> str | None:
+    if x.dtype.itemsize > 4:
+        return f"it computes in float32, and the arrays are {x.dtype}"
+    if any(jax.export.is_symbolic_dim(size) for size in x.shape):
+        return f"it needs fixed sizes, and x has shape {x.shape}"
+    return partitioning.why_not_by_batch(x, kernel, bias) or _KERNELS[name].why_unsupported(
+        len(x), bias.shape, geometry
     )
 
 
-def _vary_together(*arrays: jax.Array) -> list[jax.Array]:
-    """Inside `shard_map`, marks all as varying alike, so that gradients are summed over shards."""
-    varying = [jax.typeof(array).manual_axis_type.varying for array in arrays]
-    missing = [tuple(frozenset().union(*varying) - axes) for axes in varying]
-    return [
-        jax.lax.pcast(array, axes, to="varying") if axes else array
-        for array, axes in zip(arrays, missing, strict=True)
-    ]
+def available_on(platform: str) -> dict[str, str | None]:
+    """Each implementation for `platform`, with the reason why this machine lacks it, or None."""
+    name = "cuda" if platform == "gpu" else platform
+    kernel = {name: _KERNELS[name].why_unavailable()} if name in _KERNELS else {}
+    return {"reference": None, "blocked": None, **kernel}
+
+
+def default_on(platform: str) -> str:
+    """The implementation that an ordinary float32 or bfloat16 call runs on `platform`."""
+    return "cpu" if platform == "cpu" and not cpu.why_unavailable() else "blocked"
+
+
+def implementations_in(lowered: Any) -> list[str]:
+    """The implementations that a lowered program calls."""
+    return sorted(set(re.findall(r"\bnptn\.(\w+)/", lowered.as_text(debug_info=True))))
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4, 5))
@@ -65,16 +68,33 @@ def convolve(
 
     The result is float32, or float64 for float64 input.
     """
-    x, kernel, bias = _vary_together(x, kernel, bias)
+    x, kernel, bias = partitioning.vary_together(x, kernel, bias)
+
+    def named(name: str, function: Callable[..., jax.Array], **options: Any) -> Any:
+        return jax.named_scope(f"nptn.{name}")(functools.partial(function, **options))
+
+    def fused(name: str) -> Any:
+        on_shard = named(name, _KERNELS[name].convolve, geometry=geometry)
+        return functools.partial(partitioning.by_batch, on_shard)
+
+    def plain(budget: int) -> Any:
+        options = {"geometry": geometry, "precision": precision, "budget": budget}
+        return named("blocked", blocked.convolve, **options)
+
     if implementation == "reference":
-        return reference.convolve(x, kernel, bias, geometry, precision)
-    plain = functools.partial(blocked.convolve, geometry=geometry, precision=precision)
-    on_cpu = functools.partial(plain, budget=blocked.CPU_BUDGET)
-    if _uses_kernel(implementation, x, kernel):
-        on_cpu = functools.partial(cpu.convolve, geometry=geometry)
-    if implementation == "cpu":
-        return on_cpu(x, kernel, bias)
-    elsewhere = functools.partial(plain, budget=blocked.gpu_budget())
+        return named("reference", reference.convolve)(x, kernel, bias, geometry, precision)
+    if implementation in _KERNELS:
+        reason = _why_unsupported(implementation, x, kernel, bias, geometry)
+        if reason := reason or _KERNELS[implementation].why_unavailable():
+            raise InputError(f"implementation={implementation!r} cannot serve this call: {reason}")
+        return fused(implementation)(x, kernel, bias)
+
+    on_cpu = plain(blocked.CPU_BUDGET)
+    if implementation is None and not _why_unsupported("cpu", x, kernel, bias, geometry):
+        if not (failure := cpu.why_unavailable()):
+            on_cpu = fused("cpu")
+        elif jax.default_backend() == "cpu":
+            _warn_once(failure)
     # A TPU would pad the rearranged input that the gradient keeps, so it keeps the input itself.
-    on_tpu = jax.checkpoint(functools.partial(plain, budget=blocked.TPU_BUDGET))
-    return jax.lax.platform_dependent(x, kernel, bias, cpu=on_cpu, tpu=on_tpu, default=elsewhere)
+    on_tpu, on_gpu = jax.checkpoint(plain(blocked.TPU_BUDGET)), plain(blocked.gpu_budget())
+    return jax.lax.platform_dependent(x, kernel, bias, cpu=on_cpu, tpu=on_tpu, default=on_gpu)

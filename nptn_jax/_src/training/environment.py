@@ -24,13 +24,22 @@ def _processor() -> str:
     return f"{models[0] if models else platform.machine()}, {cores} core{'s' * (cores != 1)}"
 
 
+def _kind(device: Any) -> str:
+    return _processor() if device.platform == "cpu" else device.device_kind
+
+
+def summary(devices: Sequence[Any]) -> str:
+    """Such as "4 GPU devices (NVIDIA H100)"."""
+    count, first = len(devices), devices[0]
+    return f"{count} {first.platform.upper()} device{'s' * (count != 1)} ({_kind(first)})"
+
+
 def describe(devices: Sequence[Any]) -> dict[str, Any]:
-    kind = _processor() if devices[0].platform == "cpu" else devices[0].device_kind
     hosts = len({device.process_index for device in devices})
     return {
         "devices": {
             "platform": devices[0].platform,
-            "kind": kind,
+            "kind": _kind(devices[0]),
             "count": len(devices),
             "hosts": hosts,
         },

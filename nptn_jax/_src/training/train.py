@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,9 @@ from nptn_jax._src.config import label, make_config
 from nptn_jax._src.data import load
 from nptn_jax._src.data.dataset import Dataset
 from nptn_jax._src.errors import InputError
-from nptn_jax._src.models.build import count
+from nptn_jax._src.models.build import count, init_variables
 from nptn_jax._src.names import DATASETS
-from nptn_jax._src.ops.dispatch import implementation_on
+from nptn_jax._src.ops.dispatch import implementations_in
 from nptn_jax._src.training import environment, parallel
 from nptn_jax._src.training import workdir as records
 from nptn_jax._src.training.loop import Options, Trainer
@@ -62,17 +63,20 @@ def train(
     return train_spec(folder, Spec.of(config, data), data, options)
 
 
+def _implementation(spec: Spec) -> str:
+    """What the model's layers are lowered to on this machine."""
+    model = spec.model()
+    variables = jax.eval_shape(lambda: init_variables(model, 0, spec.image_shape))
+    images = jax.ShapeDtypeStruct((1, *spec.image_shape), "float32")
+    return "+".join(implementations_in(jax.jit(model.apply).lower(variables, images))) or "lax.conv"
+
+
 def train_spec(
     folder: Path, spec: Spec, data: Dataset, options: Options, study: dict[str, Any] | None = None
 ) -> Run:
     """Trains in `folder`. `study` is recorded as the run's place in a study."""
     config = spec.config
     facts: dict[str, Any] = count(config, len(spec.class_names), spec.image_shape)
-    facts["implementation"] = (
-        "lax.conv"
-        if config.layer in ("conv", "maxout") and config.implementation is None
-        else implementation_on(jax.default_backend(), config.implementation)
-    )
     if study:
         facts["study"] = study
     with contextlib.ExitStack() as held:
@@ -85,6 +89,10 @@ def train_spec(
         if (result := parallel.on_first_host(begin)) is not None:
             return Run(folder, spec, result)
         trainer = Trainer(folder, spec, data, options)
+        facts["implementation"] = _implementation(spec)
+        if options.progress and parallel.is_first_host():
+            devices = environment.summary(trainer.replicas.devices)
+            print(f"Training on {devices} with {facts['implementation']}.", file=sys.stderr)
         trainer.run()
 
         def finish() -> dict[str, Any] | None:

@@ -1,23 +1,27 @@
 """The fused C++ implementation."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 
 from nptn_jax._src.ops.cpu import build
+from nptn_jax._src.ops.cpu.calls import CpuCalls
 from nptn_jax._src.ops.cpu.layout import Layout
-from nptn_jax._src.ops.cpu.primitives import forward_p
+from nptn_jax._src.ops.fused import partitioning, primitives
 from nptn_jax._src.ops.geometry import Geometry
 
 
-def why_unsupported(x: jax.Array, kernel: jax.Array) -> str | None:
-    """The reason why the kernel cannot serve these arrays, if there is one."""
-    if x.dtype.itemsize > 4:
-        return f"it computes in float32, and the arrays are {x.dtype}"
-    if any(jax.export.is_symbolic_dim(size) for size in x.shape):
-        return f"it needs fixed sizes, and x has shape {x.shape}"
-    if any(axis for array in (x, kernel) for axis in jax.typeof(array).sharding.spec):
-        return "it cannot be partitioned over explicit mesh axes; call it inside shard_map"
-    return None
+def why_unsupported(batch: int, nodes: tuple[int, ...], geometry: Geometry) -> str | None:
+    """Why the kernel cannot serve these sizes. Its index tables hold 32 bits."""
+    axes = zip(geometry.input_shape, geometry.padding, strict=True)
+    pixels = math.prod(size + max(low, 0) + max(high, 0) for size, (low, high) in axes)
+    return f"an image of {pixels:,} padded pixels is too large" if pixels >= 2**31 else None
+
+
+def why_unavailable() -> str | None:
+    """Why this machine has no kernel. One with an accelerator builds it only once it is lowered."""
+    return build.load().failure if jax.default_backend() == "cpu" else build.why_no_compiler()
 
 
 def _pack_weights(kernel: jax.Array, bias: jax.Array, layout: Layout) -> jax.Array:
@@ -35,9 +39,11 @@ def _pack_weights(kernel: jax.Array, bias: jax.Array, layout: Layout) -> jax.Arr
 
 def convolve(x: jax.Array, kernel: jax.Array, bias: jax.Array, geometry: Geometry) -> jax.Array:
     """x (B, *spatial, M), kernel (*window, M, N, G) and bias (M, N, G) to (B, *output, N)."""
+    on_cpu = jax.default_backend() == "cpu"
+    partitionable = on_cpu and jax.device_count() > 1 and partitioning.outside_shard_map()
+    by_image = partitionable or not on_cpu
     inputs, outputs, transforms = bias.shape
-    layout = Layout(geometry, len(x), inputs, outputs, transforms, build.load().lanes)
-    weights = _pack_weights(kernel, bias, layout).astype(jnp.float32)
-    x = x.reshape(layout.shape("x")).astype(jnp.float32)
-    y, _ = forward_p.bind(x[None], weights[None], layout=layout, winners="no_winners")
+    calls = CpuCalls(geometry, len(x), inputs, outputs, transforms, partitionable, by_image)
+    weights = _pack_weights(kernel, bias, calls.layout(lanes=1)).astype(jnp.float32)
+    y = primitives.convolve(x.reshape(calls.shape("x")).astype(jnp.float32), weights, calls)
     return y.reshape(len(x), *geometry.output_shape, outputs)

@@ -48,9 +48,9 @@ class Call {
 
 Stages ForwardStages(const Call& call, bool) {
   const Layout& l = call.layout;
-  Floats* x = call.Result<Floats>(1);
+  Floats* x = call.Result<Floats>(2);
   return {PackSide(l, l.in, call.Operand<float>(0), x),
-          Forward(l, x, call.Operand<float>(1), call.Result<Words>(2), call.Result<float>(0))};
+          Forward(l, x, call.Operand<float>(1), call.Result<Words>(1), call.Result<float>(0))};
 }
 
 Stages ReplayStages(const Call& call, bool with_bias) {

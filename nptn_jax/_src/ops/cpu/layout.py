@@ -128,5 +128,5 @@ class Layout:
             "packed_x": (self.tiles, m, _plane(reads), self.lanes),
             "packed_y": (self.tiles, n, _plane(writes), self.lanes),
             "winners": (self.tiles, m, words, writes, self.lanes),
-            "no_winners": (0,),
+            "no_winners": (self.batch, 0),
         }[name]

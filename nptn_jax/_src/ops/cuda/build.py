@@ -1,0 +1,65 @@
+"""Builds the kernel with nvcc on first use, for this machine's GPUs or for $NPTN_CUDA_ARCH."""
+
+import functools
+import importlib.util
+import os
+import re
+import shutil
+from pathlib import Path
+
+import jax
+
+from nptn_jax._src.ops.fused import cache
+
+SOURCE = Path(__file__).with_name("handlers.cu")
+_AMPERE = 80
+
+
+@functools.cache
+def load() -> str | None:
+    """Builds and registers the kernel, once a process. Returns the reason if that fails."""
+    try:
+        command = compile_command(architectures())
+        versions = [cache.output_of([program, "--version"]) for program in (command[0], "g++")]
+        library = cache.library(command, SOURCE, versions)
+    except cache.BuildError as error:
+        return str(error)
+    cache.register(library, "nptn_cuda", "CUDA")
+    return None
+
+
+def architectures() -> list[int]:
+    """Compute capabilities, as 90 for 9.0."""
+    if given := os.environ.get("NPTN_CUDA_ARCH"):
+        if not re.fullmatch(r"\d+(,\d+)*", given):
+            raise cache.BuildError(f"NPTN_CUDA_ARCH must be like 90 or 80,90; got {given!r}")
+        found = given.split(",")
+    else:
+        gpus = [d for d in jax.local_devices() if "cuda" in d.client.platform_version.lower()]
+        found = [gpu.compute_capability.replace(".", "") for gpu in gpus]
+    if not found:
+        raise cache.BuildError(
+            f"JAX sees no NVIDIA GPU, only the {jax.default_backend()} platform. Install the extra "
+            "'cuda', or set NPTN_CUDA_ARCH=90 to build without a device"
+        )
+    numbers = sorted(set(map(int, found)))
+    if numbers[0] < _AMPERE:
+        raise cache.BuildError(f"it needs an Ampere GPU (sm_80) or later, got sm_{numbers[0]}")
+    return numbers
+
+
+def compile_command(architectures: list[int]) -> list[str]:
+    """For machine code alone: a driver cannot load the PTX of a newer toolkit."""
+    wheels = importlib.util.find_spec("nvidia")
+    roots = (wheels.submodule_search_locations or []) if wheels else []
+    folders = [*(str(Path(root, "cu13", "bin")) for root in roots), *os.get_exec_path()]
+    nvcc = shutil.which("nvcc", path=os.pathsep.join(folders))
+    if nvcc is None:
+        raise cache.BuildError(
+            "there is no nvcc; the extra 'cuda' installs it, and 'cuda12' does not"
+        )
+    return [
+        *(nvcc, "-std=c++17", "-O2", "-w", "-Xcompiler=-fPIC"),
+        f"-L{Path(nvcc).parent.parent / 'lib'}",  # where the wheel keeps the static runtime
+        *(f"-gencode=arch=compute_{number},code=sm_{number}" for number in architectures),
+    ]
