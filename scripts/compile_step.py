@@ -50,7 +50,7 @@ def trace(config: Config, devices: Sequence[Any]) -> Any:
     arguments = (
         state,
         number,
-        steps.Batches(part.images.reshape(len(part), -1), ids, ids, ids, number),
+        steps.Batches(part.images.reshape(len(part), -1), ids, ids, ids),
         number,
     )
     sharding = jax.NamedSharding(jax.sharding.Mesh(devices, (steps.AXIS,)), jax.P(steps.AXIS))

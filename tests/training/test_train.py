@@ -68,7 +68,7 @@ def test_a_small_set_of_ones_own_trains_well_by_default(tmp_path):
 def test_many_steps_a_call_give_the_same_run(resident_bytes, tiny_run, tmp_path, monkeypatch):
     monkeypatch.setattr(feed, "CPU_STEPS", 3)
     monkeypatch.setattr(feed, "HOST_RESIDENT_BYTES", resident_bytes)
-    monkeypatch.setattr("nptn_jax._src.training.pace._SECONDS_PER_CALL", 1e6)
+    monkeypatch.setattr(feed, "steps_per_call", min)  # 3, so that 4 batches need padding
     counts, batches = [], feed.Feed.batches
     monkeypatch.setattr(
         feed.Feed, "batches", lambda self, ids: counts.append(len(ids)) or batches(self, ids)
@@ -76,6 +76,11 @@ def test_many_steps_a_call_give_the_same_run(resident_bytes, tiny_run, tmp_path,
     run = nptn_jax.train(tmp_path, progress=False, **TINY)
     assert max(counts) == 3
     assert_close(run.metrics, tiny_run.metrics, 1e-4)
+
+
+@pytest.mark.parametrize(("batches", "steps"), [(1, 1), (31, 31), (64, 32), (781, 23), (937, 20)])
+def test_calls_are_sized_for_little_padding(batches, steps):
+    assert feed.steps_per_call(batches, 32) == steps
 
 
 def test_bfloat16_keeps_float32_weights_and_a_trace_is_written(tiny_run, tmp_path):

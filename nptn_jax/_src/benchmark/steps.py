@@ -38,17 +38,16 @@ def _training(spec: Spec, part: Part) -> Rival:
     assert spec.config.batch_size
     replicas = parallel.Replicas.for_batch(spec.config.batch_size)
     train, _ = parallel.programs(spec, replicas)
-    feed, seed = Feed(part, replicas, spec.config.batch_size), replicas.replicate(np.int32(0))
+    feed = Feed(part, replicas, spec.config.batch_size, num_batches=16)
+    seed = no_stop = replicas.replicate(np.int32(0))
     state = replicas.replicate(jax.jit(steps.initial_state, static_argnums=0)(spec, 0))
-    ids: np.ndarray = np.arange(min(feed.capacity, 16) * spec.config.batch_size) % len(part)
+    ids: np.ndarray = np.arange(feed.steps * spec.config.batch_size) % len(part)
     ids = ids.reshape(-1, spec.config.batch_size)
-    first = feed.batches(ids)
-    memory = temp_bytes(train.lower(state, seed, first, first.count).compile())
+    memory = temp_bytes(train.lower(state, seed, feed.batches(ids), no_stop).compile())
 
     def call() -> Any:
         nonlocal state
-        batches = feed.batches(ids)
-        state, output = train(state, seed, batches, batches.count)
+        state, output = train(state, seed, feed.batches(ids), no_stop)
         return output
 
     jax.block_until_ready(call())

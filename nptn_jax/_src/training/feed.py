@@ -1,38 +1,52 @@
-"""Brings a part's images to the devices: once if they fit there, or else call by call."""
+"""Feeds a part's images to a device program, a fixed number of batches a call.
+
+The images go to the devices once if they fit there, or else call by call. The host stays one call
+ahead, and waits only for the call before. How steps are grouped into calls changes no result.
+"""
 
 import math
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from nptn_jax._src.data.dataset import Part
-from nptn_jax._src.training.parallel import Replicas
+from nptn_jax._src.training import parallel
 from nptn_jax._src.training.steps import Batches
+from nptn_jax._src.training.stopping import Stop
 
 # XLA differentiates a convolution ten times more slowly inside a loop on a CPU, so it gets none.
-CPU_STEPS, ACCELERATOR_STEPS = 1, 128  # at most, in one call
+CPU_STEPS, ACCELERATOR_STEPS = 1, 32  # at most, in one call
 HOST_RESIDENT_BYTES = 160 * 2**20  # On a CPU. An accelerator gives a quarter of its memory.
-STREAMED_BYTES_PER_CALL = 16 * 2**20
+PIXEL_BYTES_PER_CALL = 16 * 2**20  # for each device, so that a signal is answered soon
+
+
+def steps_per_call(num_batches: int, most: int) -> int:
+    """The count, from half of `most` up, that pads the last call with the fewest idle steps."""
+    if num_batches <= most:
+        return num_batches
+    return min(range(most, most // 2, -1), key=lambda steps: -num_batches % steps)
 
 
 class Feed:
-    """Makes the `Batches` of each call. `capacity` is the most steps that one call can hold."""
+    """For passes of `num_batches` batches over `part`."""
 
-    def __init__(self, part: Part, replicas: Replicas, batch_size: int) -> None:
+    def __init__(
+        self, part: Part, replicas: parallel.Replicas, batch_size: int, num_batches: int
+    ) -> None:
         self._part, self._replicas = part, replicas
         image_bytes = self._image_bytes = math.prod(part.image_shape)
         memory = (replicas.local[0].memory_stats() or {}).get("bytes_limit")
         fits = len(part) * image_bytes <= (memory // 4 if memory else HOST_RESIDENT_BYTES)
         self._resident = replicas.replicate(part.images.reshape(len(part), -1)) if fits else None
-        streamed = max(
-            1, STREAMED_BYTES_PER_CALL * len(replicas.devices) // (batch_size * image_bytes)
-        )
+        by_bytes = PIXEL_BYTES_PER_CALL * len(replicas.devices) // (batch_size * image_bytes)
         most = CPU_STEPS if replicas.local[0].platform == "cpu" else ACCELERATOR_STEPS
-        self.capacity = most if fits else min(most, streamed)
+        self.steps = steps_per_call(num_batches, max(1, min(most, by_bytes)))
 
     def batches(self, ids: np.ndarray) -> Batches:
-        """For the global batches `ids` (steps, B), in which -1 is padding."""
+        """For the global batches `ids` (up to `steps`, B), in which -1 is padding."""
         count = len(ids)
-        ids = np.pad(ids.astype(np.int32), [(0, self.capacity - count), (0, 0)], constant_values=-1)
+        ids = np.pad(ids.astype(np.int32), [(0, self.steps - count), (0, 0)], constant_values=-1)
         ids = self._replicas.split(ids)
         images, rows = self._resident, np.maximum(ids, 0)
         labels = self._part.labels[rows]
@@ -43,4 +57,26 @@ class Feed:
             rows = np.broadcast_to(
                 np.arange(ids[0].size, dtype=np.int32).reshape(ids.shape[1:]), ids.shape
             )
-        return Batches(images, rows, labels, ids, np.full(len(ids), count, np.int32))
+        return Batches(images, rows, labels, ids)
+
+    def run(
+        self, call: Callable[[Batches, np.ndarray], Any], ids: np.ndarray, signals: list[int]
+    ) -> Iterator[tuple[int, Any]]:
+        """Yields each finished call's number of steps and output, for the batches `ids` (any, B).
+
+        `call(batches, stop_request)` returns, without waiting, its output and whether any host
+        has asked to stop. All hosts then raise `Stop` after the same call.
+        """
+        pending = None
+        while len(ids) or pending:
+            finished, pending = pending, None
+            if len(ids):
+                now, ids = ids[: self.steps], ids[self.steps :]
+                batches = self.batches(now)
+                stop_request = np.full(len(batches.ids), bool(signals), np.int32)
+                pending = (len(now), call(batches, stop_request))
+            if finished:
+                output, stop = parallel.first(finished[1])
+                if stop:
+                    raise Stop
+                yield finished[0], output

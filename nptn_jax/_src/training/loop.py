@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 
 from nptn_jax._src.data.dataset import Dataset
 from nptn_jax._src.errors import Interrupted, NptnError
-from nptn_jax._src.training import checkpoints, pace, parallel, steps, workdir
+from nptn_jax._src.training import checkpoints, parallel, steps, stopping, workdir
 from nptn_jax._src.training.feed import Feed
 from nptn_jax._src.training.spec import Spec
 
@@ -76,29 +76,31 @@ class Trainer:
             disable=not (self._options.progress and parallel.is_first_host()),
             mininterval=0.5,
         )
-        with bar, pace.catching_signals() as signals:
-            paces = {
-                name: pace.Pace(Feed(part, self.replicas, self._batch_size), signals)
-                for name, part in self._data.parts().items()
-            }
+        with bar, stopping.catching_signals() as signals:
+            feeds = {name: self._feed(name) for name in self._data.parts()}
             try:
                 while len(self.history) < self._epochs:
                     with self._profiler():
-                        self._train_epoch(paces["train"], bar)
-                    self._finish_epoch(paces)
+                        self._train_epoch(feeds["train"], signals, bar)
+                    self._finish_epoch(feeds, signals)
                     bar.set_postfix_str(
                         f"test error {self.history[-1]['test_error']:.2f}%", refresh=False
                     )
                 self._save()
                 if signals:
-                    raise pace.Stop
-            except pace.Stop:
+                    raise stopping.Stop
+            except stopping.Stop:
                 self._save()
                 raise Interrupted(
                     f"Stopped at step {self._step():,} of {self._spec.total_steps:,}, and saved in "
                     f"{self._folder}. Run the same command again to go on.",
                     signals[0] if signals else signal.SIGTERM,
                 ) from None
+
+    def _feed(self, name: str) -> Feed:
+        part = self._data.parts()[name]
+        count = self._spec.steps_per_epoch if name == "train" else -(-len(part) // self._batch_size)
+        return Feed(part, self.replicas, self._batch_size, count)
 
     def _step(self) -> int:
         return int(parallel.first(self._state["step"]))
@@ -109,43 +111,42 @@ class Trainer:
             return jax.profiler.trace(self._folder / "profile")
         return contextlib.nullcontext()
 
-    def _train_epoch(self, train_pace: pace.Pace, bar: Any) -> None:
+    def _train_epoch(self, feed: Feed, signals: list[int], bar: Any) -> None:
         epoch, count = len(self.history), self._spec.steps_per_epoch
         order = np.random.RandomState([self._spec.config.seed, epoch]).permutation(
             self._spec.num_train
         )
         ids = order[: count * self._batch_size].reshape(count, -1)[self._step() - epoch * count :]
 
-        def call(batches: steps.Batches, wish: np.ndarray) -> Any:
-            self._state, output = self._train(self._state, self._seed, batches, wish)
+        def call(batches: steps.Batches, stop_request: np.ndarray) -> Any:
+            self._state, output = self._train(self._state, self._seed, batches, stop_request)
             return output
 
-        for done, loss in train_pace.run(ids, call):
+        for done, loss in feed.run(call, ids, signals):
             self._check_finite(loss)
             bar.update(done)
             if time.monotonic() - self._saved_at >= self._options.checkpoint_seconds:
                 self._save()
 
-    def _score(self, name: str, part_pace: pace.Pace) -> dict[str, float]:
+    def _score(self, name: str, feed: Feed, signals: list[int]) -> dict[str, float]:
         variables = {key: self._state[key] for key in ("params", "batch_stats")}
         ids = np.arange(len(self._data.parts()[name]))
         ids = np.pad(ids, (0, -len(ids) % self._batch_size), constant_values=-1)
-        calls = part_pace.run(
-            ids.reshape(-1, self._batch_size), functools.partial(self._evaluate, variables)
-        )
+        call = functools.partial(self._evaluate, variables)
+        calls = feed.run(call, ids.reshape(-1, self._batch_size), signals)
         by_batch = np.concatenate([totals[:done] for done, totals in calls])
         totals = by_batch.sum(axis=0, dtype=np.float64)
         self._check_finite(totals)
         self.num_scored[name] = int(totals[2])
         return _scores(name, totals)
 
-    def _finish_epoch(self, paces: dict[str, pace.Pace]) -> None:
+    def _finish_epoch(self, feeds: dict[str, Feed], signals: list[int]) -> None:
         step = self._step()
         rate = float(np.float32(steps.learning_rate(self._spec)(step - 1)))
         row = {"epoch": len(self.history) + 1, "step": step, "learning_rate": float(f"{rate:.6g}")}
         row |= _scores("train", parallel.first(self._state["totals"]))
-        for name in list(paces)[1:]:
-            row |= self._score(name, paces[name])
+        for name in list(feeds)[1:]:
+            row |= self._score(name, feeds[name], signals)
         self.history.append(row)
         self._state["totals"] = self.replicas.replicate(np.zeros(3, np.float32))
         if parallel.is_first_host():

@@ -65,7 +65,7 @@ def first(tree: Any) -> Any:
 def programs(spec: Spec, replicas: Replicas) -> tuple[Any, Any]:
     """The training and evaluation calls, compiled once for all seeds.
 
-    Both take each host's wish for the steps of a call, and return the least (see pace.py).
+    Both take each host's request to stop, and return whether there is any (see feed.py).
     """
     unseeded = dataclasses.replace(spec, config=dataclasses.replace(spec.config, seed=0))
     return _programs(unseeded, replicas.devices)
@@ -73,12 +73,13 @@ def programs(spec: Spec, replicas: Replicas) -> tuple[Any, Any]:
 
 @functools.lru_cache(maxsize=8)
 def _programs(spec: Spec, devices: tuple[Any, ...]) -> tuple[Any, Any]:
-    def train(state: steps.State, seed: Any, batches: steps.Batches, wish: Any) -> Any:
+    def train(state: steps.State, seed: Any, batches: steps.Batches, stop_request: Any) -> Any:
         state = steps.train_steps(spec, state, seed, batches)
-        return state, (state["totals"][0], jax.lax.pmin(wish, steps.AXIS))
+        return state, (state["totals"][0], jax.lax.pmax(stop_request, steps.AXIS))
 
-    def evaluate(variables: steps.State, batches: steps.Batches, wish: Any) -> Any:
-        return steps.evaluate_steps(spec, variables, batches), jax.lax.pmin(wish, steps.AXIS)
+    def evaluate(variables: steps.State, batches: steps.Batches, stop_request: Any) -> Any:
+        totals = steps.evaluate_steps(spec, variables, batches)
+        return totals, jax.lax.pmax(stop_request, steps.AXIS)
 
     return (
         jax.pmap(train, steps.AXIS, devices=devices, donate_argnums=0),

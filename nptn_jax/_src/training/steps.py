@@ -1,5 +1,6 @@
 """What one device computes: the initial state, and runs of training and evaluation steps."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,13 +19,12 @@ State = dict[str, Any]
 
 
 class Batches(NamedTuple):
-    """One device's share of up to K batches of b images."""
+    """One device's share of K batches of b images."""
 
     images: Any  # (any, H * W * C) uint8; flat, so that a TPU neither pads nor rearranges them
     rows: Any  # (K, b): where in `images` each example is
     labels: Any  # (K, b)
     ids: Any  # (K, b): each example's number in its part, or -1 for padding
-    count: Any  # how many of the K are real
 
     def pixels(self, i: Any, image_shape: tuple[int, ...]) -> jax.Array:
         """The i-th batch's images (b, H, W, C)."""
@@ -71,9 +71,9 @@ def _totals(losses: jax.Array, scores: jax.Array, labels: jax.Array, real: jax.A
 
 
 def _repeat(step: Callable[[Any, Any], Any], batches: Batches, carry: Any) -> Any:
-    if len(batches.ids) == 1:
-        return step(0, carry)
-    return jax.lax.fori_loop(0, batches.count, step, carry)
+    """The trip count is a constant: a GPU would else report to the host at every step."""
+    count = len(batches.ids)
+    return step(0, carry) if count == 1 else jax.lax.fori_loop(0, count, step, carry)
 
 
 def train_steps(spec: Spec, state: State, seed: jax.Array, batches: Batches) -> State:
@@ -99,13 +99,17 @@ def train_steps(spec: Spec, state: State, seed: jax.Array, batches: Batches) -> 
         gradients, (totals, batch_stats) = jax.grad(mean_loss, has_aux=True)(state["params"])
         gradients = jax.lax.pmean(gradients, AXIS)
         updates, optimizer_state = optimizer.update(gradients, state["optimizer"], state["params"])
-        return {
+        stepped = {
             "params": optax.apply_updates(state["params"], updates),
             "batch_stats": batch_stats,
             "optimizer": optimizer_state,
             "step": state["step"] + 1,
             "totals": state["totals"] + jax.lax.psum(totals, AXIS),
         }
+        if len(batches.ids) == 1:
+            return stepped
+        # A step of padding, at the end of an epoch's last call, leaves the state as it was.
+        return jax.tree.map(functools.partial(jnp.where, ids[0] >= 0), stepped, state)
 
     return _repeat(step, batches, state)
 

@@ -1,0 +1,31 @@
+"""Requests to stop a run, which it answers by saving first."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+
+class Stop(Exception):
+    """All hosts have agreed to stop."""
+
+
+@contextlib.contextmanager
+def catching_signals() -> Iterator[list[int]]:
+    """Collects the signals that ask a run to stop. A second Ctrl-C stops it at once."""
+    received: list[int] = []
+
+    def note(number: int, _: Any) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1) if in_main_thread else ()
+    previous = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
