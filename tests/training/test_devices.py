@@ -11,7 +11,6 @@ import pytest
 
 import nptn_jax
 from nptn_jax._src import names
-from nptn_jax._src.models import layer_choice
 from nptn_jax._src.training import feed, parallel
 from scripts import compile_step
 from tests.helpers import TINY, assert_close, devices, finish, flags, start
@@ -61,22 +60,6 @@ def test_a_checkpoint_moves_between_device_counts(counts, tiny_run, tmp_path):
     with devices(counts[1]):
         run = nptn_jax.train(tmp_path, progress=False, **TINY)
     assert_close(losses(run), losses(tiny_run), 1e-4)
-
-
-def test_the_tpus_layout_hints_change_no_loss(tiny_run, tmp_path, monkeypatch):
-    hinted = []
-
-    def hint_here(x):
-        with monkeypatch.context() as patch:
-            patch.setattr(jax.lax, "platform_dependent", lambda x, tpu, default: tpu(x))
-            hinted.append(x.shape)
-            return hint(x)
-
-    hint = layer_choice._batch_in_tpu_lanes
-    monkeypatch.setattr(layer_choice, "_batch_in_tpu_lanes", hint_here)
-    monkeypatch.setattr(parallel, "_programs", parallel._programs.__wrapped__)
-    assert_close(losses(nptn_jax.train(tmp_path, progress=False, **TINY)), losses(tiny_run), 1e-4)
-    assert hinted
 
 
 def test_devices_that_do_not_divide_the_batch_are_reported():

@@ -21,14 +21,7 @@ MAX_ACTIVATIONS = 2**32
 
 
 def build_model(config: Any, num_classes: int, axis_name: str | None = None) -> Classifier:
-    """`axis_name` is given by the training step alone."""
-    layer = PaperLayer(
-        config.layer,
-        config.num_transforms,
-        config.reduction,
-        config.implementation,
-        in_training_step=axis_name is not None,
-    )
+    layer = PaperLayer(config.layer, config.num_transforms, config.reduction, config.implementation)
     options = {"dtype": jnp.dtype(config.dtype), "axis_name": axis_name}
     if config.model == "resnet":
         return ResNet(layer, num_classes, depth=config.depth, widths=config.widths, **options)

@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 from flax import linen as nn
-from jax.experimental.layout import Layout, with_layout_constraint
 
 from nptn_jax._src.layers import transformations
 from nptn_jax._src.layers.linen import NPTN
@@ -15,17 +14,6 @@ from nptn_jax._src.layers.maxout import Maxout
 from nptn_jax._src.layers.orbit import TN
 from nptn_jax._src.models import baseline_conv
 from nptn_jax._src.models.base import uniform
-
-
-def _batch_in_tpu_lanes(x: jax.Array) -> jax.Array:
-    """Lays out (B, H, W, C) as XLA does beside a convolution. It would else pad C to 128 lanes.
-
-    Only for the inside of one compiled program: on a program's own argument, as in a `grad` outside
-    `jit`, a layout constraint scrambles the values. `jax.export` refuses it too.
-    """
-    return jax.lax.platform_dependent(
-        x, tpu=lambda x: with_layout_constraint(x, Layout((3, 1, 2, 0))), default=lambda x: x
-    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,14 +24,11 @@ class PaperLayer:
     num_transforms: int = 1
     reduction: str = "sum"
     implementation: str | None = None
-    in_training_step: bool = False
 
     def __call__(
         self, features: int, kernel_size: tuple[int, int], **options: Any
     ) -> Callable[[jax.Array], jax.Array]:
-        hinted = self.in_training_step and self.kind not in ("conv", "maxout")
-        hint = _batch_in_tpu_lanes if hinted else lambda x: x
-        return lambda x: hint(self._module(x.shape[-1], features, kernel_size, options)(hint(x)))
+        return lambda x: self._module(x.shape[-1], features, kernel_size, options)(x)
 
     def _module(
         self, inputs: int, features: int, window: tuple[int, int], options: dict[str, Any]
