@@ -67,10 +67,14 @@ def test_devices_that_do_not_divide_the_batch_are_reported():
         assert len(parallel.Replicas.for_batch(9).devices) == 3
 
 
-def two_hosts(folders, settings):
+def free_address():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def two_hosts(folders, settings):
+    address = free_address()
     hosts = {"coordinator_address": address, "num_processes": 2, "checkpoint_seconds": 0}
     return [
         start(
@@ -111,6 +115,17 @@ def test_two_hosts_equal_one_and_resume_after_one_is_stopped(stop, tmp_path):
     assert (run.result["devices"]["hosts"], run.result["num_test"]) == (2, 64)
     alone = nptn_jax.train(tmp_path / "alone", progress=False, **settings)
     np.testing.assert_allclose(losses(run), losses(alone), rtol=1e-3)
+
+
+def test_sigterm_ends_a_host_that_has_joined_but_is_not_training():
+    code = f"""
+import os, signal, time
+from nptn_jax._src.training.parallel import join_hosts
+join_hosts("{free_address()}", 1, 0)
+os.kill(os.getpid(), signal.SIGTERM)
+time.sleep(5)
+"""
+    finish(start("-c", code), -signal.SIGTERM)
 
 
 @pytest.mark.parametrize("model", names.MODELS)

@@ -125,6 +125,8 @@ def join_hosts(
             f"process_id={process_id} must be from 0 to below num_processes={num_processes}"
         )
     loopback = (coordinator_address or "").startswith(("localhost:", "127."))
+    # JAX's own handler would swallow SIGTERM until the training loop installs one.
+    jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(
             coordinator_address,
