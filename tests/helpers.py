@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import importlib.util
 import io
 import itertools
 import os
@@ -19,6 +20,9 @@ IMPLEMENTATIONS = (
     ["reference", "blocked"] + ["cpu"] * ON_CPU + ["cuda"] * (jax.default_backend() != "tpu")
 )
 cpu_only = pytest.mark.skipif(not ON_CPU, reason="tests the CPU kernel")
+needs_cuda_extra = pytest.mark.skipif(
+    not importlib.util.find_spec("jax_cuda13_plugin"), reason="the cuda extra is not installed"
+)
 
 # A run of 12 steps. Tests share it, and so its compilation.
 TINY = {"max_examples": 64, "batch_size": 16, "epochs": 3, "channels": 2, "rotation": 30}

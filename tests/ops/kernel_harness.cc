@@ -1,27 +1,10 @@
 // Runs the kernel without XLA, on buffers of their exact size, for sanitizers and emulators.
-// Standard input holds arrays, each after its length in bytes; test_instruction_sets.py gives the order.
-#include <cstdio>
-#include <cstdlib>
-
+// test_instruction_sets.py gives the order of the arrays.
 #include "backward.h"
 #include "forward.h"
+#include "harness_array.h"
 
 using namespace nptn;
-
-struct Buffer {
-  void* data = nullptr;
-  int64_t bytes = 0;
-  Buffer() {
-    if (fread(&bytes, 8, 1, stdin) != 1) exit(0);
-    if (bytes && (posix_memalign(&data, 16, bytes) || !fread(data, bytes, 1, stdin))) abort();
-  }
-  ~Buffer() { free(data); }
-  template <typename T>
-  operator T*() const {
-    return static_cast<T*>(data);
-  }
-  void Print() const { fwrite(data, 1, bytes, stdout); }
-};
 
 struct Pool {
   std::vector<std::thread> threads;
@@ -33,8 +16,8 @@ struct Pool {
 
 int main() {
   for (;;) {
-    const Buffer sizes, in_index, out_index, tap_offset, window_corner, x, weights, dy;
-    const Buffer packed_x, packed_dx, packed_dy, winners, y, replayed, dx, dweights;
+    const Array sizes, in_index, out_index, tap_offset, window_corner, x, weights, dy;
+    const Array packed_x, packed_dx, packed_dy, winners, y, replayed, dx, dweights;
     const Layout l = ReadLayout(sizes, in_index, out_index, tap_offset, window_corner);
     Pool pool;
     RunStages(pool, 3,
@@ -44,6 +27,6 @@ int main() {
                InputGradient(l, weights, packed_dy, winners, packed_dx),
                UnpackInput(l, packed_dx, dx),
                WeightGradient(l, packed_x, packed_dy, winners, true, dweights)});
-    for (const Buffer* result : {&y, &replayed, &dx, &dweights}) result->Print();
+    for (const Array* result : {&y, &replayed, &dx, &dweights}) result->Print();
   }
 }

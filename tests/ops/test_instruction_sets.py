@@ -13,7 +13,7 @@ import pytest
 from nptn_jax._src.ops import cpu
 from nptn_jax._src.ops.cpu.layout import Layout
 from tests import oracle
-from tests.helpers import assert_close
+from tests.ops import harness
 
 pytestmark = [
     pytest.mark.slow,
@@ -88,16 +88,10 @@ def exchange(case, lanes):
 def test_agrees_with_the_loop(name, tmp_path):
     command, lanes, emulator = BUILDS[name]
     (tmp_path / "immintrin.h").write_text(SIMDE)
-    harness = build(command, tmp_path)
+    program = build(command, tmp_path)
     cases = [exchange(oracle.random_case(seed, seed >= 28), lanes) for seed in range(56)]
     cases += [exchange(oracle.wide_case(transforms), lanes) for transforms in (1, 3)]
-    arrays = [array for given, _ in cases for array in given]
-    stream = b"".join(np.int64(a.nbytes).tobytes() + a.tobytes() for a in arrays)
-    done = subprocess.run([*emulator, harness], input=stream, capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()
-    expected = [array.ravel() for _, results in cases for array in results]
-    ends = np.cumsum([array.size for array in expected])[:-1]
-    assert_close(np.split(np.frombuffer(done.stdout, np.float32), ends), expected)
+    harness.assert_right(harness.run([*emulator, program], cases), cases)
 
 
 def test_compiles_for_avx512(tmp_path):
