@@ -88,7 +88,7 @@ class Config:
     seed: int = _count(0, 0, 2**31 - 1, "Decides the initial weights, order and augmentation.")
     dtype: str = _choice("float32", ("float32", "bfloat16"), "Of the computation, not the weights.")
     implementation: str | None = _choice(
-        None, names.IMPLEMENTATIONS, "The fastest NPTN by default. 'cpu' also speeds up conv."
+        None, names.IMPLEMENTATIONS, "By default cpu on a CPU, else blocked. cpu also serves conv."
     )
 
     def __post_init__(self) -> None:

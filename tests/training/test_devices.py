@@ -11,8 +11,8 @@ import pytest
 
 import nptn_jax
 from nptn_jax._src import names
+from nptn_jax._src.benchmark.steps import trace
 from nptn_jax._src.training import feed, parallel
-from scripts import compile_step
 from tests.helpers import TINY, assert_close, devices, finish, flags, start
 
 slow = pytest.mark.slow
@@ -131,9 +131,7 @@ time.sleep(5)
 @pytest.mark.parametrize("model", names.MODELS)
 def test_a_step_lowers_for_accelerators_without_the_cpu_kernel(model):
     depth = 8 if model == "resnet" else None
-    traced = compile_step.trace(
-        nptn_jax.Config(dataset="mnist", model=model, depth=depth), jax.devices()
-    )
+    traced = trace(nptn_jax.Config(dataset="mnist", model=model, depth=depth), jax.devices())
     for platform in ("cuda", "tpu"):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert "custom_call @nptn_" not in text

@@ -1,7 +1,9 @@
 """One layer's forward and backward pass: each implementation, Conv, and the floor."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,33 +27,41 @@ def _floor(shape: Shape) -> Rival:
     return Rival(lambda: product(matrix, matrix), scale=3 * shape.multiply_adds / side**3)
 
 
-def _with_gradients(layer: Callable[..., jax.Array], x: jax.Array, kernel: jax.Array) -> Rival:
-    both = jax.value_and_grad(lambda x, kernel: jnp.square(layer(x, kernel)).sum(), (0, 1))
-    compiled = jax.jit(both).lower(x, kernel).compile()
-    return Rival(lambda: compiled(x, kernel), temp_bytes(compiled))
+def array_shapes(shape: Shape, name: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Of the input and the kernel. Conv has as many filters as the NPTN."""
+    nodes = (shape.outputs, shape.transforms)
+    filters = (math.prod(nodes),) if name == "conv" else nodes
+    return (
+        (shape.batch, shape.size, shape.size, shape.inputs),
+        (shape.window, shape.window, shape.inputs, *filters),
+    )
+
+
+def with_gradients(shape: Shape, name: str) -> Callable[[jax.Array, jax.Array], Any]:
+    """A loss of x and the kernel, with both gradients, through `conv` or an implementation."""
+    layer: Callable[..., jax.Array] = functools.partial(
+        nptn_conv, strides=shape.stride, padding=shape.margin, implementation=name
+    )
+    if name == "conv":
+        layer = functools.partial(
+            jax.lax.conv_general_dilated,
+            window_strides=(shape.stride,) * 2,
+            padding=[(shape.margin,) * 2] * 2,
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        )
+    return jax.value_and_grad(lambda x, kernel: jnp.square(layer(x, kernel)).sum(), (0, 1))
 
 
 def rivals(shape: Shape, names: Iterable[str]) -> dict[str, Rival]:
     """Of `floor`, `conv`, `pytorch` and the implementations, those named."""
-    x = _random(shape.batch, shape.size, shape.size, shape.inputs)
-    kernel = _random(shape.window, shape.window, shape.inputs, shape.outputs, shape.transforms)
 
     def make(name: str) -> Rival:
         if name == "floor":
             return _floor(shape)
+        x, kernel = (_random(*size) for size in array_shapes(shape, name))
         if name == "pytorch":
             return torch_peer.layer(shape, np.array(x), np.array(kernel))
-        if name == "conv":
-            conv = functools.partial(
-                jax.lax.conv_general_dilated,
-                window_strides=(shape.stride,) * 2,
-                padding=[(shape.margin,) * 2] * 2,
-                dimension_numbers=("NHWC", "HWIO", "NHWC"),
-            )
-            return _with_gradients(conv, x, jax.lax.collapse(kernel, 3))
-        layer = functools.partial(
-            nptn_conv, strides=shape.stride, padding=shape.margin, implementation=name
-        )
-        return _with_gradients(layer, x, kernel)
+        compiled = jax.jit(with_gradients(shape, name)).lower(x, kernel).compile()
+        return Rival(lambda: compiled(x, kernel), temp_bytes(compiled))
 
     return {name: make(name) for name in names}

@@ -15,6 +15,7 @@ _TITLES = {
     "shapes": "Other shapes, forward and backward",
     "scaling": "Growth of one layer's cost",
     "steps": "Whole training steps, G = 3 against the ConvNet with as many filters",
+    "compiled": "Compiled for an H100, not run: launches, MB moved and temporary MiB",
 }
 
 
@@ -30,6 +31,7 @@ def _cost(result: Mapping[str, Any]) -> str:
 def _comparison(suite: Suite, ours: str) -> str:
     names = list(dict.fromkeys(name for case in suite.values() for name in case))
     pairs = [(ours, "floor"), (ours, "conv"), (ours, "fused_conv"), ("pytorch", ours)]
+    pairs += [("blocked", "cuda")]
     pairs = [pair for pair in pairs if set(pair) <= set(names)]
     ratios = [
         {key: time_ratio(case[a], case[b]) for key, case in suite.items() if {a, b} <= set(case)}
@@ -61,6 +63,18 @@ def _growth(suite: Suite) -> str:
     return markdown_table(["", *header], rows)
 
 
+def _counts(suite: Suite) -> str:
+    counts = {"launches": "launches", "mb": "bytes", "temp_mib": "memory"}
+    names = list(next(iter(suite.values())))
+    rows = (
+        [key]
+        + ["; ".join(_number(case[name][count]) for count in counts) for name in names]
+        + [_number(case["cuda"][count] / case["conv"][count]) for count in counts]
+        for key, case in suite.items()
+    )
+    return markdown_table(["", *names, *(f"{word}, cuda / conv" for word in counts.values())], rows)
+
+
 def markdown(record: Mapping[str, Any]) -> str:
     devices, versions = record["devices"], record["versions"]
     peer = f", PyTorch {versions['torch']}" if "torch" in versions else ""
@@ -71,6 +85,7 @@ def markdown(record: Mapping[str, Any]) -> str:
     ]
     for name, suite in record["suites"].items():
         ours = "nptn" if name == "steps" else record["implementation"]
-        table = _growth(suite) if name == "scaling" else _comparison(suite, ours)
+        tables = {"scaling": _growth, "compiled": _counts}
+        table = tables[name](suite) if name in tables else _comparison(suite, ours)
         parts.append(f"**{_TITLES[name]}**\n\n{table}")
     return "\n".join(parts)

@@ -9,11 +9,11 @@ import jax
 from tqdm.auto import tqdm
 
 from nptn_jax._src import files
-from nptn_jax._src.benchmark import layer, render, shapes, steps, torch_peer
+from nptn_jax._src.benchmark import compiled, layer, render, shapes, steps, torch_peer
 from nptn_jax._src.benchmark.timing import race
 from nptn_jax._src.errors import check_choice, check_count
 from nptn_jax._src.names import BENCHMARK_SUITES
-from nptn_jax._src.ops.dispatch import default_on
+from nptn_jax._src.ops.dispatch import available_on
 from nptn_jax._src.training import environment
 
 
@@ -34,14 +34,18 @@ class Benchmark:
         return repr(self)
 
 
-def _run_suite(suite: str, default: str, repeats: int) -> dict[str, Any]:
+def run_suite(suite: str, kernel: str, repeats: int) -> dict[str, Any]:
+    """`kernel` is the implementation that is compared with the others."""
+
     def progress(cases: Iterable[str]) -> Iterable[str]:
         return tqdm(cases, suite, leave=False, disable=None)
 
-    ours = list(dict.fromkeys(["blocked", default]))
+    ours = list(dict.fromkeys(["blocked", kernel]))
+    if suite == "compiled":
+        return compiled.run_suite()
     if suite == "steps":
         networks = progress(steps.NETWORKS)
-        return {name: race(steps.rivals(name, default), repeats) for name in networks}
+        return {name: race(steps.rivals(name, kernel), repeats) for name in networks}
     if suite == "scaling":  # Here the shapes are compared with each other, so all race at once.
         rivals = {
             f"{case}/{name}": rival
@@ -57,6 +61,15 @@ def _run_suite(suite: str, default: str, repeats: int) -> dict[str, Any]:
     return {case: race(layer.rivals(cases[case], names), repeats) for case in progress(cases)}
 
 
+def start_record(repeats: int) -> dict[str, Any]:
+    """This machine, and as `implementation` its fused kernel, or `blocked` if it has none."""
+    record = environment.describe(jax.local_devices())
+    if torch_peer.available():
+        record["versions"]["torch"] = importlib.metadata.version("torch")
+    usable = [name for name, lack in available_on(jax.default_backend()).items() if not lack]
+    return record | {"implementation": usable[-1], "repeats": repeats}
+
+
 def benchmark(
     suites: str | Sequence[str] = "layer",
     *,
@@ -67,7 +80,8 @@ def benchmark(
 
     Args:
         suites: Any of "layer" (the five main shapes, with every implementation), "shapes" (other
-            shapes), "scaling" (ten times each size) and "steps" (whole training steps).
+            shapes), "scaling" (ten times each size), "steps" (whole training steps) and "compiled"
+            (launches, bytes and memory on an H100; it needs the extra `cuda`, and no GPU).
         repeats: Rounds in which the rivals take turns. A slow one sits out the later rounds.
         output: A file for the JSON record.
     """
@@ -77,12 +91,8 @@ def benchmark(
     check_count("repeats", repeats, 1, 10_000)
     if output is not None:
         files.absolute(output).parent.mkdir(parents=True, exist_ok=True)
-    default = default_on(jax.default_backend())
-    record = environment.describe(jax.local_devices())
-    if torch_peer.available():
-        record["versions"]["torch"] = importlib.metadata.version("torch")
-    record |= {"implementation": default, "repeats": repeats}
-    record["suites"] = {suite: _run_suite(suite, default, repeats) for suite in chosen}
+    record = start_record(repeats)
+    record["suites"] = {s: run_suite(s, record["implementation"], repeats) for s in chosen}
     if output is not None:
         files.write_record(files.absolute(output), record)
     return Benchmark(record)

@@ -21,11 +21,14 @@ class Shape:
         return self.window // 2 if self.padded else 0
 
     @property
+    def output_size(self) -> int:
+        return (self.size + 2 * self.margin - self.window) // self.stride + 1
+
+    @property
     def multiply_adds(self) -> int:
         """Of the forward pass."""
-        side = (self.size + 2 * self.margin - self.window) // self.stride + 1
         filters = self.inputs * self.outputs * self.transforms
-        return self.batch * side**2 * filters * self.window**2
+        return self.batch * self.output_size**2 * filters * self.window**2
 
 
 MAIN = {

@@ -1,6 +1,7 @@
 """Whole training steps, as the training loop runs them: augmentation and host work included."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from nptn_jax._src.benchmark.timing import Rival, temp_bytes
 from nptn_jax._src.config import Config
 from nptn_jax._src.data.dataset import Dataset, Part
 from nptn_jax._src.training import parallel, steps
-from nptn_jax._src.training.feed import Feed
+from nptn_jax._src.training.feed import ACCELERATOR_STEPS, Feed
 from nptn_jax._src.training.spec import Spec
 
 # Each is an NPTN with G = 3, or the ConvNet with its filters.
@@ -32,6 +33,29 @@ def on_noise(config: Config) -> tuple[Spec, Part]:
     images = random.integers(256, size=(1024, *_IMAGES[config.dataset]), dtype=np.uint8)
     part = Part.of(images, random.integers(classes, size=len(images)))
     return Spec.of(config, Dataset(config.dataset, tuple("0123456789"[:classes]), part, part)), part
+
+
+def trace(config: Config, devices: Sequence[Any]) -> Any:
+    """The training loop's own program, as an accelerator gets it: many steps a call."""
+    spec, part = on_noise(config)
+    assert spec.config.batch_size
+    ids = jax.ShapeDtypeStruct(
+        (ACCELERATOR_STEPS, spec.config.batch_size // len(devices)), np.int32
+    )
+    state, number = jax.eval_shape(lambda: steps.initial_state(spec, 0)), np.int32(0)
+    arguments = (
+        state,
+        number,
+        steps.Batches(part.images.reshape(len(part), -1), ids, ids, ids),
+        number,
+    )
+    sharding = jax.NamedSharding(jax.sharding.Mesh(devices, (steps.AXIS,)), jax.P(steps.AXIS))
+    shapes = jax.tree.map(
+        lambda a: jax.ShapeDtypeStruct((len(devices), *a.shape), a.dtype, sharding=sharding),
+        arguments,
+    )
+    train, _ = parallel.programs(spec, parallel.Replicas(tuple(devices)))
+    return jax.jit(train, donate_argnums=0).trace(*shapes)
 
 
 def _training(spec: Spec, part: Part) -> Rival:
@@ -57,7 +81,7 @@ def _training(spec: Spec, part: Part) -> Rival:
 def rivals(network: str, implementation: str) -> dict[str, Rival]:
     """Where the NPTN's `implementation` is the CPU kernel, a ConvNet runs on that too."""
     config = Config(**NETWORKS[network])
-    spec, part = on_noise(config)
+    spec, part = on_noise(dataclasses.replace(config, implementation=implementation))
     found = {
         "nptn": _training(spec, part),
         "conv": _training(*on_noise(dataclasses.replace(config, layer="conv"))),

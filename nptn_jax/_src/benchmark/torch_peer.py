@@ -1,4 +1,4 @@
-"""The NPTN as one would write it in PyTorch. It is timed on the CPU, where torch is installed."""
+"""The NPTN as one would write it in PyTorch. It is timed where torch is installed."""
 
 import importlib
 import importlib.util
@@ -12,11 +12,22 @@ from nptn_jax._src.benchmark.timing import Rival
 
 
 def available() -> bool:
-    return jax.default_backend() == "cpu" and importlib.util.find_spec("torch") is not None
+    """Whether torch can run on the kind of device that JAX uses."""
+    if importlib.util.find_spec("torch") is None:
+        return False
+    return _device() == "cpu" or (_device() == "cuda" and _torch().cuda.is_available())
 
 
 def _torch() -> Any:
     return importlib.import_module("torch")
+
+
+def _device() -> str:
+    return jax.default_backend().replace("gpu", "cuda")
+
+
+def _wait() -> None:
+    getattr(_torch(), _device()).synchronize()
 
 
 def _max_and_sum(responses: Any, inputs: int, transforms: int) -> Any:
@@ -29,15 +40,17 @@ def layer(shape: Shape, x: np.ndarray, kernel: np.ndarray) -> Rival:
     torch = _torch()
     filters = kernel.transpose(2, 3, 4, 0, 1).reshape(-1, 1, shape.window, shape.window)
     arrays = [
-        torch.tensor(a.copy(), requires_grad=True) for a in (x.transpose(0, 3, 1, 2), filters)
+        torch.tensor(array.copy(), requires_grad=True, device=_device())
+        for array in (x.transpose(0, 3, 1, 2), filters)
     ]
 
-    def call() -> Any:
+    def call() -> None:
         responses = torch.nn.functional.conv2d(
             *arrays, stride=shape.stride, padding=shape.margin, groups=shape.inputs
         )
         loss = _max_and_sum(responses, shape.inputs, shape.transforms).square().sum()
-        return loss.item(), torch.autograd.grad(loss, arrays)
+        torch.autograd.grad(loss, arrays)
+        _wait()
 
     return Rival(call)
 
@@ -55,9 +68,10 @@ def training_step(config: Any, image_shape: tuple[int, ...]) -> Rival:
         for m, n in ((channels, config.channels), (config.channels, 16))
     )
     head = nn.Linear(16 * (height // config.pool**2) * (width // config.pool**2), 10)
-    optimizer = torch.optim.SGD([*blocks.parameters(), *head.parameters()], 0.01, momentum=0.9)
-    images = torch.randn(config.batch_size, channels, height, width)
-    labels = torch.randint(10, (config.batch_size,))
+    network = nn.ModuleList([blocks, head]).to(_device())
+    optimizer = torch.optim.SGD(network.parameters(), 0.01, momentum=0.9)
+    images = torch.randn(config.batch_size, channels, height, width, device=_device())
+    labels = torch.randint(10, (config.batch_size,), device=_device())
 
     def call() -> None:
         x = images
@@ -66,5 +80,6 @@ def training_step(config: Any, image_shape: tuple[int, ...]) -> Rival:
         optimizer.zero_grad()
         nn.functional.cross_entropy(head(x.flatten(1)), labels).backward()
         optimizer.step()
+        _wait()
 
     return Rival(call)

@@ -60,8 +60,9 @@ def nptn_conv(
             or an integer or (low, high) pair for each axis. Negative padding crops.
         kernel_dilation: The spacing of the window's taps.
         reduction: "sum" or "mean", over the M input channels.
-        precision: As in `jax.lax.dot`. The CPU kernel always computes in full float32.
-        implementation: "reference", "blocked", "cpu", or None for the fastest that serves the call.
+        precision: As in `jax.lax.dot`. The fused kernels always compute in full float32.
+        implementation: "reference", "blocked", "cpu" or "cuda". None takes "cpu" on a CPU where
+            it serves the call, and else "blocked".
         input_dilation: The spacing of the input's pixels. It needs explicit padding.
         feature_group_count: Independent groups of input and output channels.
 

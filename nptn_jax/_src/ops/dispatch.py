@@ -45,11 +45,6 @@ def available_on(platform: str) -> dict[str, str | None]:
     return {"reference": None, "blocked": None, **kernel}
 
 
-def default_on(platform: str) -> str:
-    """The implementation that an ordinary float32 or bfloat16 call runs on `platform`."""
-    return "cpu" if platform == "cpu" and not cpu.why_unavailable() else "blocked"
-
-
 def implementations_in(lowered: Any) -> list[str]:
     """The implementations that a lowered program calls."""
     return sorted(set(re.findall(r"\bnptn\.(\w+)/", lowered.as_text(debug_info=True))))
