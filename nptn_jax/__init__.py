@@ -14,6 +14,8 @@ if _typing.TYPE_CHECKING:
     from nptn_jax import transformations as transformations
     from nptn_jax._src.analysis.survey import InvarianceReport as InvarianceReport
     from nptn_jax._src.analysis.survey import measure_invariance as measure_invariance
+    from nptn_jax._src.benchmark.check import Check as Check
+    from nptn_jax._src.benchmark.check import check as check
     from nptn_jax._src.benchmark.run import Benchmark as Benchmark
     from nptn_jax._src.benchmark.run import benchmark as benchmark
     from nptn_jax._src.config import Config as Config
@@ -44,6 +46,8 @@ _MODULES = ("analysis", "nnx", "transformations")
 _HOMES = {
     "InvarianceReport": "analysis.survey",
     "measure_invariance": "analysis.survey",
+    "Check": "benchmark.check",
+    "check": "benchmark.check",
     "Benchmark": "benchmark.run",
     "benchmark": "benchmark.run",
     "Config": "config",

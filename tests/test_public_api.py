@@ -21,6 +21,7 @@ RETURNED_ONLY = (
     nptn_jax.Report,
     nptn_jax.InvarianceReport,
     nptn_jax.Benchmark,
+    nptn_jax.Check,
 )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import nptn_jax
 from nptn_jax._src import files, names
 from nptn_jax._src.cli.command import Command, Flag, config_flags
-from nptn_jax._src.errors import InputError
+from nptn_jax._src.errors import InputError, NptnError
 from nptn_jax._src.studies import catalog
 
 _RUN = Flag("workdir", str, "The run's folder.", required=True)
@@ -125,6 +125,18 @@ def benchmark(**options: Any) -> None:
     print(nptn_jax.benchmark(**options))
 
 
+def check(*, output: str) -> None:
+    """Check that each implementation is right on this machine's devices, and time it.
+
+    Example:
+      nptn check --output=check.json
+    """
+    outcome = nptn_jax.check(output)
+    print(f"{outcome}The record is in {output}.")
+    if not outcome.passed:
+        raise NptnError("a check failed")
+
+
 def demo(*, workdir: str) -> None:
     """Train an NPTN and its equal-filter ConvNet on the rotated MNIST sample.
 
@@ -199,6 +211,7 @@ _COMMANDS = [
             Flag("output", str, "A JSON file for the record."),
         ],
     ),
+    Command(check, [Flag("output", str, "A JSON file for the record.", "check.json")]),
     Command(
         demo, [Flag("workdir", str, "The folder for the two runs and the figure.", "runs/demo")]
     ),
