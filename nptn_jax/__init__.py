@@ -12,8 +12,8 @@ if _typing.TYPE_CHECKING:
     from nptn_jax import analysis as analysis
     from nptn_jax import nnx as nnx
     from nptn_jax import transformations as transformations
-    from nptn_jax._src.analysis.survey import InvarianceReport as InvarianceReport
-    from nptn_jax._src.analysis.survey import measure_invariance as measure_invariance
+    from nptn_jax._src.analysis.report import InvarianceReport as InvarianceReport
+    from nptn_jax._src.analysis.report import measure_invariance as measure_invariance
     from nptn_jax._src.benchmark.check import Check as Check
     from nptn_jax._src.benchmark.check import check as check
     from nptn_jax._src.benchmark.run import Benchmark as Benchmark
@@ -30,22 +30,22 @@ if _typing.TYPE_CHECKING:
     from nptn_jax._src.layers.orbit import TN as TN
     from nptn_jax._src.models.resnet import ResNet as ResNet
     from nptn_jax._src.ops.conv import nptn_conv as nptn_conv
+    from nptn_jax._src.runs.export import export as export
+    from nptn_jax._src.runs.predict import predict_files as predict_files
+    from nptn_jax._src.runs.run import Run as Run
+    from nptn_jax._src.runs.run import load_run as load_run
     from nptn_jax._src.studies.demo import demo as demo
     from nptn_jax._src.studies.report import Report as Report
     from nptn_jax._src.studies.report import report as report
     from nptn_jax._src.studies.sweep import plan_study as plan_study
     from nptn_jax._src.studies.sweep import run_study as run_study
-    from nptn_jax._src.training.export import export as export
-    from nptn_jax._src.training.predict import predict_files as predict_files
-    from nptn_jax._src.training.run import Run as Run
-    from nptn_jax._src.training.run import load_run as load_run
     from nptn_jax._src.training.train import train as train
 
 __version__ = _VERSION
 _MODULES = ("analysis", "nnx", "transformations")
 _HOMES = {
-    "InvarianceReport": "analysis.survey",
-    "measure_invariance": "analysis.survey",
+    "InvarianceReport": "analysis.report",
+    "measure_invariance": "analysis.report",
     "Check": "benchmark.check",
     "check": "benchmark.check",
     "Benchmark": "benchmark.run",
@@ -67,10 +67,10 @@ _HOMES = {
     "report": "studies.report",
     "plan_study": "studies.sweep",
     "run_study": "studies.sweep",
-    "export": "training.export",
-    "predict_files": "training.predict",
-    "Run": "training.run",
-    "load_run": "training.run",
+    "export": "runs.export",
+    "predict_files": "runs.predict",
+    "Run": "runs.run",
+    "load_run": "runs.run",
     "train": "training.train",
 }
 __all__ = [*_HOMES, *_MODULES]

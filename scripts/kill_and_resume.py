@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from nptn_jax._src.training import checkpoints
+from nptn_jax._src.runs import checkpoints
 
 
 def _start(folder: Path, epochs: int, checkpoint_seconds: float) -> "subprocess.Popen[bytes]":

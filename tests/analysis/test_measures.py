@@ -10,7 +10,7 @@ from flax import linen as nn
 from scipy import ndimage
 
 from nptn_jax import TN, InputError, analysis, nptn_conv
-from nptn_jax._src.analysis.motions import UNITS, Motion
+from nptn_jax._src.analysis.transformations import UNITS, Motion
 from tests.helpers import assert_close, normal
 
 NOISE = normal(0, 40, 9, 9, 1)

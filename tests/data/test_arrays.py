@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from nptn_jax import Config, InputError, load_dataset, train
-from nptn_jax._src.training.spec import Spec
+from nptn_jax._src.runs.spec import Spec
 from tests.helpers import mutations
 
 IMAGES = np.random.default_rng(0).integers(256, size=(10, 6, 5), dtype=np.uint8)

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import nptn_jax
+from nptn_jax._src.runs.spec import Spec
 from nptn_jax._src.studies import catalog, plan, sweep
 from nptn_jax._src.training.defaults import resolve
-from nptn_jax._src.training.spec import Spec
 from tests.helpers import ROOT, assert_close
 
 FIXTURES = ROOT / "tests" / "fixtures" / "format_1"

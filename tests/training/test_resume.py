@@ -10,7 +10,8 @@ import pytest
 
 import nptn_jax
 from nptn_jax import InputError, NptnError
-from nptn_jax._src.training import checkpoints, feed, workdir
+from nptn_jax._src.runs import checkpoints, workdir
+from nptn_jax._src.training import feed
 from tests.helpers import TINY, assert_close, finish, flags, start
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from nptn_jax._src.analysis.motions import Motion
+from nptn_jax._src.analysis.transformations import Motion
 from nptn_jax._src.errors import InputError
 
 # From float32 images (B, H, W, C) to an array, or a pytree of arrays, with a leading batch axis.

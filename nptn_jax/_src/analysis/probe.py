@@ -11,7 +11,7 @@ from flax import linen as nn
 from nptn_jax._src.layers.linen import NPTN, ConvLike
 from nptn_jax._src.layers.orbit import TN, orbit
 from nptn_jax._src.models.pooling import NormPReLUPool
-from nptn_jax._src.training.run import Run
+from nptn_jax._src.runs.run import Run
 
 
 @dataclasses.dataclass(frozen=True)

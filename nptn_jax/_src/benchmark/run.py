@@ -14,7 +14,7 @@ from nptn_jax._src.benchmark.timing import race
 from nptn_jax._src.errors import check_choice, check_count
 from nptn_jax._src.names import BENCHMARK_SUITES
 from nptn_jax._src.ops.dispatch import available_on
-from nptn_jax._src.training import environment
+from nptn_jax._src.runs import environment
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

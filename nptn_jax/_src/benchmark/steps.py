@@ -11,9 +11,9 @@ from nptn_jax._src.benchmark import torch_peer
 from nptn_jax._src.benchmark.timing import Rival, temp_bytes
 from nptn_jax._src.config import Config
 from nptn_jax._src.data.dataset import Dataset, Part
+from nptn_jax._src.runs.spec import Spec
 from nptn_jax._src.training import parallel, steps
 from nptn_jax._src.training.feed import ACCELERATOR_STEPS, Feed
-from nptn_jax._src.training.spec import Spec
 
 # Each is an NPTN with G = 3, or the ConvNet with its filters.
 NETWORKS: dict[str, dict[str, Any]] = {

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nptn_jax._src.analysis.motions import UNITS
+from nptn_jax._src.analysis.transformations import UNITS
 from nptn_jax._src.figures import style
 
 Networks = list[dict[str, Any]]

@@ -11,12 +11,12 @@ from nptn_jax._src import files
 from nptn_jax._src.data import load
 from nptn_jax._src.data.dataset import Dataset
 from nptn_jax._src.errors import NptnError
+from nptn_jax._src.runs.spec import Spec
 from nptn_jax._src.studies import catalog
 from nptn_jax._src.studies.plan import plan
 from nptn_jax._src.studies.report import Report, report
 from nptn_jax._src.training import parallel
 from nptn_jax._src.training.loop import Options
-from nptn_jax._src.training.spec import Spec
 from nptn_jax._src.training.train import train_spec
 
 

@@ -14,9 +14,10 @@ from tqdm.auto import tqdm
 
 from nptn_jax._src.data.dataset import Dataset
 from nptn_jax._src.errors import Interrupted, NptnError
-from nptn_jax._src.training import checkpoints, parallel, steps, stopping, workdir
+from nptn_jax._src.runs import checkpoints, workdir
+from nptn_jax._src.runs.spec import Spec
+from nptn_jax._src.training import parallel, steps, stopping
 from nptn_jax._src.training.feed import Feed
-from nptn_jax._src.training.spec import Spec
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,8 +12,8 @@ from flax import serialization
 from jax.experimental import multihost_utils
 
 from nptn_jax._src.errors import InputError, NptnError
+from nptn_jax._src.runs.spec import Spec
 from nptn_jax._src.training import steps
-from nptn_jax._src.training.spec import Spec
 
 
 @dataclasses.dataclass(frozen=True)

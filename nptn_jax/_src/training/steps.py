@@ -10,7 +10,7 @@ import optax
 
 from nptn_jax._src.data import augment
 from nptn_jax._src.models.build import init_variables
-from nptn_jax._src.training.spec import Spec
+from nptn_jax._src.runs.spec import Spec
 
 AXIS = "devices"
 

@@ -16,11 +16,12 @@ from nptn_jax._src.errors import InputError
 from nptn_jax._src.models.build import count, init_variables
 from nptn_jax._src.names import DATASETS
 from nptn_jax._src.ops.dispatch import implementations_in
-from nptn_jax._src.training import environment, parallel
-from nptn_jax._src.training import workdir as records
+from nptn_jax._src.runs import environment
+from nptn_jax._src.runs import workdir as records
+from nptn_jax._src.runs.run import Run
+from nptn_jax._src.runs.spec import Spec
+from nptn_jax._src.training import parallel
 from nptn_jax._src.training.loop import Options, Trainer
-from nptn_jax._src.training.run import Run
-from nptn_jax._src.training.spec import Spec
 
 
 def train(

@@ -9,7 +9,7 @@ from typing import Any
 
 from nptn_jax._src import files
 from nptn_jax._src.errors import InputError, NptnError
-from nptn_jax._src.training.spec import SPEC_KEYS, Spec, differences
+from nptn_jax._src.runs.spec import SPEC_KEYS, Spec, differences
 
 SPEC, RESULT, METRICS, CHECKPOINTS = "run.json", "result.json", "metrics.jsonl", "checkpoints"
 CURVES = "learning_curve.png"

@@ -10,7 +10,7 @@ from tqdm.auto import tqdm
 from nptn_jax._src.data import images
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.files import PathLike
-from nptn_jax._src.training.run import PREDICT_BATCH, Run, as_run
+from nptn_jax._src.runs.run import PREDICT_BATCH, Run, as_run
 
 
 def _image_files(path: Path) -> list[Path]:

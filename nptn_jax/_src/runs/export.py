@@ -9,8 +9,8 @@ import numpy as np
 
 from nptn_jax._src import files
 from nptn_jax._src.errors import InputError
-from nptn_jax._src.training import checkpoints, weights, workdir
-from nptn_jax._src.training.run import Run, as_run
+from nptn_jax._src.runs import checkpoints, weights, workdir
+from nptn_jax._src.runs.run import Run, as_run
 
 ARTIFACT = "model.jaxexport"
 

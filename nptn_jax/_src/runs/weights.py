@@ -4,7 +4,7 @@ from pathlib import Path
 
 from nptn_jax._src import files
 from nptn_jax._src.errors import InputError
-from nptn_jax._src.training.checkpoints import Arrays, digest
+from nptn_jax._src.runs.checkpoints import Arrays, digest
 
 FILE = "weights.safetensors"
 

@@ -17,8 +17,8 @@ from nptn_jax._src.data.images import conform_array
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.models.base import Classifier
 from nptn_jax._src.models.build import init_variables
-from nptn_jax._src.training import checkpoints, weights, workdir
-from nptn_jax._src.training.spec import Spec
+from nptn_jax._src.runs import checkpoints, weights, workdir
+from nptn_jax._src.runs.spec import Spec
 
 PREDICT_BATCH = 64
 

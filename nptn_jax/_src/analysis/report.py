@@ -13,13 +13,13 @@ from tqdm.auto import tqdm
 
 from nptn_jax._src import files
 from nptn_jax._src.analysis import measures, probe, wins
-from nptn_jax._src.analysis.motions import UNITS
+from nptn_jax._src.analysis.transformations import UNITS
 from nptn_jax._src.config import label
 from nptn_jax._src.data import load
 from nptn_jax._src.data.dataset import Dataset, Part, fixed_order
 from nptn_jax._src.errors import InputError, check_count
+from nptn_jax._src.runs.run import Run, as_run
 from nptn_jax._src.text import markdown_table
-from nptn_jax._src.training.run import Run, as_run
 
 MAX_IMAGES = 100_000
 COLLAPSED_SHARE = 0.99
