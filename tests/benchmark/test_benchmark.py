@@ -34,7 +34,7 @@ def test_a_step_is_compared_with_both_convnets():
     assert "| net | 3.00 | 6.00 | 4.00 | 0.50 | 0.75 |" in text
 
 
-def test_the_command_records_every_rival(tmp_path, nptn, monkeypatch):
+def test_the_command_records_every_candidate(tmp_path, nptn, monkeypatch):
     small = shapes.Shape(4, 8, 2, 3, 2, 3)
     monkeypatch.setattr(shapes, "MAIN", {"small": small})
     monkeypatch.setattr(shapes, "SCALING", {"base": small})
@@ -49,7 +49,7 @@ def test_the_command_records_every_rival(tmp_path, nptn, monkeypatch):
 
 
 @pytest.mark.slow
-def test_whole_steps_are_raced(monkeypatch):
+def test_whole_steps_are_timed(monkeypatch):
     monkeypatch.setitem(steps.NETWORKS, "small", {"dataset": "mnist", "batch_size": 8})
-    results = timing.race(steps.rivals("small", "cpu"), 1)
+    results = timing.time_in_turns(steps.candidates("small", "cpu"), 1)
     assert len({results[name]["temp_mib"] for name in ("nptn", "conv", "fused_conv")}) == 3

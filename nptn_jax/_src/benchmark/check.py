@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 from nptn_jax._src import files
 from nptn_jax._src.benchmark import agreement, layer, render, shapes, steps
 from nptn_jax._src.benchmark.run import start_record
-from nptn_jax._src.benchmark.timing import race
+from nptn_jax._src.benchmark.timing import time_in_turns
 from nptn_jax._src.ops.dispatch import available_on
 from nptn_jax._src.text import markdown_table
 from nptn_jax._src.training.train import train
@@ -108,8 +108,15 @@ def check(output: files.PathLike | None = None) -> Check:
     record["checks"] = {name: _checks(name, expected_losses) for name in names}
     cases = tqdm(shapes.MAIN.items(), "timing", leave=False, disable=None)
     record["suites"] = {
-        "layer": {case: race(layer.rivals(s, ["conv", *names]), _REPEATS) for case, s in cases},
-        "steps": {"cifar10": race(steps.rivals("cifar10", record["implementation"]), _REPEATS)},
+        "layer": {
+            case: time_in_turns(layer.candidates(s, ["conv", *names]), _REPEATS)
+            for case, s in cases
+        },
+        "steps": {
+            "cifar10": time_in_turns(
+                steps.candidates("cifar10", record["implementation"]), _REPEATS
+            )
+        },
     }
     record["seconds"] = round(time.monotonic() - began)
     if output is not None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from nptn_jax._src.benchmark import torch_peer
 from nptn_jax._src.benchmark.shapes import Shape
-from nptn_jax._src.benchmark.timing import Rival, temp_bytes
+from nptn_jax._src.benchmark.timing import Candidate, temp_bytes
 from nptn_jax._src.ops.conv import nptn_conv
 
 
@@ -19,12 +19,12 @@ def _random(*shape: int) -> jax.Array:
     return jnp.asarray(np.random.default_rng(0).standard_normal(shape, np.float32))
 
 
-def _floor(shape: Shape) -> Rival:
+def _floor(shape: Shape) -> Candidate:
     """Three times the forward multiply-adds, at the rate of a large matrix product."""
     side = 1536 if jax.default_backend() == "cpu" else 8192
     matrix = _random(side, side)
     product = jax.jit(jnp.matmul).lower(matrix, matrix).compile()
-    return Rival(lambda: product(matrix, matrix), scale=3 * shape.multiply_adds / side**3)
+    return Candidate(lambda: product(matrix, matrix), scale=3 * shape.multiply_adds / side**3)
 
 
 def array_shapes(shape: Shape, name: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -52,16 +52,16 @@ def with_gradients(shape: Shape, name: str) -> Callable[[jax.Array, jax.Array], 
     return jax.value_and_grad(lambda x, kernel: jnp.square(layer(x, kernel)).sum(), (0, 1))
 
 
-def rivals(shape: Shape, names: Iterable[str]) -> dict[str, Rival]:
+def candidates(shape: Shape, names: Iterable[str]) -> dict[str, Candidate]:
     """Of `floor`, `conv`, `pytorch` and the implementations, those named."""
 
-    def make(name: str) -> Rival:
+    def make(name: str) -> Candidate:
         if name == "floor":
             return _floor(shape)
         x, kernel = (_random(*size) for size in array_shapes(shape, name))
         if name == "pytorch":
             return torch_peer.layer(shape, np.array(x), np.array(kernel))
         compiled = jax.jit(with_gradients(shape, name)).lower(x, kernel).compile()
-        return Rival(lambda: compiled(x, kernel), temp_bytes(compiled))
+        return Candidate(lambda: compiled(x, kernel), temp_bytes(compiled))
 
     return {name: make(name) for name in names}

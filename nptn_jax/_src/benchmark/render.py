@@ -7,7 +7,7 @@ from typing import Any
 from nptn_jax._src.benchmark.timing import time_ratio
 from nptn_jax._src.text import markdown_table
 
-# By case and then by rival, as `race` gives them.
+# By case and then by candidate, as `time_in_turns` gives them.
 Suite = Mapping[str, Mapping[str, Mapping[str, Any]]]
 
 _TITLES = {

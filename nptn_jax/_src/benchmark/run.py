@@ -10,7 +10,7 @@ from tqdm.auto import tqdm
 
 from nptn_jax._src import files
 from nptn_jax._src.benchmark import compiled, layer, render, shapes, steps, torch_peer
-from nptn_jax._src.benchmark.timing import race
+from nptn_jax._src.benchmark.timing import time_in_turns
 from nptn_jax._src.errors import check_choice, check_count
 from nptn_jax._src.names import BENCHMARK_SUITES
 from nptn_jax._src.ops.dispatch import available_on
@@ -22,7 +22,7 @@ class Benchmark:
     """What `benchmark` returns. A notebook shows it as tables.
 
     Attributes:
-        record: The devices, the versions, and each rival's times and temporary memory.
+        record: The devices, the versions, and each candidate's times and temporary memory.
     """
 
     record: dict[str, Any]
@@ -45,20 +45,25 @@ def run_suite(suite: str, kernel: str, repeats: int) -> dict[str, Any]:
         return compiled.run_suite()
     if suite == "steps":
         networks = progress(steps.NETWORKS)
-        return {name: race(steps.rivals(name, kernel), repeats) for name in networks}
-    if suite == "scaling":  # Here the shapes are compared with each other, so all race at once.
-        rivals = {
-            f"{case}/{name}": rival
+        return {name: time_in_turns(steps.candidates(name, kernel), repeats) for name in networks}
+    if (
+        suite == "scaling"
+    ):  # Here the shapes are compared with each other, so all are timed together.
+        candidates = {
+            f"{case}/{name}": candidate
             for case in progress(shapes.SCALING)
-            for name, rival in layer.rivals(shapes.SCALING[case], ours).items()
+            for name, candidate in layer.candidates(shapes.SCALING[case], ours).items()
         }
-        results = race(rivals, repeats)
+        results = time_in_turns(candidates, repeats)
         return {case: {name: results[f"{case}/{name}"] for name in ours} for case in shapes.SCALING}
     cases, names = shapes.OTHERS, ["floor", "conv", *ours]
     if suite == "layer":
         cases = shapes.MAIN
         names[2:2] = ["pytorch"] * torch_peer.available() + ["reference"]
-    return {case: race(layer.rivals(cases[case], names), repeats) for case in progress(cases)}
+    return {
+        case: time_in_turns(layer.candidates(cases[case], names), repeats)
+        for case in progress(cases)
+    }
 
 
 def start_record(repeats: int) -> dict[str, Any]:
@@ -82,7 +87,7 @@ def benchmark(
         suites: Any of "layer" (the five main shapes, with every implementation), "shapes" (other
             shapes), "scaling" (ten times each size), "steps" (whole training steps) and "compiled"
             (launches, bytes and memory on an H100; it needs the extra `cuda`, and no GPU).
-        repeats: Rounds in which the rivals take turns. A slow one sits out the later rounds.
+        repeats: Rounds in which the candidates take turns. A slow one sits out the later rounds.
         output: A file for the JSON record.
     """
     chosen = [suites] if isinstance(suites, str) else list(suites)

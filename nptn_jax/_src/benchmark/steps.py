@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from nptn_jax._src.benchmark import torch_peer
-from nptn_jax._src.benchmark.timing import Rival, temp_bytes
+from nptn_jax._src.benchmark.timing import Candidate, temp_bytes
 from nptn_jax._src.config import Config
 from nptn_jax._src.data.dataset import Dataset, Part
 from nptn_jax._src.runs.spec import Spec
@@ -58,7 +58,7 @@ def trace(config: Config, devices: Sequence[Any]) -> Any:
     return jax.jit(train, donate_argnums=0).trace(*shapes)
 
 
-def _training(spec: Spec, part: Part) -> Rival:
+def _training(spec: Spec, part: Part) -> Candidate:
     assert spec.config.batch_size
     replicas = parallel.Replicas.for_batch(spec.config.batch_size)
     train, _ = parallel.programs(spec, replicas)
@@ -75,10 +75,10 @@ def _training(spec: Spec, part: Part) -> Rival:
         return output
 
     jax.block_until_ready(call())
-    return Rival(call, memory, 1 / len(ids))
+    return Candidate(call, memory, 1 / len(ids))
 
 
-def rivals(network: str, implementation: str) -> dict[str, Rival]:
+def candidates(network: str, implementation: str) -> dict[str, Candidate]:
     """Where the NPTN's `implementation` is the CPU kernel, a ConvNet runs on that too."""
     config = Config(**NETWORKS[network])
     spec, part = on_noise(dataclasses.replace(config, implementation=implementation))

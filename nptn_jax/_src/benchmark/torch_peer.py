@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from nptn_jax._src.benchmark.shapes import Shape
-from nptn_jax._src.benchmark.timing import Rival
+from nptn_jax._src.benchmark.timing import Candidate
 
 
 def available() -> bool:
@@ -35,7 +35,7 @@ def _max_and_sum(responses: Any, inputs: int, transforms: int) -> Any:
     return responses.unflatten(1, (inputs, -1, transforms)).max(dim=3).values.sum(dim=1)
 
 
-def layer(shape: Shape, x: np.ndarray, kernel: np.ndarray) -> Rival:
+def layer(shape: Shape, x: np.ndarray, kernel: np.ndarray) -> Candidate:
     """Forward and backward, in PyTorch's own layout."""
     torch = _torch()
     filters = kernel.transpose(2, 3, 4, 0, 1).reshape(-1, 1, shape.window, shape.window)
@@ -52,10 +52,10 @@ def layer(shape: Shape, x: np.ndarray, kernel: np.ndarray) -> Rival:
         torch.autograd.grad(loss, arrays)
         _wait()
 
-    return Rival(call)
+    return Candidate(call)
 
 
-def training_step(config: Any, image_shape: tuple[int, ...]) -> Rival:
+def training_step(config: Any, image_shape: tuple[int, ...]) -> Candidate:
     """A step of the two-layer network. It is spared augmentation and clipping."""
     torch = _torch()
     nn, transforms = torch.nn, config.num_transforms
@@ -82,4 +82,4 @@ def training_step(config: Any, image_shape: tuple[int, ...]) -> Rival:
         optimizer.step()
         _wait()
 
-    return Rival(call)
+    return Candidate(call)
