@@ -29,6 +29,23 @@ def check_shapes(x: jax.Array, kernel: jax.Array, bias: jax.Array, groups: int) 
         raise InputError(f"filter_bias must have shape {kernel.shape[-3:]}, got {bias.shape}")
 
 
+def checked_arrays(
+    x: ArrayLike, kernel: ArrayLike, filter_bias: ArrayLike | None, groups: int
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """In their common floating-point type, with zeros for a missing bias."""
+    x, kernel = jnp.asarray(x), jnp.asarray(kernel)
+    bias = (
+        jnp.zeros(kernel.shape[-3:], kernel.dtype)
+        if filter_bias is None
+        else jnp.asarray(filter_bias)
+    )
+    check_shapes(x, kernel, bias, groups)
+    dtype = jnp.result_type(x, kernel, bias, float)
+    if jnp.issubdtype(dtype, jnp.complexfloating):
+        raise InputError(f"complex numbers have no maximum, so {dtype} is not supported")
+    return x.astype(dtype), kernel.astype(dtype), bias.astype(dtype)
+
+
 def nptn_conv(
     x: ArrayLike,
     kernel: ArrayLike,
@@ -79,17 +96,8 @@ def nptn_conv(
     check_choice("reduction", reduction, REDUCTIONS)
     check_choice("implementation", implementation, (None, *IMPLEMENTATIONS))
     groups = check_count("feature_group_count", feature_group_count)
-    x, kernel = jnp.asarray(x), jnp.asarray(kernel)
-    bias = (
-        jnp.zeros(kernel.shape[-3:], kernel.dtype)
-        if filter_bias is None
-        else jnp.asarray(filter_bias)
-    )
-    check_shapes(x, kernel, bias, groups)
-    dtype = jnp.result_type(x, kernel, bias, float)
-    if jnp.issubdtype(dtype, jnp.complexfloating):
-        raise InputError(f"complex numbers have no maximum, so {dtype} is not supported")
-    x, kernel, bias = (array.astype(dtype) for array in (x, kernel, bias))
+    x, kernel, bias = checked_arrays(x, kernel, filter_bias, groups)
+    dtype = x.dtype
 
     window, (inputs, outputs, transforms) = kernel.shape[:-3], bias.shape
     batch_shape = x.shape[: -len(window) - 1]
@@ -106,7 +114,7 @@ def nptn_conv(
         return jnp.zeros(shape, dtype)
 
     def convolve(x: jax.Array, kernel: jax.Array, bias: jax.Array) -> jax.Array:
-        return dispatch.convolve(x, kernel, bias, geometry, precision, implementation)
+        return dispatch.convolve_nodes(x, kernel, bias, geometry, precision, implementation)
 
     if groups == 1:
         y = convolve(x, kernel, bias)

@@ -51,7 +51,7 @@ def implementations_in(lowered: Any) -> list[str]:
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4, 5))
-def convolve(
+def convolve_nodes(
     x: jax.Array,
     kernel: jax.Array,
     bias: jax.Array,
@@ -93,3 +93,6 @@ def convolve(
     # A TPU would pad the rearranged input that the gradient keeps, so it keeps the input itself.
     on_tpu, on_gpu = jax.checkpoint(plain(blocked.TPU_BUDGET)), plain(blocked.gpu_budget())
     return jax.lax.platform_dependent(x, kernel, bias, cpu=on_cpu, tpu=on_tpu, default=on_gpu)
+
+
+CALL_NAME = "convolve_nodes"  # in a jaxpr

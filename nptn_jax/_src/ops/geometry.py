@@ -60,7 +60,7 @@ def per_axis(name: str, value: PerAxis, rank: int) -> tuple[int, ...]:
     return tuple(map(int, values))
 
 
-def _explicit_padding(padding: Any, rank: int) -> Pairs:
+def explicit_padding(padding: Any, rank: int) -> Pairs:
     axes = padding if np.iterable(padding) else [padding] * rank
     pairs = [tuple(axis) if np.iterable(axis) else (axis, axis) for axis in axes]
     if len(pairs) != rank or not all(len(p) == 2 and all(map(_is_int, p)) for p in pairs):
@@ -89,7 +89,7 @@ def resolve(
 
     name = padding.upper() if isinstance(padding, str) else None
     if name not in _PADDING_NAMES:
-        pairs = _explicit_padding(padding, rank)
+        pairs = explicit_padding(padding, rank)
     elif dilated:
         raise InputError(f"input_dilation needs explicit padding, as in Conv, got {padding!r}")
     elif name == "CAUSAL":
