@@ -1,21 +1,28 @@
 """The settings of a run. This module imports no JAX, so that `--help` is quick."""
 
 import dataclasses
-import difflib
 import math
 import numbers
 import os
 from collections.abc import Mapping
 from typing import Any
 
-from nptn_jax._src import names
-from nptn_jax._src.errors import InputError, check_choice, check_count
+from nptn_jax._src import names, references
+from nptn_jax._src.errors import InputError, check_choice, check_count, check_names
 
 MAX_IMAGE_SIDE = 2048
 MAX_CHANNELS = 8192
 
-# Sets of transformations whose size is not a choice.
-FIXED_TRANSFORMS = {"conv": 1, "tn_turns": 4, "tn_flips_turns": 8}
+TFDS_SETTINGS = ("train_split", "test_split", "image_key", "label_key")
+# The settings that decide which images a run sees.
+DATA_SETTINGS = (
+    *("split", *TFDS_SETTINGS, "image_size"),
+    *("validation_fraction", "max_examples", "train_examples"),
+)
+AUGMENTATION_SETTINGS = ("rotation", "translation", "train_shift", "flip")
+# A model or layer is given those of these that it has an argument for.
+MODEL_SETTINGS = ("channels", "pool", "depth", "widths", "dtype")
+LAYER_SETTINGS = ("num_transforms", "reduction", "implementation")
 
 
 def _setting(default: Any, kind: type, help: str, **limits: Any) -> Any:
@@ -24,6 +31,14 @@ def _setting(default: Any, kind: type, help: str, **limits: Any) -> Any:
 
 def _choice(default: str | None, choices: tuple[str, ...], help: str) -> Any:
     return _setting(default, str, help, choices=choices)
+
+
+def _code(default: str | None, builtin: Mapping[str, str], help: str) -> Any:
+    return _setting(default, str, help, builtin=builtin)
+
+
+def _options(help: str) -> Any:
+    return dataclasses.field(default=None, hash=False, metadata={"kind": dict, "help": help})
 
 
 def _count(default: int | None, least: int, most: int, help: str) -> Any:
@@ -38,7 +53,8 @@ def _number(default: float | None, most: float, help: str, zero: bool = True) ->
 class Config:
     """Everything that decides a run's result. Each field is a flag of `nptn train`.
 
-    None stands for the dataset's own setting, or for one that does not apply.
+    None stands for the dataset's or the network's own setting, or for one that does not apply.
+    `model` and `layer` are the name of a built-in, your own as "module:name", or the object.
     """
 
     dataset: str = _setting(
@@ -51,12 +67,18 @@ class Config:
     test_split: str | None = _setting(None, str, "TFDS split to test on (test, or validation).")
     image_key: str | None = _setting(None, str, "TFDS feature that holds the image.")
     label_key: str | None = _setting(None, str, "TFDS feature that holds the label.")
-    image_size: int | None = _count(None, 1, MAX_IMAGE_SIDE, "Resize your images to this square.")
+    image_size: int | None = _count(None, 1, MAX_IMAGE_SIDE, "Resize the images to this square.")
     validation_fraction: float = _number(0.0, 0.9, "Share of the training set held out for tuning.")
     max_examples: int | None = _count(None, 2, 10**10, "Use at most this many images of each part.")
+    train_examples: int | None = _count(
+        None, 2, 10**10, "Train on this many images, from all classes, and test on all."
+    )
 
-    model: str | None = _choice(None, names.MODELS, "The network.")
-    layer: str = _choice("nptn", names.LAYERS, "The layer that the network is built of.")
+    model: Any = _code(None, names.MODELS, "The network.")
+    layer: Any = _code("nptn", names.LAYERS, "The layer that the network is built of.")
+    model_options: Mapping[str, Any] | None = _options("More arguments of the network, as JSON.")
+    layer_options: Mapping[str, Any] | None = _options("More arguments of the layer, as JSON.")
+    init_from: str | None = _setting(None, str, "A run whose weights to start from.")
     num_transforms: int | None = _count(None, 1, 1024, "G, the filters of each node (3 for nptn).")
     channels: int | None = _count(
         None,
@@ -78,12 +100,16 @@ class Config:
 
     epochs: int | None = _count(None, 1, 100_000, "Passes over the training set.")
     batch_size: int | None = _count(None, 1, 2**20, "Images a step, over all devices together.")
-    optimizer: str | None = _choice(None, ("sgd", "adam"), "SGD has momentum 0.9.")
-    learning_rate: float | None = _number(None, 1e30, "The initial rate.", zero=False)
+    optimizer: str | None = _choice(None, names.OPTIMIZERS, "SGD has momentum 0.9.")
+    learning_rate: float | None = _number(None, 1e30, "The highest rate.", zero=False)
     schedule: str | None = _choice(
-        None, ("step", "constant"), "step divides the rate by 10 at 1/2 and 3/4 of the run."
+        None, names.SCHEDULES, "step divides the rate by 10 at 1/2 and 3/4 of the run."
     )
-    weight_decay: float | None = _number(None, 1, "L2 penalty on all parameters.")
+    warmup_epochs: float = _number(0.0, 100_000, "The rate first rises from 0 for this long.")
+    weight_decay: float | None = _number(
+        None, 1, "L2 penalty on all parameters; for adamw, decoupled decay of the weights."
+    )
+    label_smoothing: float = _number(0.0, 0.99, "Share of each label spread over all classes.")
     clip_norm: float | None = _number(None, 1e30, "Limit of the gradient's norm; 0 for none.")
     seed: int = _count(0, 0, 2**31 - 1, "Decides the initial weights, order and augmentation.")
     dtype: str = _choice("float32", ("float32", "bfloat16"), "Of the computation, not the weights.")
@@ -94,43 +120,43 @@ class Config:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            if value is not None or field.default is not None:
+            if value is not None or not (field.default is None or field.name == "layer"):
                 object.__setattr__(self, field.name, _checked(field.name, value, field.metadata))
-        self._check_combination()
+        if self.split and self.dataset != "eth80":
+            raise InputError("split applies only to the dataset eth80")
+        for name in TFDS_SETTINGS:
+            if getattr(self, name) and not self.dataset.startswith("tfds:"):
+                raise InputError(f"{name} applies only to tfds:NAME")
 
-    def _check_combination(self) -> None:
-        def only(settings: str, applies: bool, what: str) -> None:
-            for name in settings.split():
-                if not applies and getattr(self, name) is not None:
-                    raise InputError(f"{name} applies only to {what}")
 
-        own_kernel = self.layer not in ("conv", "maxout")
-        only("split", self.dataset == "eth80", "the dataset eth80")
-        only(
-            "train_split test_split image_key label_key",
-            self.dataset.startswith("tfds:"),
-            "tfds:NAME",
-        )
-        only("image_size", self.dataset not in names.DATASETS, "your own data")
-        only("depth widths", self.model == "resnet", "the model resnet")
-        only("pool", self.model in (None, "two_layer"), "the model two_layer")
-        only(
-            "implementation",
-            own_kernel or (self.layer, self.implementation) == ("conv", "cpu"),
-            "NPTN and TN layers, and as 'cpu' to the layer conv",
-        )
-        if self.reduction != "sum" and not own_kernel:
-            raise InputError("reduction applies only to NPTN and TN layers")
-        if self.widths and self.channels not in (None, self.widths[0]):
-            raise InputError(f"channels={self.channels} contradicts widths={self.widths}")
-        if (count := self.num_transforms) is not None:
-            if count != FIXED_TRANSFORMS.get(self.layer, count):
-                fixed = FIXED_TRANSFORMS[self.layer]
-                raise InputError(
-                    f"num_transforms is {fixed} for the layer {self.layer}, got {count}"
-                )
-            if self.layer == "tn_shifts" and math.isqrt(count) ** 2 != count:
-                raise InputError(f"num_transforms must be a square for tn_shifts, got {count}")
+DEFAULTS = {field.name: field.default for field in dataclasses.fields(Config)}
+
+
+def changed_settings(config: Config) -> dict[str, Any]:
+    """The settings that are not at their defaults."""
+    return {name: value for name, value in vars(config).items() if value != DEFAULTS[name]}
+
+
+class Resolved(Config):
+    """A config as a run stores it: plain values, with every setting that applies filled in."""
+
+    model: str
+    layer: str | None
+    train_shift: int
+    flip: bool
+    epochs: int
+    batch_size: int
+    optimizer: str
+    learning_rate: float
+    schedule: str
+    weight_decay: float
+    clip_norm: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in Resolved.__annotations__.keys() - {"layer"}:
+            if getattr(self, name) is None:
+                raise InputError(f"its config has no {name}")
 
 
 def _checked(name: str, value: Any, rule: Mapping[str, Any]) -> Any:
@@ -138,6 +164,12 @@ def _checked(name: str, value: Any, rule: Mapping[str, Any]) -> Any:
     kind = rule["kind"]
     if kind is int:
         return check_count(name, value, rule["least"], rule["most"])
+    if "builtin" in rule and callable(value):
+        return value
+    if kind is dict:
+        if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+            raise InputError(f'{name} must be a dict such as {{"width": 8}}, got {value!r}')
+        return dict(value) or None
     if kind is tuple:
         if not isinstance(value, list | tuple) or not value:
             raise InputError(f"{name} must be a list of whole numbers, got {value!r}")
@@ -155,21 +187,12 @@ def _checked(name: str, value: Any, rule: Mapping[str, Any]) -> Any:
         raise InputError(
             f"{name} must be a {'non-empty ' * (kind is str)}{kind.__name__}, got {value!r}"
         )
+    if "builtin" in rule:
+        references.check_reference(name, str(value), rule["builtin"])
     return value
 
 
 def make_config(settings: Mapping[str, Any]) -> Config:
     """`Config(**settings)`, with a helpful error for an unknown name."""
-    known = [field.name for field in dataclasses.fields(Config)]
-    for name in settings.keys() - known:
-        close = difflib.get_close_matches(name, known) or known
-        raise InputError(f"unknown setting {name!r}; valid ones include {', '.join(close)}")
+    check_names("setting", settings, DEFAULTS)
     return Config(**settings)
-
-
-def label(config: Config) -> str:
-    """A resolved config's network as the paper writes it, such as NPTN (12, 3)."""
-    if config.layer == "conv":
-        return f"ConvNet ({config.channels})"
-    kind = {"nptn": "NPTN", "maxout": "Maxout"}.get(config.layer) or f"TN {config.layer[3:]}"
-    return f"{kind} ({config.channels}, {config.num_transforms})"

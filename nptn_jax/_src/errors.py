@@ -1,5 +1,6 @@
 """The errors that users can act on. The command line shows them without a traceback."""
 
+import difflib
 import numbers
 from collections.abc import Collection
 from typing import Any
@@ -13,6 +14,10 @@ class InputError(NptnError, ValueError):
     """A bad argument, flag or file."""
 
 
+class Diverged(NptnError):
+    """A run's loss is not finite."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped a run, which saved itself first."""
 
@@ -24,6 +29,14 @@ class Interrupted(KeyboardInterrupt):
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     if value not in tuple(choices):
         raise InputError(f"{name} must be one of {', '.join(map(str, choices))}; got {value!r}")
+
+
+def check_names(what: str, given: Collection[str], known: Collection[str]) -> None:
+    """Refuses a name that is not known, and suggests the closest ones."""
+    for name in (name for name in given if name not in known):
+        close = difflib.get_close_matches(str(name), list(known)) or known
+        valid = f"valid ones include {', '.join(close)}" if close else "it takes none"
+        raise InputError(f"unknown {what} {name!r}; {valid}")
 
 
 def check_count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:

@@ -3,7 +3,32 @@
 VERSION = "0.1.0"
 IMPLEMENTATIONS = ("reference", "blocked", "cpu", "cuda")
 REDUCTIONS = ("sum", "mean")
-MODELS = ("two_layer", "eth80", "capsnet", "resnet")
-LAYERS = ("nptn", "conv", "maxout", "tn_turns", "tn_flips_turns", "tn_shifts", "tn_rotations")
+OPTIMIZERS = ("sgd", "adam", "adamw")
+SCHEDULES = ("step", "constant", "cosine")
 DATASETS = ("mnist_sample", "mnist", "cifar10", "eth80")
 BENCHMARK_SUITES = ("layer", "shapes", "scaling", "steps", "compiled")
+PRESETS = ("smoke", "cpu", "paper")
+
+# Where each built-in is, as module:name below this package. A new one takes a line here.
+MODELS = {
+    "two_layer": "models.two_layer:TwoLayerNet",
+    "eth80": "models.eth80:Eth80Net",
+    "capsnet": "models.capsnet:CapsNet",
+    "resnet": "models.resnet:ResNet",
+}
+LAYERS = {
+    "nptn": "layers.linen:nptn",
+    "conv": "layers.conv:conv",
+    "maxout": "layers.maxout:maxout",
+    "tn_turns": "layers.orbit:tn_turns",
+    "tn_flips_turns": "layers.orbit:tn_flips_turns",
+    "tn_shifts": "layers.orbit:tn_shifts",
+    "tn_rotations": "layers.orbit:tn_rotations",
+}
+STUDIES = {
+    "cifar10": "studies.builtin.cifar10:study",
+    "eth80": "studies.builtin.eth80:study",
+    "mnist_rotation": "studies.builtin.mnist_rotation:study",
+    "mnist_translation": "studies.builtin.mnist_translation:study",
+    "capsules": "studies.builtin.capsules:study",
+}

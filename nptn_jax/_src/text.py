@@ -1,6 +1,12 @@
 """Tables that read well in a terminal and render as Markdown."""
 
+import re
 from collections.abc import Iterable, Sequence
+
+
+def literal(text: object) -> str:
+    """Users' text, on one line, which Markdown will show as it is."""
+    return re.sub(r"[*`<$\\]|\](?=\()|(?<![^\W_])_", r"\\\g<0>", " ".join(str(text).split()))
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

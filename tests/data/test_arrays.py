@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from nptn_jax import Config, InputError, load_dataset, train
-from nptn_jax._src.runs.spec import Spec
+from nptn_jax._src.training.resolve import make_spec
 from tests.helpers import mutations
 
 IMAGES = np.random.default_rng(0).integers(256, size=(10, 6, 5), dtype=np.uint8)
@@ -68,14 +68,14 @@ def test_likely_mistakes_are_pointed_out():
     with pytest.warns(UserWarning, match="images_test not read"):
         load_dataset({"images": IMAGES, "labels": LABELS, "images_test": IMAGES})
     with pytest.warns(UserWarning, match="rescale the images"):
-        Spec.of(Config(), load_dataset((IMAGES.astype(np.uint16) * 16, LABELS)))
+        make_spec(Config(), load_dataset((IMAGES.astype(np.uint16) * 16, LABELS)))
     with pytest.raises(InputError, match="images must be one array"):
         load_dataset(((IMAGES, LABELS), (IMAGES, LABELS)))
 
 
 def test_a_loaded_dataset_brings_its_settings(tmp_path):
     data = load_dataset((IMAGES, LABELS), image_size=8, validation_fraction=0.3)
-    config = Spec.of(Config(), data).config
+    config = make_spec(Config(), data).config
     assert (config.image_size, config.validation_fraction) == (8, 0.3)
     with pytest.raises(InputError, match="give image_size to load_dataset"):
         train(tmp_path, dataset=data, image_size=9)

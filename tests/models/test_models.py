@@ -6,18 +6,24 @@ from flax import linen as nn
 
 from nptn_jax import Config, InputError
 from nptn_jax._src import names
-from nptn_jax._src.models import baseline_conv, capsnet, pooling
-from nptn_jax._src.models.build import build_model, count, init_variables
+from nptn_jax._src.layers import conv as baseline_conv
+from nptn_jax._src.models import capsnet, pooling
+from nptn_jax._src.models.census import census
+from nptn_jax._src.models.network import Network
 from nptn_jax._src.studies import catalog, plan
-from nptn_jax._src.training.defaults import resolve
+from nptn_jax._src.training.resolve import network_code, resolve
 from tests.helpers import assert_close, cpu_only, normal
 
 SHAPES = {"mnist": (28, 28, 1), "cifar10": (32, 32, 3), "eth80": (50, 50, 1)}
 
 
+def network_of(config, shape, classes):
+    return Network(network_code(config), resolve(config, shape, 1000), classes, shape)
+
+
 def counts(config):
-    shape = SHAPES[config.dataset]
-    return count(resolve(config, shape, 1000), 8 if config.dataset == "eth80" else 10, shape)
+    classes = 8 if config.dataset == "eth80" else 10
+    return census(network_of(config, SHAPES[config.dataset], classes))
 
 
 def study_counts(name):
@@ -66,11 +72,8 @@ def test_an_nptn_resnet_matches_its_convnets_filters():
 @pytest.mark.parametrize("layer", names.LAYERS)
 @pytest.mark.parametrize("model", names.MODELS)
 def test_every_model_takes_every_layer(model, layer):
-    config = resolve(Config(model=model, layer=layer, dtype="bfloat16"), (20, 23, 2), 100)
-    network = build_model(config, 7)
-    scores = jax.eval_shape(
-        lambda x: network.apply(init_variables(network, 0, (20, 23, 2)), x), np.ones((3, 20, 23, 2))
-    )
+    network = network_of(Config(model=model, layer=layer, dtype="bfloat16"), (20, 23, 2), 7)
+    scores = jax.eval_shape(network.scores, network.variable_shapes, np.ones((3, 20, 23, 2)))
     assert (scores.shape, scores.dtype) == ((3, 7), jnp.float32)
 
 
@@ -152,9 +155,8 @@ def test_the_fused_convolution_is_flaxs(stride, padding, use_bias):
 def test_every_convnet_can_run_on_the_kernel_with_the_same_variables(model):
     def traced(implementation):
         config = Config(model=model, layer="conv", implementation=implementation)
-        network, x = build_model(resolve(config, (20, 23, 2), 100), 7), np.ones((3, 20, 23, 2))
-        variables = jax.eval_shape(lambda: init_variables(network, 0, (20, 23, 2)))
-        return variables, "nptn_forward" in jax.jit(network.apply).lower(variables, x).as_text()
+        network = network_of(config, (20, 23, 2), 7)
+        return network.variable_shapes, census(network)["implementation"] == "cpu"
 
     variables, on_kernel = traced(None)
     assert not on_kernel
@@ -186,9 +188,9 @@ def test_capsules_of_zero_length_have_finite_gradients():
 
 
 def test_a_capsule_prediction_does_not_depend_on_its_batch():
-    model = build_model(resolve(Config(model="capsnet", channels=2), (18, 18, 1), 100), 4)
-    variables, x = jax.jit(lambda: init_variables(model, 0, (18, 18, 1)))(), normal(0, 3, 18, 18, 1)
-    apply = jax.jit(model.apply)
+    network = network_of(Config(model="capsnet", channels=2), (18, 18, 1), 4)
+    variables, x = network.initial_variables(0), normal(0, 3, 18, 18, 1)
+    apply = jax.jit(network.scores)
     assert_close(
         apply(variables, x[:1]), apply(variables, x * np.float32([1, 9, 9]).reshape(3, 1, 1, 1))[:1]
     )

@@ -10,7 +10,7 @@ import pytest
 import nptn_jax
 from nptn_jax._src.runs.spec import Spec
 from nptn_jax._src.studies import catalog, plan, sweep
-from nptn_jax._src.training.defaults import resolve
+from nptn_jax._src.training.resolve import resolve
 from tests.helpers import ROOT, assert_close
 
 FIXTURES = ROOT / "tests" / "fixtures" / "format_1"

@@ -29,8 +29,8 @@ def at_call(number, action, patch):
     calls, batches = [], feed.Feed.batches
 
     def counted(self, ids):
-        calls.append(ids)
-        if len(calls) == number:
+        calls.extend([ids] if len(ids) else [])
+        if len(ids) and len(calls) == number:
             action()
         return batches(self, ids)
 

@@ -8,8 +8,8 @@ import pytest
 import nptn_jax
 from nptn_jax import Config, InputError
 from nptn_jax._src.data import augment
-from nptn_jax._src.training import feed, steps
-from nptn_jax._src.training.defaults import resolve
+from nptn_jax._src.training import feed, optimizers
+from nptn_jax._src.training.resolve import resolve
 from tests.helpers import TINY, assert_close, cpu_only
 
 
@@ -138,7 +138,7 @@ def test_datasets_get_the_protocols_settings(given, channels, expected):
 
 
 def test_the_rate_drops_after_half_and_three_quarters(tiny_run):
-    rates = list(map(steps.learning_rate(tiny_run._spec), range(12)))
+    rates = list(map(optimizers.learning_rate(tiny_run._spec), range(12)))
     np.testing.assert_allclose(rates, [0.1] * 6 + [0.01] * 3 + [0.001] * 3, rtol=1e-6)
 
 

@@ -14,6 +14,7 @@ from nptn_jax._src.data.dataset import Dataset, Part
 from nptn_jax._src.runs.spec import Spec
 from nptn_jax._src.training import parallel, steps
 from nptn_jax._src.training.feed import ACCELERATOR_STEPS, Feed
+from nptn_jax._src.training.resolve import make_spec
 
 # Each is an NPTN with G = 3, or the ConvNet with its filters.
 NETWORKS: dict[str, dict[str, Any]] = {
@@ -32,17 +33,18 @@ def on_noise(config: Config) -> tuple[Spec, Part]:
     classes = 8 if config.dataset == "eth80" else 10
     images = random.integers(256, size=(1024, *_IMAGES[config.dataset]), dtype=np.uint8)
     part = Part.of(images, random.integers(classes, size=len(images)))
-    return Spec.of(config, Dataset(config.dataset, tuple("0123456789"[:classes]), part, part)), part
+    return make_spec(
+        config, Dataset(config.dataset, tuple("0123456789"[:classes]), part, part)
+    ), part
 
 
 def trace(config: Config, devices: Sequence[Any]) -> Any:
     """The training loop's own program, as an accelerator gets it: many steps a call."""
     spec, part = on_noise(config)
-    assert spec.config.batch_size
     ids = jax.ShapeDtypeStruct(
         (ACCELERATOR_STEPS, spec.config.batch_size // len(devices)), np.int32
     )
-    state, number = jax.eval_shape(lambda: steps.initial_state(spec, 0)), np.int32(0)
+    state, number = steps.state_shapes(spec), np.int32(0)
     arguments = (
         state,
         number,
@@ -59,12 +61,11 @@ def trace(config: Config, devices: Sequence[Any]) -> Any:
 
 
 def _training(spec: Spec, part: Part) -> Candidate:
-    assert spec.config.batch_size
     replicas = parallel.Replicas.for_batch(spec.config.batch_size)
     train, _ = parallel.programs(spec, replicas)
     feed = Feed(part, replicas, spec.config.batch_size, num_batches=16)
     seed = no_stop = replicas.replicate(np.int32(0))
-    state = replicas.replicate(jax.jit(steps.initial_state, static_argnums=0)(spec, 0))
+    state = replicas.replicate(steps.initial_state(spec, spec.network.initial_variables(0)))
     ids: np.ndarray = np.arange(feed.steps * spec.config.batch_size) % len(part)
     ids = ids.reshape(-1, spec.config.batch_size)
     memory = temp_bytes(train.lower(state, seed, feed.batches(ids), no_stop).compile())

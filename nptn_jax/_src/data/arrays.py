@@ -10,7 +10,7 @@ import numpy as np
 
 from nptn_jax._src.config import MAX_IMAGE_SIDE
 from nptn_jax._src.data import images as image_files
-from nptn_jax._src.data.dataset import Dataset, Part, from_parts
+from nptn_jax._src.data.dataset import Contents, Part
 from nptn_jax._src.errors import InputError
 
 MAX_NPZ_BYTES = 2**36
@@ -111,7 +111,9 @@ def _classes(labels: list[np.ndarray], names: Any) -> tuple[np.ndarray, tuple[st
     return np.arange(len(names)), names
 
 
-def from_arrays(arrays: Mapping[str, Any], image_size: int | None, name: str = "arrays") -> Dataset:
+def from_arrays(
+    arrays: Mapping[str, Any], image_size: int | None, name: str = "arrays"
+) -> Contents:
     arrays = {key.lower(): value for key, value in arrays.items()}
     keys = {}
     for part, spellings in _KEYS.items():
@@ -138,10 +140,10 @@ def from_arrays(arrays: Mapping[str, Any], image_size: int | None, name: str = "
     parts = {
         p: Part.of(pixels[x], np.searchsorted(values, labels[y])) for p, (x, y) in keys.items()
     }
-    return from_parts(name, class_names, parts)
+    return Contents(name, class_names, parts)
 
 
-def load_npz(path: Path, image_size: int | None) -> Dataset:
+def load_npz(path: Path, image_size: int | None) -> Contents:
     try:
         with zipfile.ZipFile(path) as archive:
             if (size := sum(item.file_size for item in archive.infolist())) > MAX_NPZ_BYTES:

@@ -6,7 +6,7 @@ import hashlib
 import mmap
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -138,6 +138,28 @@ def hold_out(part: Part, fraction: float) -> tuple[Part, Part]:
     for members in np.split(by_class, np.cumsum(np.bincount(part.labels))[:-1]):
         held[members[: min(max(1, round(fraction * len(members))), len(members) - 1)]] = True
     return part.subset(~held), part.subset(held)
+
+
+def stratified(part: Part, count: int) -> Part:
+    """`count` examples, with the classes in proportion. A larger count only adds to them."""
+    sizes = np.bincount(part.labels)
+    if not np.count_nonzero(sizes) <= count <= len(part):
+        raise InputError(
+            f"train_examples must be from the {np.count_nonzero(sizes)} classes to the "
+            f"{len(part):,} training images, got {count:,}"
+        )
+    by_class = np.lexsort((part._lots, part.labels))
+    labels = part.labels[by_class]
+    ranks = np.arange(len(part)) - (np.cumsum(sizes) - sizes)[labels]
+    return part.subset(np.sort(by_class[np.argsort(ranks / sizes[labels], kind="stable")[:count]]))
+
+
+class Contents(NamedTuple):
+    """What a reader found: any of the parts "train", "validation" and "test"."""
+
+    name: str
+    class_names: tuple[str, ...]
+    parts: dict[str, Part]
 
 
 def from_parts(name: str, class_names: tuple[str, ...], parts: dict[str, Part]) -> Dataset:

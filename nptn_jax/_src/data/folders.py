@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from nptn_jax._src.data import decoded, images
-from nptn_jax._src.data.dataset import Dataset, Part, from_parts
+from nptn_jax._src.data.dataset import Contents, Part
 from nptn_jax._src.errors import InputError
 
 _PART_OF_FOLDER = {
@@ -69,7 +69,7 @@ def _lot(path: str) -> int:
     return int.from_bytes(hashlib.sha256(os.fsencode(name)).digest()[:4])
 
 
-def load(root: Path, image_size: int | None) -> Dataset:
+def load(root: Path, image_size: int | None) -> Contents:
     listings = {part: _list_classes(folder) for part, folder in _part_folders(root).items()}
     class_names = tuple(sorted({name for classes in listings.values() for name in classes}))
     paths: list[str] = []
@@ -88,4 +88,4 @@ def load(root: Path, image_size: int | None) -> Dataset:
     store = decoded.cached((root, image_size), map(_stamp, paths), len(paths), decode)
     everything = Part.of(store, np.array(labels), np.fromiter(map(_lot, paths), np.uint32))
     parts = {part: everything.subset(span) for part, span in spans.items()}
-    return from_parts(str(root), class_names, parts)
+    return Contents(str(root), class_names, parts)

@@ -2,23 +2,27 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nptn_jax._src.config import Config, make_config
-from nptn_jax._src.data import arrays, cifar10, eth80, folders, mnist, sources
-from nptn_jax._src.data.dataset import Dataset, Part, fixed_order, hold_out
+import numpy as np
+
+from nptn_jax._src.config import DATA_SETTINGS, TFDS_SETTINGS, Config, make_config
+from nptn_jax._src.data import arrays, cifar10, eth80, folders, images, mnist, sources
+from nptn_jax._src.data.dataset import (
+    Contents,
+    Dataset,
+    Part,
+    fixed_order,
+    from_parts,
+    hold_out,
+    stratified,
+)
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.files import PathLike, absolute
 from nptn_jax._src.names import DATASETS
 
 Source = PathLike | Mapping[str, Any] | tuple[Any, Any] | Dataset
-
-# The settings that decide which images a run sees.
-DATA_SETTINGS = (
-    *("split", "train_split", "test_split", "image_key", "label_key"),
-    *("image_size", "validation_fraction", "max_examples"),
-)
 
 
 def source_name(source: Source) -> Any:
@@ -30,7 +34,19 @@ def source_name(source: Source) -> Any:
     return "arrays" if isinstance(source, Mapping | tuple) else source
 
 
-def _read(source: Any, config: Config, data_dir: PathLike | None) -> Dataset:
+def _builtin(name: str, config: Config, data_dir: PathLike | None) -> Dataset:
+    if name == "mnist_sample":
+        return mnist.load(mnist.SAMPLE_DIR, name)
+    root = sources.given_data_dir(data_dir)
+    if name == "eth80":
+        return eth80.load(root, config.split or "image")
+    return {"mnist": mnist.load, "cifar10": cifar10.load}[name](root)
+
+
+def read(source: Any, config: Config, data_dir: PathLike | None) -> Contents:
+    """All that a source holds, before any of it is held out."""
+    if isinstance(source, Dataset):
+        return Contents(source.name, source.class_names, source.parts())
     if isinstance(source, tuple):
         if len(source) != 2:
             raise InputError(
@@ -40,13 +56,8 @@ def _read(source: Any, config: Config, data_dir: PathLike | None) -> Dataset:
     if isinstance(source, Mapping):
         return arrays.from_arrays(source, config.image_size)
     name = os.fspath(source_name(source))
-    if name == "mnist_sample":
-        return mnist.load(mnist.SAMPLE_DIR, name)
     if name in DATASETS:
-        root = sources.given_data_dir(data_dir)
-        if name == "eth80":
-            return eth80.load(root, config.split or "image")
-        return mnist.load(root) if name == "mnist" else cifar10.load(root)
+        return read(_builtin(name, config, data_dir), config, data_dir)
     if name.startswith("tfds:"):
         from nptn_jax._src.data import tfds
 
@@ -66,13 +77,43 @@ def _at_most(part: Part, count: int) -> Part:
     return part.subset(fixed_order(len(part))[:count]) if len(part) > count else part
 
 
+def conformed_part(part: Part, shape: Sequence[int]) -> Part:
+    if part.image_shape == tuple(shape):
+        return part
+    pixels = np.empty((len(part), *shape), np.uint8)
+    for i in range(len(part)):
+        pixels[i] = images.conform_array(part.take(slice(i, i + 1))[0], shape)
+    return Part.of(pixels, part.labels, part._lots)
+
+
+def conformed(data: Dataset, shape: Sequence[int]) -> Dataset:
+    """With every image stretched and recoloured to `shape` = (H, W, C)."""
+    if data.image_shape == tuple(shape):
+        return data
+    parts: dict[str, Any] = {k: conformed_part(part, shape) for k, part in data.parts().items()}
+    return dataclasses.replace(data, **parts)
+
+
+def read_settings(config: Config) -> list[Any]:
+    """All that `read` takes from a config."""
+    return [getattr(config, name) for name in ("dataset", "split", "image_size", *TFDS_SETTINGS)]
+
+
+def data_settings(config: Config) -> dict[str, Any]:
+    return {name: value for name in DATA_SETTINGS if (value := getattr(config, name))}
+
+
 def load(source: Source, config: Config, data_dir: PathLike | None) -> Dataset:
-    settings = {name: value for name in DATA_SETTINGS if (value := getattr(config, name))}
     if isinstance(source, Dataset):
-        for name, _ in settings.items() - source._settings.items():
+        for name, _ in data_settings(config).items() - source._settings.items():
             raise InputError(f"the Dataset is already loaded; give {name} to load_dataset instead")
         return source
-    data = dataclasses.replace(_read(source, config, data_dir), _settings=settings)
+    return select(read(source, config, data_dir), config)
+
+
+def select(contents: Contents, config: Config) -> Dataset:
+    """The images that a run of `config` sees."""
+    data = dataclasses.replace(from_parts(*contents), _settings=data_settings(config))
     if config.validation_fraction:
         if data.validation is not None:
             raise InputError(
@@ -80,9 +121,13 @@ def load(source: Source, config: Config, data_dir: PathLike | None) -> Dataset:
             )
         train, validation = hold_out(data.train, config.validation_fraction)
         data = dataclasses.replace(data, train=train, validation=validation)
+    if config.train_examples:
+        data = dataclasses.replace(data, train=stratified(data.train, config.train_examples))
     if limit := config.max_examples:
         parts: dict[str, Any] = {name: _at_most(part, limit) for name, part in data.parts().items()}
         data = dataclasses.replace(data, **parts)
+    if side := config.image_size:  # The built-in sets are read at their own size.
+        data = conformed(data, (side, side, data.image_shape[-1]))
     return data
 
 

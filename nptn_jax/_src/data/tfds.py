@@ -13,7 +13,7 @@ import tensorflow_datasets as tfds
 
 from nptn_jax._src.config import MAX_IMAGE_SIDE, Config
 from nptn_jax._src.data import decoded, images, tfds_eth80  # noqa: F401 (registers the builder)
-from nptn_jax._src.data.dataset import Dataset, Part, from_parts
+from nptn_jax._src.data.dataset import Contents, Part
 from nptn_jax._src.errors import InputError, check_choice
 
 _SIZE_SAMPLE = 1000  # images that decide the common size of a set with mixed sizes
@@ -119,7 +119,7 @@ def _part(builder: Any, split: str, keys: tuple[str, str], shape: tuple[int, ...
     return Part.of(stored(keys[0], lambda pixels: images.conform_array(pixels, shape)), labels)
 
 
-def load(config: Config, data_dir: Path | None) -> Dataset:
+def load(config: Config, data_dir: Path | None) -> Contents:
     with _explained(config.dataset):
         builder = _prepared_builder(config.dataset.removeprefix("tfds:"), data_dir)
         info = builder.info
@@ -132,4 +132,4 @@ def load(config: Config, data_dir: Path | None) -> Dataset:
         if max(shape) > MAX_IMAGE_SIDE:
             raise InputError(f"{config.dataset} is over {MAX_IMAGE_SIDE} pixels; set image_size")
         parts = {p: _part(builder, s, (image_key, label_key), shape) for p, s in splits.items()}
-        return from_parts(config.dataset, tuple(info.features[label_key].names), parts)
+        return Contents(config.dataset, tuple(info.features[label_key].names), parts)

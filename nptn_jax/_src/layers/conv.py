@@ -1,4 +1,4 @@
-"""Gives the ConvNet baselines a convolution whose gradient is fast on a CPU."""
+"""The ConvNet baselines' convolution, whose gradient is fast on a CPU."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +8,9 @@ import jax.numpy as jnp
 from flax import linen as nn
 from flax.linen.dtypes import promote_dtype
 
+from nptn_jax._src.layers import common
+from nptn_jax._src.layers.facts import facts
+from nptn_jax._src.layers.initializers import uniform_start
 from nptn_jax._src.ops.blocked import patches
 from nptn_jax._src.ops.conv import nptn_conv
 from nptn_jax._src.ops.geometry import Geometry
@@ -36,9 +39,10 @@ def _by_pixels(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array
 def convolution(
     x: jax.Array, kernel: jax.Array, strides: Sequence[int], padding: Any, **options: Any
 ) -> jax.Array:
-    """`lax.conv_general_dilated` for undilated, ungrouped 2-D layers with channels last.
+    """`lax.conv_general_dilated`, as `Conv` calls it.
 
-    On a CPU, one that is strided or has few input channels runs as a matrix product of patches.
+    On a CPU, a plain 2-D layer that is strided or has few input channels runs as a matrix product
+    of patches.
     """
     few = x.shape[-1] <= _FEW_CHANNELS
 
@@ -46,30 +50,51 @@ def convolution(
         return jax.lax.conv_general_dilated(x, kernel, strides, padding, **options)
 
     def on_cpu(x: jax.Array, kernel: jax.Array) -> jax.Array:
-        x = x if padding == "VALID" else jnp.pad(x, [(0, 0), *padding, (0, 0)])
+        pairs = padding
+        if isinstance(padding, str):
+            pairs = jax.lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], strides, padding)
+        x = jax.lax.pad(
+            x, jnp.zeros((), x.dtype), [(low, high, 0) for low, high in ((0, 0), *pairs, (0, 0))]
+        )
         geometry = Geometry(x.shape[1:3], kernel.shape[:2], tuple(strides), (1, 1), ((0, 0),) * 2)
         y = (_by_planes if few else _by_pixels)(x, kernel, geometry)
         return y.reshape(x.shape[0], *geometry.output_shape, kernel.shape[-1])
 
-    if max(strides) == 1 and not few:
+    dilations = [*(options.get("lhs_dilation") or ()), *(options.get("rhs_dilation") or ())]
+    plain = x.ndim == 4 and max([*dilations, options.get("feature_group_count", 1)]) == 1
+    if not plain or (max(strides) == 1 and not few):
         return stock(x, kernel)
     return jax.lax.platform_dependent(x, kernel, cpu=on_cpu, default=stock)
 
 
 class FusedConv(nn.Conv):
-    """An undilated, ungrouped `Conv`, with its parameters, on the NPTN's CPU kernel with G = 1."""
+    """A `Conv`, with its parameters, on the NPTN's CPU kernel with G = 1."""
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        nodes = (x.shape[-1], self.features)
-        assert isinstance(self.kernel_size, Sequence)
-        kernel = self.param(
-            "kernel", self.kernel_init, (*self.kernel_size, *nodes), self.param_dtype
-        )
-        biases = jnp.zeros(nodes, self.param_dtype)
+        groups = self.feature_group_count
+        shape = common.conv_shape(self.kernel_size, x.shape[-1], self.features, groups)
+        kernel = self.param("kernel", self.kernel_init, shape, self.param_dtype)[..., None]
+        biases = jnp.zeros(shape[-2:], self.param_dtype)
         if self.use_bias:  # As the first input channel's filter bias, it needs no pass of its own.
             bias = self.param("bias", self.bias_init, (self.features,), self.param_dtype)
             biases = biases.at[0].set(bias)
-        x, kernel, biases = promote_dtype(x, kernel, biases, dtype=self.dtype)
-        geometry: dict[str, Any] = {"strides": self.strides, "padding": self.padding}
-        return nptn_conv(x, kernel[..., None], biases[..., None], **geometry, implementation="cpu")
+        arrays = promote_dtype(
+            x, common.masked(kernel, self.mask), biases[..., None], dtype=self.dtype
+        )
+        names = ("strides", "padding", "input_dilation", "kernel_dilation", "feature_group_count")
+        geometry = {name: getattr(self, name) for name in names}
+        return nptn_conv(*arrays, **geometry, implementation="cpu")
+
+
+FusedConv.__name__ = "Conv"  # Linen names parameters after it, and a run must open with either.
+
+
+@facts(label="ConvNet", num_transforms=1, implementations=("cpu",))
+def conv(*arguments: Any, implementation: str | None = None, **options: Any) -> nn.Conv:
+    """`--layer=conv`."""
+    options = uniform_start() | options
+    if implementation:
+        return FusedConv(*arguments, **options)
+    options["conv_general_dilated"] = convolution
+    return nn.Conv(*arguments, **options)

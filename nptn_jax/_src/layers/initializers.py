@@ -44,3 +44,28 @@ def filter_sets(kernel_init: Initializer, spread: float | None) -> Initializer:
         return (1 - weight) * shared + weight * own
 
     return init
+
+
+def uniform(bound: float) -> Initializer:
+    def init(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
+        return jax.random.uniform(key, shape, dtype, -bound, bound)
+
+    return init
+
+
+def uniform_start(reduction: str = "sum") -> dict[str, Any]:
+    """The experiments' `kernel_init` and `bias_init` for one layer: uniform in +-1 / sqrt(fan-in).
+
+    A bias's shape does not tell the fan-in, so it takes that of the kernel, which is drawn first.
+    """
+    fan_in = 1
+
+    def bias_init(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
+        return uniform(1 / math.sqrt(fan_in))(key, shape, dtype)
+
+    def kernel_init(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
+        nonlocal fan_in
+        fan_in = math.prod(shape[:-1] if reduction == "sum" else shape[:-2])
+        return bias_init(key, shape, dtype)
+
+    return {"kernel_init": kernel_init, "bias_init": bias_init}

@@ -11,7 +11,8 @@ from flax.typing import Dtype, Initializer, PrecisionLike
 
 from nptn_jax._src.errors import check_count
 from nptn_jax._src.layers import common
-from nptn_jax._src.layers.initializers import filter_sets
+from nptn_jax._src.layers.facts import facts
+from nptn_jax._src.layers.initializers import filter_sets, uniform_start
 from nptn_jax._src.ops.geometry import Padding, PerAxis
 
 
@@ -91,3 +92,27 @@ class NPTN(ConvLike):
                 "filter_bias", self.filter_bias_init, shape[-3:], self.param_dtype
             )
         return common.convolve(self, inputs, kernel, filter_bias, bias)
+
+    @nn.nowrap
+    def _filter_sets(self) -> tuple[jax.Array, jax.Array | None]:
+        """The kernel (*window, M, N, G) and any filter bias, once the layer has been called."""
+        params = nn.meta.unbox(self.variables["params"])
+        return common.masked(params["kernel"], self.mask), params.get("filter_bias")
+
+
+@facts(label="NPTN")
+def nptn(
+    *arguments: Any,
+    num_transforms: int = 3,
+    reduction: str = "sum",
+    implementation: str | None = None,
+    use_bias: bool = True,
+    **options: Any,
+) -> NPTN:
+    """`--layer=nptn`: independent filters, each with a bias of its own in place of the output's."""
+    usual = uniform_start(reduction)
+    usual |= {"filter_bias_init": usual["bias_init"], "filter_spread": 1.0}
+    usual |= {"use_filter_bias": use_bias, "use_bias": False}
+    usual |= {"reduction": reduction, "implementation": implementation}
+    usual["num_transforms"] = num_transforms
+    return NPTN(*arguments, **usual | options)

@@ -1,13 +1,15 @@
 """Maxout, which takes the maximum after the sum over input channels."""
 
 import dataclasses
+from typing import Any
 
 import jax
 from flax import linen as nn
 
 from nptn_jax._src.errors import check_count
 from nptn_jax._src.layers import common
-from nptn_jax._src.layers.initializers import filter_sets
+from nptn_jax._src.layers.facts import facts
+from nptn_jax._src.layers.initializers import filter_sets, uniform_start
 from nptn_jax._src.layers.linen import ConvLike
 from nptn_jax._src.ops.blocked import first_max
 
@@ -53,3 +55,10 @@ class Maxout(ConvLike):
         )
         y: jax.Array = conv.apply({"params": params}, inputs)  # type: ignore[assignment]
         return first_max(y.reshape(*y.shape[:-1], *shape[-2:]), axis=-1)
+
+
+@facts(label="Maxout")
+def maxout(*arguments: Any, num_transforms: int = 3, **options: Any) -> Maxout:
+    """`--layer=maxout`."""
+    options["num_transforms"] = num_transforms
+    return Maxout(*arguments, **uniform_start() | options)

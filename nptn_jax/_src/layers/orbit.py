@@ -1,7 +1,9 @@
 """The parametric transformation layer: a node's filters are the orbit of one template."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +11,17 @@ from flax import linen as nn
 
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.layers import common
+from nptn_jax._src.layers.facts import facts
+from nptn_jax._src.layers.initializers import uniform_start
 from nptn_jax._src.layers.linen import ConvLike
-from nptn_jax._src.layers.transformations import Transformation, quarter_turns
+from nptn_jax._src.layers.transformations import (
+    Transformation,
+    flips_and_turns,
+    quarter_turns,
+    rotations,
+    shifts,
+)
+from nptn_jax._src.ops.geometry import explicit_padding
 
 
 def orbit(template: jax.Array, transformations: Sequence[Transformation]) -> jax.Array:
@@ -56,8 +67,69 @@ class TN(ConvLike):
 
     @nn.compact
     def __call__(self, inputs: jax.Array) -> jax.Array:
-        template = self.param(
-            "template", self.kernel_init, self._conv_shape(inputs), self.param_dtype
-        )
-        kernel = orbit(common.masked(template[..., None], self.mask)[..., 0], self.transformations)
-        return common.convolve(self, inputs, kernel, None, self._bias())
+        self.param("template", self.kernel_init, self._conv_shape(inputs), self.param_dtype)
+        return common.convolve(self, inputs, *self._filter_sets(), self._bias())
+
+    @nn.nowrap
+    def _filter_sets(self) -> tuple[jax.Array, None]:
+        template = nn.meta.unbox(self.get_variable("params", "template"))
+        template = common.masked(template[..., None], self.mask)[..., 0]
+        return orbit(template, self.transformations), None
+
+
+def _tn(
+    transformations: Sequence[Transformation],
+    arguments: Sequence[Any],
+    reduction: str,
+    **options: Any,
+) -> TN:
+    options |= {"transformations": transformations, "reduction": reduction}
+    return TN(*arguments, **uniform_start(reduction) | options)
+
+
+@facts(label="TN turns", num_transforms=4)
+def tn_turns(
+    *arguments: Any, reduction: str = "sum", implementation: str | None = None, **options: Any
+) -> TN:
+    """`--layer=tn_turns`."""
+    return _tn(quarter_turns(), arguments, reduction, implementation=implementation, **options)
+
+
+@facts(label="TN flips_turns", num_transforms=8)
+def tn_flips_turns(
+    *arguments: Any, reduction: str = "sum", implementation: str | None = None, **options: Any
+) -> TN:
+    """`--layer=tn_flips_turns`."""
+    return _tn(flips_and_turns(), arguments, reduction, implementation=implementation, **options)
+
+
+@facts(label="TN rotations")
+def tn_rotations(
+    *arguments: Any,
+    num_transforms: int = 8,
+    reduction: str = "sum",
+    implementation: str | None = None,
+    **options: Any,
+) -> TN:
+    """`--layer=tn_rotations`."""
+    options["implementation"] = implementation
+    return _tn(rotations(num_transforms), arguments, reduction, **options)
+
+
+@facts(label="TN shifts")
+def tn_shifts(
+    *arguments: Any,
+    num_transforms: int = 4,
+    reduction: str = "sum",
+    implementation: str | None = None,
+    padding: Any = "SAME",
+    **options: Any,
+) -> TN:
+    """`--layer=tn_shifts`. The window grows, and more padding keeps the output's size."""
+    if (side := math.isqrt(num_transforms)) ** 2 != num_transforms:
+        raise InputError(f"num_transforms must be a square for tn_shifts, got {num_transforms}")
+    if padding == "VALID" or not isinstance(padding, str):
+        pairs = explicit_padding(0 if padding == "VALID" else padding, 2)
+        padding = tuple((low + (side - 1) // 2, high + side // 2) for low, high in pairs)
+    options |= {"implementation": implementation, "padding": padding}
+    return _tn(shifts(side), arguments, reduction, **options)

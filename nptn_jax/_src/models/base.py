@@ -2,16 +2,15 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import optax
 from flax import linen as nn
-from flax.typing import Dtype, Initializer
+from flax.typing import Dtype
 
 from nptn_jax._src.errors import InputError
+from nptn_jax._src.layers.initializers import uniform
 
 # Called as Conv is: layer(features, kernel_size, strides=, padding=, use_bias=, dtype=, name=).
 Layer = Callable[..., Callable[[jax.Array], jax.Array]]
@@ -26,11 +25,6 @@ class Classifier(nn.Module):
     axis_name: str | None = dataclasses.field(default=None, kw_only=True)
 
     @staticmethod
-    def loss(scores: jax.Array, labels: jax.Array) -> jax.Array:
-        """One value an example."""
-        return optax.softmax_cross_entropy_with_integer_labels(scores, labels)
-
-    @staticmethod
     def probabilities(scores: jax.Array) -> jax.Array:
         return jax.nn.softmax(scores)
 
@@ -41,11 +35,9 @@ class Classifier(nn.Module):
         return nn.Dense(features, dtype=self.dtype, kernel_init=init, bias_init=init, name=name)(x)
 
 
-def uniform(bound: float) -> Initializer:
-    def init(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
-        return jax.random.uniform(key, shape, dtype, -bound, bound)
-
-    return init
+def matched_channels(conv_channels: int, settings: Mapping[str, Any]) -> int:
+    """The width at which layers with G filters a node have about the ConvNet's filter count."""
+    return max(1, conv_channels // settings.get("num_transforms", 1))
 
 
 def check_size(x: jax.Array, least: int, model: str) -> None:

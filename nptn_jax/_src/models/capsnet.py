@@ -1,11 +1,14 @@
 """The capsule network of Sabour, Frosst and Hinton (2017), without its decoder."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
-from nptn_jax._src.models.base import Classifier, check_size
-from nptn_jax._src.models.layer_choice import PaperLayer
+from nptn_jax._src.layers.conv import conv
+from nptn_jax._src.models.base import Classifier, check_size, matched_channels
 
 _TYPES, _PRIMARY_SIZE, _CLASS_SIZE, _ROUTING_ITERATIONS = 32, 8, 16, 3
 
@@ -41,12 +44,16 @@ class CapsNet(Classifier):
 
     channels: int = 42
 
+    @staticmethod
+    def defaults(settings: Mapping[str, Any], image_shape: Sequence[int]) -> dict[str, Any]:
+        recipe = {"optimizer": "adam", "batch_size": 100, "schedule": "constant", "train_shift": 2}
+        epochs = {"epochs": 50} if settings["dataset"] == "mnist" else {}
+        return {"channels": matched_channels(128, settings), **recipe, **epochs}
+
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         check_size(x, 17, "capsnet")
-        stem = PaperLayer("conv")(
-            self.channels, (9, 9), padding="VALID", dtype=self.dtype, name="stem"
-        )
+        stem = conv(self.channels, (9, 9), padding="VALID", dtype=self.dtype, name="stem")
         primary = self.layer(
             _TYPES * _PRIMARY_SIZE,
             (9, 9),

@@ -1,10 +1,13 @@
 """The network for ETH-80, with the widths of Khasanova and Frossard (2017)."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
-from nptn_jax._src.models.base import Classifier, check_size
+from nptn_jax._src.models.base import Classifier, check_size, matched_channels
 from nptn_jax._src.models.pooling import max_pool
 
 
@@ -12,6 +15,10 @@ class Eth80Net(Classifier):
     """Two unpadded 3x3 layers with ReLU and 2x2 pooling, then dense layers of 500, 300 and 100."""
 
     channels: int = 3
+
+    @staticmethod
+    def defaults(settings: Mapping[str, Any], image_shape: Sequence[int]) -> dict[str, Any]:
+        return {"channels": matched_channels(10, settings)}
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:

@@ -1,61 +1,129 @@
-"""Makes the model that a resolved config describes, and counts it."""
+"""A model with its layer and sizes: how the package builds and calls any of them."""
 
-import math
+import dataclasses
+import functools
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import traverse_util
+import optax
+from flax import linen as nn
 
+from nptn_jax._src.config import DEFAULTS, LAYER_SETTINGS, MODEL_SETTINGS, Config
 from nptn_jax._src.errors import InputError
-from nptn_jax._src.models.base import Classifier
-from nptn_jax._src.models.capsnet import CapsNet
-from nptn_jax._src.models.eth80 import Eth80Net
-from nptn_jax._src.models.layer_choice import PaperLayer
-from nptn_jax._src.models.resnet import ResNet
-from nptn_jax._src.models.two_layer import TwoLayerNet
+from nptn_jax._src.models.code import Code, NetworkCode
 
-MAX_PARAMS = 10**9
-MAX_ACTIVATIONS = 2**32
+Variables = dict[str, Any]
+_TRAIN_ARGUMENTS = ("train", "training", "is_training")
 
 
-def build_model(config: Any, num_classes: int, axis_name: str | None = None) -> Classifier:
-    layer = PaperLayer(config.layer, config.num_transforms, config.reduction, config.implementation)
-    options = {"dtype": jnp.dtype(config.dtype), "axis_name": axis_name}
-    if config.model == "resnet":
-        return ResNet(layer, num_classes, depth=config.depth, widths=config.widths, **options)
-    if config.model == "two_layer":
-        return TwoLayerNet(layer, num_classes, config.channels, config.pool, **options)
-    network = {"eth80": Eth80Net, "capsnet": CapsNet}[config.model]
-    return network(layer, num_classes, config.channels, **options)
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """It maps normalised images (B, *image_shape) to scores (B, num_classes)."""
+
+    code: NetworkCode
+    config: Config
+    num_classes: int
+    image_shape: Sequence[int]
+
+    def _arguments(self, code: Code, settings: Sequence[str]) -> dict[str, Any]:
+        values = {name: getattr(self.config, name) for name in settings if code.takes(name)}
+        return {k: v for k, v in values.items() if v != DEFAULTS[k]} | dict(code.options)
+
+    def module(self, axis_name: str | None = None) -> nn.Module:
+        """`axis_name` is the mapped axis over which the model may share its statistics."""
+        model, layer = self.code.model, self.code.layer
+        offered = {"num_classes": self.num_classes, "axis_name": axis_name}
+        arguments = self._arguments(model, MODEL_SETTINGS)
+        arguments |= {name: value for name, value in offered.items() if model.takes(name)}
+        if layer:
+            options = self._arguments(layer, LAYER_SETTINGS)
+            arguments["layer"] = functools.partial(layer.target, **options)
+        module = model.target(**arguments)
+        if not isinstance(module, nn.Module):
+            raise InputError(
+                f"the model {model.name} must be a flax.linen module, and gives a "
+                f"{type(module).__module__}.{type(module).__name__}"
+            )
+        return module
+
+    def _mode(self, module: nn.Module, train: bool) -> dict[str, Any]:
+        """The argument that tells the model whether it trains, if it has one."""
+        others = list(inspect.signature(module.__call__).parameters.values())[1:]
+        named = [p.name for p in others if p.name in _TRAIN_ARGUMENTS]
+        if others and not named:
+            raise InputError(
+                f"the model {self.code.model.name} is called as model(images, train), and its "
+                f"second argument is {others[0].name}; name it train"
+            )
+        return dict.fromkeys(named, train)
+
+    def init(self, seed: Any) -> Variables:
+        module, images = self.module(), jnp.zeros((1, *self.image_shape))
+        variables = module.init(jax.random.key(seed), images, **self._mode(module, False))
+        return {"params": {}, "batch_stats": {}, **nn.meta.unbox(variables)}
+
+    def initial_variables(self, seed: int) -> Variables:
+        """Compiled once for all runs of this network, whatever their seed, data and recipe."""
+        kept = {name: getattr(self.config, name) for name in (*MODEL_SETTINGS, *LAYER_SETTINGS)}
+        return _initializer(dataclasses.replace(self, config=Config(**kept)))(seed)
+
+    @functools.cached_property
+    def variable_shapes(self) -> Variables:
+        return jax.eval_shape(self.init, 0)
+
+    def scores(self, variables: Variables, images: jax.Array, **options: Any) -> Any:
+        """Outside training. `options` are those of linen's `apply`."""
+        module = self.module()
+        return module.apply(variables, images, **self._mode(module, False), **options)
+
+    def training_scores(
+        self, variables: Variables, images: jax.Array, key: jax.Array, axis_name: str | None = None
+    ) -> tuple[jax.Array, Variables]:
+        """The scores, and the new values of all variables but the parameters."""
+        module = self.module(axis_name)
+
+        def share_statistics(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
+            if isinstance(context.module, nn.BatchNorm) and context.module.axis_name is None:
+                object.__setattr__(context.module, "axis_name", axis_name)
+            return method(*args, **kwargs)
+
+        with nn.intercept_methods(share_statistics):
+            scores, state = module.apply(
+                variables,
+                images,
+                **self._mode(module, True),
+                rngs={"params": key},  # Linen draws dropout, and any other stream, from this one.
+                mutable=[name for name in variables if name != "params"],
+            )
+        return scores, nn.meta.unbox(state)
+
+    def loss(self, scores: jax.Array, labels: jax.Array) -> jax.Array:
+        """One value an example."""
+        loss = self.code.model.fact("loss", optax.softmax_cross_entropy_with_integer_labels)
+        return loss(scores.astype(jnp.float32), labels)
+
+    def probabilities(self, scores: jax.Array) -> jax.Array:
+        convert = self.code.model.fact("probabilities", jax.nn.softmax)
+        return convert(scores.astype(jnp.float32))
+
+    def modules_in_order(self) -> list[tuple[str, ...]]:
+        """The paths of the model and the modules within it, as they are first called."""
+        paths: dict[tuple[str, ...], None] = {}
+
+        def note(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
+            if context.module.scope is not None:
+                paths[context.module.path] = None
+            return method(*args, **kwargs)
+
+        with nn.intercept_methods(note):
+            jax.eval_shape(lambda: self.init(0))
+        return list(paths)
 
 
-def init_variables(model: Classifier, seed: Any, image_shape: Sequence[int]) -> dict[str, Any]:
-    variables = model.init(jax.random.key(seed), jnp.zeros((1, *image_shape)))
-    return {"batch_stats": {}, **variables}
-
-
-def count(config: Any, num_classes: int, image_shape: Sequence[int]) -> dict[str, int]:
-    """The numbers of 2-D filters and of parameters. Refuses a model that is too large to build."""
-    model = build_model(config, num_classes)
-    params = jax.eval_shape(lambda: init_variables(model, 0, image_shape))["params"]
-    copies = {"kernel": 1, "template": config.num_transforms}
-    num_filters = sum(
-        math.prod(leaf.shape[2:]) * copies.get(path[-1], 0)
-        for path, leaf in traverse_util.flatten_dict(params).items()
-        if leaf.ndim >= 4
-    )
-    num_params = sum(leaf.size for leaf in jax.tree.leaves(params))
-    if max(num_params, num_filters) > MAX_PARAMS:
-        raise InputError(
-            f"the model has {num_params:,} parameters and {num_filters:,} filters, and the limit "
-            f"is {MAX_PARAMS:,}; lower channels, widths, depth, num_transforms or image_size"
-        )
-    values = config.batch_size * math.prod(image_shape[:2]) * config.channels
-    if values > MAX_ACTIVATIONS:
-        raise InputError(
-            f"the first layer gives {values:,} values a batch, and the limit is "
-            f"{MAX_ACTIVATIONS:,}; lower batch_size, channels or image_size"
-        )
-    return {"num_filters": num_filters, "num_params": num_params}
+@functools.lru_cache(maxsize=16)
+def _initializer(network: Network) -> Any:
+    # It runs once, and optimising the random numbers' code would take most of a short run's time.
+    return jax.jit(network.init, compiler_options={"xla_backend_optimization_level": 1})

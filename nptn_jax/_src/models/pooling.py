@@ -57,6 +57,11 @@ class NormPReLUPool(nn.Module):
     size: int
     axis_name: str | None = None
 
+    @property
+    def output_name(self) -> str:
+        """In the invariance report."""
+        return str(self.name).replace("norm", "pool")
+
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         dtype, x, shape = x.dtype, x.astype(jnp.float32), x.shape[-1:]

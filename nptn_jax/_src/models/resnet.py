@@ -1,13 +1,15 @@
 """The CIFAR-style residual network of He et al. (2016)."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
 from nptn_jax._src.errors import InputError
+from nptn_jax._src.layers.convert import matched_widths
 from nptn_jax._src.models.base import Classifier
 
 
@@ -32,6 +34,17 @@ class ResNet(Classifier):
 
     depth: int = dataclasses.field(default=20, kw_only=True)
     widths: Sequence[int] = dataclasses.field(default=(16, 32, 64), kw_only=True)
+
+    @staticmethod
+    def defaults(settings: Mapping[str, Any], image_shape: Sequence[int]) -> dict[str, Any]:
+        """The widths match the ConvNet's filter count, or double from `channels`."""
+        widths = matched_widths((16, 32, 64), num_transforms=settings.get("num_transforms", 1))
+        if channels := settings.get("channels"):
+            widths = (channels, 2 * channels, 4 * channels)
+        widths = settings.get("widths", widths)
+        if channels not in (None, widths[0]):
+            raise InputError(f"channels={channels} contradicts widths={widths}")
+        return {"depth": settings.get("depth", 20), "widths": widths, "channels": widths[0]}
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:

@@ -1,6 +1,5 @@
 """`export`: a run's model, in forms that need neither pickle nor its checkpoints."""
 
-import dataclasses
 import tempfile
 from pathlib import Path
 
@@ -34,7 +33,7 @@ def export(run: Run | files.PathLike, output: files.PathLike) -> Path:
         draft.mkdir()
         (draft / ARTIFACT).write_bytes(artifact.serialize())
         weights.write(draft / weights.FILE, arrays)
-        files.write_record(draft / workdir.SPEC, dataclasses.asdict(run._spec))
+        files.write_record(draft / workdir.SPEC, run._spec.record())
         if run.result is not None:
             files.write_record(draft / workdir.RESULT, run.result)
             workdir.write_metrics(draft, run.metrics)

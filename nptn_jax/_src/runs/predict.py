@@ -10,7 +10,7 @@ from tqdm.auto import tqdm
 from nptn_jax._src.data import images
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.files import PathLike
-from nptn_jax._src.runs.run import PREDICT_BATCH, Run, as_run
+from nptn_jax._src.runs.run import Run, as_run, batch_size
 
 
 def _image_files(path: Path) -> list[Path]:
@@ -41,9 +41,10 @@ def predict_files(
         raise InputError(
             f"files are grey or RGB, and this run takes {run.image_shape[-1]} channels"
         )
-    starts = range(0, len(found), PREDICT_BATCH)
+    size = batch_size(len(found), run.image_shape)
+    starts = range(0, len(found), size)
     for start in tqdm(starts, "Predicting", leave=False, disable=None, delay=2):
-        chunk = found[start : start + PREDICT_BATCH]
+        chunk = found[start : start + size]
         batch = np.stack([images.read(path, run.image_shape) for path in chunk])
         for path, probabilities in zip(chunk, run.predict(batch), strict=True):
             best = int(probabilities.argmax())

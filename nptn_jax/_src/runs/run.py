@@ -9,18 +9,25 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from flax import linen as nn
 
 from nptn_jax._src import files
-from nptn_jax._src.config import Config, label
+from nptn_jax._src.config import Config
 from nptn_jax._src.data.images import conform_array
 from nptn_jax._src.errors import InputError
-from nptn_jax._src.models.base import Classifier
-from nptn_jax._src.models.build import init_variables
+from nptn_jax._src.models.code import NetworkCode
 from nptn_jax._src.runs import checkpoints, weights, workdir
 from nptn_jax._src.runs.spec import Spec
 
-PREDICT_BATCH = 64
+_MOST_IMAGES, _MOST_PIXELS = 64, 2**20  # in one batch
+
+
+def batch_size(count: int, image_shape: tuple[int, ...]) -> int:
+    """For a pass over `count` images. It is a power of two, so that few sizes are compiled."""
+    fitting = max(1, _MOST_PIXELS // (image_shape[0] * image_shape[1]))
+    return min(_MOST_IMAGES, 2 ** (fitting.bit_length() - 1), 2 ** max(0, count - 1).bit_length())
 
 
 class Run:
@@ -36,20 +43,20 @@ class Run:
 
     def __init__(self, folder: Path, spec: Spec, result: dict[str, Any] | None) -> None:
         self.workdir, self.result, self._spec = folder, result, spec
-        self.config: Config = spec.config
+        self.config: Config = Config(**vars(spec.config))
         self.class_names, self.image_shape = spec.class_names, spec.image_shape
+        # A run may be opened on another machine than it was trained on.
+        self._network = spec.with_settings(implementation=None).network
 
     @functools.cached_property
-    def model(self) -> Classifier:
+    def model(self) -> nn.Module:
         """The linen module. It takes normalised images."""
-        # A run may be opened on another machine than it was trained on.
-        config = dataclasses.replace(self.config, implementation=None)
-        return dataclasses.replace(self._spec, config=config).model()
+        return self._network.module()
 
     @functools.cached_property
     def variables(self) -> dict[str, Any]:
-        """The model's `params` and `batch_stats`."""
-        like = jax.eval_shape(lambda: init_variables(self.model, 0, self.image_shape))
+        """The model's `params`, `batch_stats` and any other collections."""
+        like = self._network.variable_shapes
         return checkpoints.from_arrays(self._read_arrays(), like, self.workdir)
 
     def _read_arrays(self) -> checkpoints.Arrays:
@@ -79,8 +86,10 @@ class Run:
         """Pixels (B, H, W, C) from 0 to 255, to probabilities (B, classes), as a JAX function."""
         if images.shape[1:] != self.image_shape:
             raise InputError(f"images must be a batch of {self.image_shape}, got {images.shape}")
-        scores: Any = self.model.apply(self.variables, self.normalize(images))
-        return self.model.probabilities(scores)
+        return self._network.probabilities(self._scores(self.variables, images))
+
+    def _scores(self, variables: dict[str, Any], images: jax.Array) -> jax.Array:
+        return self._network.scores(variables, self.normalize(images))
 
     @functools.cached_property
     def _compiled(self) -> Any:
@@ -101,25 +110,46 @@ class Run:
                 f"of shape {given}"
             )
         probabilities = np.empty((len(images), len(self.class_names)), np.float32)
-        for start in range(0, len(images), PREDICT_BATCH):
-            chunk = images[start : start + PREDICT_BATCH]
-            batch = np.zeros((PREDICT_BATCH, *self.image_shape), np.uint8)
+        size = batch_size(len(images), self.image_shape)
+        for start in range(0, len(images), size):
+            chunk = images[start : start + size]
+            batch = np.zeros((size, *self.image_shape), np.uint8)
             batch[: len(chunk)] = [conform_array(image, self.image_shape) for image in chunk]
             padded = np.asarray(self._compiled(batch))
             probabilities[start : start + len(chunk)] = padded[: len(chunk)]
         return probabilities
 
-    def untrained(self) -> "Run":
-        """The same network with its initial weights: the control for what training taught it."""
+    def untrained(self, images: Any = None) -> "Run":
+        """The same network with its initial weights: the control for what training taught it.
+
+        Args:
+            images: Pixels (B, H, W, C) from which to set its BatchNorm statistics. With the
+                initial ones, it may give every image the same class.
+        """
         control = Run(self.workdir, self._spec, None)
-        control.variables = jax.jit(
-            lambda: init_variables(self.model, self.config.seed, self.image_shape)
-        )()
+        control.variables = self._network.initial_variables(self.config.seed)
+        if images is not None and control.variables["batch_stats"]:
+            statistics = jax.jit(self._batch_statistics)(control.variables, images)
+            control.variables |= {"batch_stats": statistics}
         return control
+
+    def _batch_statistics(self, variables: dict[str, Any], images: jax.Array) -> Any:
+        """Solves `momentum * old + (1 - momentum) * new` for new, from updates of 0 and of 1."""
+
+        def updated(old: jax.Array) -> Any:
+            start = jax.tree.map(lambda a: jnp.full_like(a, old), variables["batch_stats"])
+            given = variables | {"batch_stats": start}, self.normalize(images), jax.random.key(0)
+            return self._network.training_scores(*given)[1]["batch_stats"]
+
+        def solve(both: jax.Array, initial: jax.Array) -> jax.Array:
+            weight = 1 - (both[1] - both[0])
+            return jnp.where(weight > 0, both[0] / weight, initial)
+
+        return jax.tree.map(solve, jax.lax.map(updated, jnp.arange(2.0)), variables["batch_stats"])
 
     def _summary(self) -> dict[str, str]:
         config, result = self.config, self.result
-        rows = {"network": f"{label(config)}, {config.model}", "dataset": config.dataset}
+        rows = {"network": f"{self._spec.label}, {config.model}", "dataset": config.dataset}
         if result is None:
             return rows | {"state": "unfinished"}
         for part in ("validation", "test"):
@@ -146,17 +176,29 @@ class Run:
         return f"<table>{''.join(rows)}</table>"
 
 
-def open_run(folder: Path) -> Run:
-    """The run, with its weights not yet read."""
+def stored_spec(folder: Path) -> Spec:
     spec = workdir.read_spec(folder)
     if spec is None:
         raise InputError(f"the workdir {folder} holds no run: it has no {workdir.SPEC}")
-    return Run(folder, spec, workdir.read_result(folder))
+    return spec
 
 
-def load_run(workdir: files.PathLike) -> Run:
-    """Reads the run in a folder made by `train` or `export`. It needs none of the run's data."""
-    run = open_run(files.absolute(workdir))
+def load_run(workdir: files.PathLike, *, model: Any = None, layer: Any = None) -> Run:
+    """Reads the run in a folder made by `train` or `export`. It needs none of the run's data.
+
+    Args:
+        workdir: The folder.
+        model, layer: Your own code, as it was given to `train`. Opening a run never imports the
+            code that it names. A run of built-in code ignores them.
+    """
+    return _load(files.absolute(workdir), model, layer)
+
+
+def _load(folder: Path, model: Any, layer: Any) -> Run:
+    spec = stored_spec(folder)
+    spec = dataclasses.replace(spec, code=NetworkCode.stored(spec.config, model, layer))
+    workdir.warn_of_edited_code(folder, spec)
+    run = Run(folder, spec, workdir.read_result(folder))
     _ = run.variables  # Damage is reported now, not at the first prediction.
     return run
 

@@ -1,8 +1,8 @@
 """A run's folder: who may write to it, and its records."""
 
 import contextlib
-import dataclasses
 import json
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -53,8 +53,22 @@ def claim(workdir: Path, spec: Spec) -> None:
     elif changes := differences(stored, spec):
         listed = "".join(f"\n  {line}" for line in changes)
         raise InputError(f"the workdir {workdir} holds a different run; choose another.{listed}")
+    if stored is not None:
+        warn_of_edited_code(workdir, spec)
     if stored is None or not (workdir / RESULT).exists():
-        files.write_record(workdir / SPEC, dataclasses.asdict(spec))
+        files.write_record(workdir / SPEC, spec.record())
+
+
+def warn_of_edited_code(workdir: Path, spec: Spec) -> None:
+    path = workdir / SPEC if (workdir / SPEC).exists() else workdir / RESULT
+    then = files.read_record(path).get("source_checksums", {})
+    for role, checksum in spec.record().get("source_checksums", {}).items():
+        if then.get(role, checksum) != checksum:
+            warnings.warn(
+                f"the {role} {getattr(spec.config, role)} has been edited since the run in "
+                f"{workdir} began; to try the new code, train in a new workdir",
+                stacklevel=2,
+            )
 
 
 def read_result(workdir: Path) -> dict[str, Any] | None:

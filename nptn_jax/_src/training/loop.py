@@ -1,10 +1,14 @@
 """The training loop: epochs, evaluation, checkpoints and resumption."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
 import signal
+import statistics
+import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +17,11 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from nptn_jax._src.data.dataset import Dataset
-from nptn_jax._src.errors import Interrupted, NptnError
+from nptn_jax._src.errors import Diverged, Interrupted
 from nptn_jax._src.runs import checkpoints, workdir
+from nptn_jax._src.runs.run import Run
 from nptn_jax._src.runs.spec import Spec
-from nptn_jax._src.training import parallel, steps, stopping
+from nptn_jax._src.training import continuing, optimizers, parallel, steps, stopping, tensorboard
 from nptn_jax._src.training.feed import Feed
 
 
@@ -27,6 +32,8 @@ class Options:
     checkpoint_seconds: float = 60.0
     progress: bool = True
     profile: bool = False
+    tensorboard: bool = False
+    callback: Callable[[dict[str, Any], Run], Any] | None = None
 
 
 def _scores(name: str, totals: np.ndarray) -> dict[str, float]:
@@ -38,31 +45,41 @@ class Trainer:
     """A run in progress. The order of examples and the augmentation follow from the step."""
 
     def __init__(self, folder: Path, spec: Spec, data: Dataset, options: Options) -> None:
-        assert spec.config.batch_size and spec.config.epochs
         self._folder, self._spec, self._data, self._options = folder, spec, data, options
         self._batch_size, self._epochs = spec.config.batch_size, spec.config.epochs
         self.replicas = parallel.Replicas.for_batch(self._batch_size)
         self._train, self._evaluate = parallel.programs(spec, self.replicas)
         self._seed = self.replicas.replicate(np.int32(spec.config.seed))
 
-        initial_state = functools.partial(steps.initial_state, spec)
         saved = parallel.on_first_host(
             lambda: list(checkpoints.restore(folder / workdir.CHECKPOINTS) or ())
         )
         if saved:
-            state = checkpoints.from_arrays(saved[0], jax.eval_shape(initial_state, 0), folder)
+            state = checkpoints.from_arrays(saved[0], steps.state_shapes(spec), folder)
         else:
-            state = jax.jit(initial_state)(spec.config.seed)
+            variables = spec.network.initial_variables(spec.config.seed)
+            if spec.config.init_from:
+                variables = continuing.starting_variables(spec, variables)
+            state = jax.jit(functools.partial(steps.initial_state, spec))(variables)
         self._state = self.replicas.replicate(state)
         self.history: list[dict[str, Any]] = saved[1]["history"] if saved else []
         self._saved_at = time.monotonic()
         self._began = self._saved_at - (saved[1]["train_seconds"] if saved else 0.0)
+        self._step_seconds: collections.deque[float] = collections.deque(maxlen=1000)
+        self._compiling: threading.Thread | None = None
         self.num_scored: dict[str, int] = {name: len(part) for name, part in data.parts().items()}
 
     @property
     def seconds(self) -> float:
         """Wall time over all sittings, with compilation and evaluation."""
         return time.monotonic() - self._began
+
+    @property
+    def step_ms(self) -> float | None:
+        """The median of the latest steps, if any epoch had two calls to time one between."""
+        return (
+            round(1000 * statistics.median(self._step_seconds), 3) if self._step_seconds else None
+        )
 
     def run(self) -> None:
         """Trains to the last epoch and saves; or saves and raises `Interrupted`."""
@@ -77,13 +94,24 @@ class Trainer:
             disable=not (self._options.progress and parallel.is_first_host()),
             mininterval=0.5,
         )
-        with bar, stopping.catching_signals() as signals:
+        scalars = self._options.tensorboard and parallel.is_first_host()
+        with (
+            bar,
+            tensorboard.writer(self._folder, self.history)
+            if scalars
+            else contextlib.nullcontext() as log,
+            stopping.catching_signals() as signals,
+        ):
             feeds = {name: self._feed(name) for name in self._data.parts()}
+            self._compile_evaluation_meanwhile(feeds["test"])
             try:
                 while len(self.history) < self._epochs:
                     with self._profiler():
                         self._train_epoch(feeds["train"], signals, bar)
                     self._finish_epoch(feeds, signals)
+                    if log:
+                        log(self.history[-1])
+                    self._call_back()
                     bar.set_postfix_str(
                         f"test error {self.history[-1]['test_error']:.2f}%", refresh=False
                     )
@@ -102,6 +130,15 @@ class Trainer:
         part = self._data.parts()[name]
         count = self._spec.steps_per_epoch if name == "train" else -(-len(part) // self._batch_size)
         return Feed(part, self.replicas, self._batch_size, count)
+
+    def _compile_evaluation_meanwhile(self, feed: Feed) -> None:
+        """Beside the training step's compilation. An accelerator's tuning must not be disturbed."""
+        if jax.default_backend() == "cpu" and jax.process_count() == 1:
+            batches = feed.batches(np.zeros((0, self._batch_size), np.int32))
+            no_stop = np.zeros(len(batches.ids), np.int32)
+            lowered = self._evaluate.lower(steps.variables_of(self._state), batches, no_stop)
+            self._compiling = threading.Thread(target=lowered.compile)
+            self._compiling.start()
 
     def _step(self) -> int:
         return int(parallel.first(self._state["step"]))
@@ -123,14 +160,20 @@ class Trainer:
             self._state, output = self._train(self._state, self._seed, batches, stop_request)
             return output
 
+        ended = None
         for done, loss in feed.run(call, ids, signals):
+            began, ended = ended, time.perf_counter()
+            if began:
+                self._step_seconds.append((ended - began) / done)
             self._check_finite(loss)
             bar.update(done)
             if time.monotonic() - self._saved_at >= self._options.checkpoint_seconds:
                 self._save()
 
     def _score(self, name: str, feed: Feed, signals: list[int]) -> dict[str, float]:
-        variables = {key: self._state[key] for key in ("params", "batch_stats")}
+        if self._compiling:
+            self._compiling.join()
+        variables = steps.variables_of(self._state)
         ids = np.arange(len(self._data.parts()[name]))
         ids = np.pad(ids, (0, -len(ids) % self._batch_size), constant_values=-1)
         call = functools.partial(self._evaluate, variables)
@@ -143,7 +186,7 @@ class Trainer:
 
     def _finish_epoch(self, feeds: dict[str, Feed], signals: list[int]) -> None:
         step = self._step()
-        rate = float(np.float32(steps.learning_rate(self._spec)(step - 1)))
+        rate = float(np.float32(optimizers.learning_rate(self._spec)(step - 1)))
         row = {"epoch": len(self.history) + 1, "step": step, "learning_rate": float(f"{rate:.6g}")}
         row |= _scores("train", parallel.first(self._state["totals"]))
         for name in list(feeds)[1:]:
@@ -153,9 +196,19 @@ class Trainer:
         if parallel.is_first_host():
             workdir.write_metrics(self._folder, self.history)
 
+    def _call_back(self) -> None:
+        if self._options.callback and parallel.is_first_host():
+            run = Run(self._folder, self._spec, None)
+            run.variables = parallel.first(steps.variables_of(self._state))
+            try:
+                self._options.callback(dict(self.history[-1]), run)
+            except BaseException:
+                self._save()
+                raise
+
     def _check_finite(self, *arrays: np.ndarray) -> None:
         if not all(np.isfinite(array).all() for array in arrays):
-            raise NptnError(
+            raise Diverged(
                 f"training diverged in epoch {len(self.history) + 1}: the loss is not finite. In a "
                 f"new workdir, try a lower learning_rate than {self._spec.config.learning_rate:g}."
             )

@@ -67,8 +67,7 @@ def programs(spec: Spec, replicas: Replicas) -> tuple[Any, Any]:
 
     Both take each host's request to stop, and return whether there is any (see feed.py).
     """
-    unseeded = dataclasses.replace(spec, config=dataclasses.replace(spec.config, seed=0))
-    return _programs(unseeded, replicas.devices)
+    return _programs(spec.with_settings(seed=0), replicas.devices)
 
 
 @functools.lru_cache(maxsize=8)

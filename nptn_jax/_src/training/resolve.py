@@ -1,80 +1,133 @@
-"""Fills in the settings that a config leaves open. docs/experiments.md gives their sources."""
+"""From the settings that were given to those of a run. docs/experiments.md gives their sources."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
-from nptn_jax._src.config import FIXED_TRANSFORMS, Config
-from nptn_jax._src.errors import InputError
-from nptn_jax._src.layers.convert import matched_widths
+from nptn_jax._src import files, references
+from nptn_jax._src.config import (
+    DEFAULTS,
+    LAYER_SETTINGS,
+    MODEL_SETTINGS,
+    Config,
+    Resolved,
+    changed_settings,
+)
+from nptn_jax._src.data.dataset import Dataset, channel_statistics
+from nptn_jax._src.errors import InputError, check_choice, check_names
+from nptn_jax._src.models.code import Code, NetworkCode
+from nptn_jax._src.names import IMPLEMENTATIONS
+from nptn_jax._src.runs.run import stored_spec
+from nptn_jax._src.runs.spec import Spec
+from nptn_jax._src.training.optimizers import OPTIMIZERS
 
-_SGD = {"optimizer": "sgd", "learning_rate": 0.1, "weight_decay": 1e-5, "clip_norm": 1.0}
-_ADAM = {"optimizer": "adam", "learning_rate": 1e-3, "weight_decay": 0.0, "clip_norm": 0.0}
-
+_PAPER = {"optimizer": "sgd", "batch_size": 64, "epochs": 300}
 _DATASETS: dict[str, dict[str, Any]] = {
-    "mnist_sample": {"optimizer": "sgd", "batch_size": 64, "epochs": 10, "pool": 3},
-    "mnist": {"optimizer": "sgd", "batch_size": 64, "epochs": 300, "pool": 3},
-    "cifar10": {
-        "optimizer": "sgd",
-        "batch_size": 64,
-        "epochs": 300,
-        "train_shift": 4,
-        "flip": True,
-    },
+    "mnist_sample": _PAPER | {"epochs": 10},
+    "mnist": _PAPER,
+    "cifar10": _PAPER | {"train_shift": 4, "flip": True},
     "eth80": {"model": "eth80", "batch_size": 100, "epochs": 100, "split": "image"},
 }
-_CAPSULES = {"optimizer": "adam", "batch_size": 100, "schedule": "constant", "train_shift": 2}
-_USUAL_TRANSFORMS = {"nptn": 3, "maxout": 3, "tn_shifts": 4, "tn_rotations": 8, **FIXED_TRANSFORMS}
 
 # A set of one's own trains for about this many steps, within 10 to 100 epochs.
 _STEPS = 2000
 
 
-def _network(given: dict[str, Any], model: str, image_shape: Sequence[int]) -> dict[str, Any]:
-    transforms = given.get("num_transforms", _USUAL_TRANSFORMS[given["layer"]])
-    network: dict[str, Any] = {"model": model, "num_transforms": transforms}
-    if model == "resnet":
-        widths = matched_widths((16, 32, 64), num_transforms=transforms)
-        if channels := given.get("channels"):
-            widths = (channels, 2 * channels, 4 * channels)
-        widths = given.get("widths", widths)
-        return network | {"depth": 20, "widths": widths, "channels": widths[0], "pool": None}
-    two_layer = 36 if image_shape[-1] == 1 else 48
-    conv_channels = {"two_layer": two_layer, "eth80": 10, "capsnet": 128}[model]
-    network["channels"] = max(1, conv_channels // transforms)
-    return network if model == "two_layer" else network | {"pool": None}
+def network_code(config: Config) -> NetworkCode:
+    return NetworkCode.of(config, _DATASETS.get(config.dataset, {}).get("model", "two_layer"))
 
 
-def _pool(image_shape: Sequence[int]) -> int:
-    """The window that leaves at most 8 x 8 positions after two poolings, if the image allows it."""
-    wanted = max(2, math.ceil(math.sqrt(max(image_shape[:2]) / 8)))
-    return min(wanted, math.isqrt(min(image_shape[:2])))
+def _check_agreement(code: Code, given: dict[str, Any]) -> None:
+    for name in code.options.keys() & given.keys() & {*MODEL_SETTINGS, *LAYER_SETTINGS}:
+        if references.plain(code.options[name]) != given[name]:
+            raise InputError(
+                f"{name}={given[name]} contradicts the {code.role}'s own {code.options[name]}"
+            )
 
 
-def resolve(config: Config, image_shape: Sequence[int], num_train: int) -> Config:
-    """The config with every setting that applies to it."""
-    given = {name: value for name, value in dataclasses.asdict(config).items() if value is not None}
+def _layer_settings(code: NetworkCode, given: dict[str, Any]) -> dict[str, Any]:
+    """G, if the layer has one. Refuses the settings that it does not take."""
+    layer = code.layer or code.model
+    fixed = layer.fact("num_transforms")
+    if fixed and given.get("num_transforms", fixed) != fixed:
+        raise InputError(
+            f"num_transforms is {fixed} for the layer {layer.name}, got {given['num_transforms']}"
+        )
+    for name in given.keys() & set(LAYER_SETTINGS):
+        if not (code.layer and layer.takes(name)) and not (fixed and name == "num_transforms"):
+            raise InputError(f"{name} does not apply to the {layer.role} {layer.name}")
+    if code.layer is None:
+        return {}
+    if "implementation" in given:
+        valid = layer.fact("implementations", IMPLEMENTATIONS)
+        check_choice(f"implementation, for the layer {layer.name},", given["implementation"], valid)
+    _check_agreement(layer, given)
+    usual = layer.parameters["num_transforms"].default if layer.takes("num_transforms") else fixed
+    count = layer.options.get("num_transforms", given.get("num_transforms", usual))
+    return {"num_transforms": count} if isinstance(count, int) else {}
+
+
+def _model_settings(
+    model: Code, given: dict[str, Any], image_shape: Sequence[int]
+) -> dict[str, Any]:
+    """The model's own defaults. Refuses the settings that it does not take."""
+    _check_agreement(model, given)
+    defaults = model.fact("defaults", lambda *_: {})({**given, **model.options}, tuple(image_shape))
+    check_names(f"setting in the defaults of {model.name}", defaults, DEFAULTS)
+    for name in given.keys() & set(MODEL_SETTINGS):
+        if not model.takes(name) and name not in defaults:
+            raise InputError(f"{name} does not apply to the model {model.name}")
+    if given.get("label_smoothing") and model.fact("loss"):
+        raise InputError(f"label_smoothing does not apply: {model.name} has a loss of its own")
+    return {**defaults, **{name: model.options[name] for name in defaults & model.options.keys()}}
+
+
+def resolve(config: Config, image_shape: Sequence[int], num_train: int) -> Resolved:
+    """A given setting comes before the model's default, and that before the dataset's."""
+    code = network_code(config)
+    given = changed_settings(config) | {"dataset": config.dataset}
+    given |= _layer_settings(code, given)
     usual = {"optimizer": "adam", "schedule": "step", "train_shift": 0, "flip": False}
-    usual |= {
-        "pool": _pool(image_shape),
-        "batch_size": 2 ** min(6, max(3, num_train.bit_length() - 4)),
-    }
+    usual |= {"batch_size": 2 ** min(6, max(3, num_train.bit_length() - 4))}
     usual |= _DATASETS.get(config.dataset, {})
-    model = config.model or str(usual.get("model", "two_layer"))
-    usual |= _network(given, model, image_shape)
-    if model == "capsnet":
-        usual |= _CAPSULES | ({"epochs": 50} if config.dataset == "mnist" else {})
     if config.rotation and config.dataset in ("mnist", "mnist_sample"):
         usual["train_shift"] = 2
+    settings: dict[str, Any] = usual | _model_settings(code.model, given, image_shape) | given
+    settings = OPTIMIZERS[settings["optimizer"]].defaults | settings
 
-    recipe = _SGD if (usual | given)["optimizer"] == "sgd" else _ADAM
-    settings: dict[str, Any] = {**recipe, **usual, **given}
     batch_size = settings["batch_size"] = min(settings["batch_size"], num_train)
     settings.setdefault("epochs", min(100, max(10, _STEPS // (num_train // batch_size))))
-    if (limit := settings["translation"] + settings["train_shift"]) >= min(image_shape[:2]):
+    if (limit := config.translation + settings["train_shift"]) >= min(image_shape[:2]):
         raise InputError(
             f"translation and train_shift add up to {limit} pixels, which moves images of "
             f"{image_shape[0]}x{image_shape[1]} out of sight"
         )
-    return Config(**settings)
+    if settings.get("warmup_epochs", 0) >= settings["epochs"]:
+        raise InputError(f"warmup_epochs must be below the {settings['epochs']} epochs")
+    for role, part in (("model", code.model), ("layer", code.layer)):
+        settings[role] = part and part.name
+        options = {k: v for k, v in part.options.items() if k != "num_classes"} if part else {}
+        settings[f"{role}_options"] = references.plain(options) or None
+    if config.init_from:
+        settings["init_from"] = str(files.absolute(config.init_from))
+    return Resolved(**settings)
+
+
+def make_spec(config: Config, data: Dataset) -> Spec:
+    """The run of `config` on `data`. One that continues another takes images as that one did."""
+    config = dataclasses.replace(config, dataset=data.name, **data._settings)
+    code, shape = network_code(config), data.image_shape
+    if (count := code.model.options.get("num_classes")) not in (None, len(data.class_names)):
+        raise InputError(
+            f"the model has {count} classes, and {data.name} has {len(data.class_names)}"
+        )
+    if config.init_from:
+        source = stored_spec(files.absolute(config.init_from))
+        shape = (*(shape if config.image_size else source.image_shape)[:2], source.image_shape[2])
+        mean, deviation = source.mean, source.deviation
+    else:
+        mean, deviation = map(tuple, channel_statistics(data.train))
+    resolved = resolve(config, shape, len(data.train))
+    return Spec(
+        resolved, data.checksum, data.class_names, shape, len(data.train), mean, deviation, code
+    )

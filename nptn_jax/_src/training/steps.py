@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import optax
 
 from nptn_jax._src.data import augment
-from nptn_jax._src.models.build import init_variables
 from nptn_jax._src.runs.spec import Spec
+from nptn_jax._src.training import optimizers
 
 AXIS = "devices"
 
-# params, batch_stats, optimizer, step, and totals: the epoch's sums of loss, errors and examples.
+# The model's variables, with optimizer, step, and totals: the epoch's sums of loss, errors and
+# examples.
 State = dict[str, Any]
 
 
@@ -31,38 +32,18 @@ class Batches(NamedTuple):
         return self.images[self.rows[i]].reshape(-1, *image_shape)
 
 
-def learning_rate(spec: Spec) -> optax.Schedule:
-    steps, rate = spec.total_steps, spec.config.learning_rate
-    assert rate is not None
-    drops = {} if spec.config.schedule == "constant" else {-(-steps * i // 4): 0.1 for i in (2, 3)}
-    return optax.piecewise_constant_schedule(rate, drops)
-
-
-def _optimizer(spec: Spec) -> optax.GradientTransformation:
-    config, rate = spec.config, learning_rate(spec)
-    return optax.named_chain(
-        (
-            "clip",
-            optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
-        ),
-        (
-            "decay",
-            optax.add_decayed_weights(config.weight_decay)
-            if config.weight_decay
-            else optax.identity(),
-        ),
-        (
-            "update",
-            optax.sgd(rate, momentum=0.9) if config.optimizer == "sgd" else optax.adam(rate),
-        ),
-    )
-
-
-def initial_state(spec: Spec, seed: Any) -> State:
-    variables = init_variables(spec.model(), seed, spec.image_shape)
-    optimizer = _optimizer(spec).init(variables["params"])
+def initial_state(spec: Spec, variables: State) -> State:
+    optimizer = optimizers.optimizer(spec).init(variables["params"])
     totals, step = jnp.zeros(3, jnp.float32), jnp.zeros((), jnp.int32)
     return {**variables, "optimizer": optimizer, "step": step, "totals": totals}
+
+
+def state_shapes(spec: Spec) -> State:
+    return jax.eval_shape(functools.partial(initial_state, spec), spec.network.variable_shapes)
+
+
+def variables_of(state: State) -> State:
+    return {k: v for k, v in state.items() if k not in ("optimizer", "step", "totals")}
 
 
 def _totals(losses: jax.Array, scores: jax.Array, labels: jax.Array, real: jax.Array) -> jax.Array:
@@ -77,31 +58,33 @@ def _repeat(step: Callable[[Any, Any], Any], batches: Batches, carry: Any) -> An
 
 
 def train_steps(spec: Spec, state: State, seed: jax.Array, batches: Batches) -> State:
-    model, optimizer = spec.model(AXIS), _optimizer(spec)
+    network, optimizer = spec.network, optimizers.optimizer(spec)
     augmentation_key = jax.random.fold_in(jax.random.key(seed), 1)
+    dropout_key = jax.random.fold_in(jax.random.key(seed), 2)
 
     def step(i: jax.Array, state: State) -> State:
         labels, ids = batches.labels[i], batches.ids[i]
         key = jax.random.fold_in(augmentation_key, state["step"] // spec.steps_per_epoch)
         images = augment.for_training(spec.config, key, batches.pixels(i, spec.image_shape), ids)
 
-        def mean_loss(params: Any) -> tuple[jax.Array, Any]:
-            variables = {"params": params, "batch_stats": state["batch_stats"]}
-            scores, updated = model.apply(
-                variables, spec.normalize(images), True, mutable="batch_stats"
-            )
-            losses = model.loss(scores, labels)
-            return losses.mean(), (
-                _totals(losses, scores, labels, ids >= 0),
-                updated["batch_stats"],
-            )
+        key = jax.random.fold_in(jax.random.fold_in(dropout_key, state["step"]), ids[0])
 
-        gradients, (totals, batch_stats) = jax.grad(mean_loss, has_aux=True)(state["params"])
+        def objective(params: Any) -> tuple[jax.Array, Any]:
+            variables = variables_of(state) | {"params": params}
+            scores, updated = network.training_scores(variables, spec.normalize(images), key, AXIS)
+            losses = network.loss(scores, labels)
+            totals, mean = _totals(losses, scores, labels, ids >= 0), losses.mean()
+            if share := spec.config.label_smoothing:
+                mean = (1 - share) * mean - share * jax.nn.log_softmax(jnp.float32(scores)).mean()
+            return mean, (totals, updated)
+
+        gradients, (totals, updated) = jax.grad(objective, has_aux=True)(state["params"])
         gradients = jax.lax.pmean(gradients, AXIS)
         updates, optimizer_state = optimizer.update(gradients, state["optimizer"], state["params"])
         stepped = {
+            **state,
+            **updated,
             "params": optax.apply_updates(state["params"], updates),
-            "batch_stats": batch_stats,
             "optimizer": optimizer_state,
             "step": state["step"] + 1,
             "totals": state["totals"] + jax.lax.psum(totals, AXIS),
@@ -116,13 +99,13 @@ def train_steps(spec: Spec, state: State, seed: jax.Array, batches: Batches) -> 
 
 def evaluate_steps(spec: Spec, variables: State, batches: Batches) -> jax.Array:
     """The totals (K, 3) of each batch, over all devices."""
-    model = spec.model()
+    network = spec.network
 
     def step(i: jax.Array, totals: jax.Array) -> jax.Array:
         labels, ids = batches.labels[i], batches.ids[i]
         images = augment.for_testing(spec.config, batches.pixels(i, spec.image_shape), ids)
-        scores: Any = model.apply(variables, spec.normalize(images))
-        return totals.at[i].set(_totals(model.loss(scores, labels), scores, labels, ids >= 0))
+        scores = network.scores(variables, spec.normalize(images))
+        return totals.at[i].set(_totals(network.loss(scores, labels), scores, labels, ids >= 0))
 
     totals = jnp.zeros((len(batches.ids), 3), jnp.float32)
     return jax.lax.psum(_repeat(step, batches, totals), AXIS)

@@ -1,37 +1,55 @@
 """`train`: from settings to a finished run."""
 
 import contextlib
-import dataclasses
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from nptn_jax._src import files
-from nptn_jax._src.config import label, make_config
+from nptn_jax._src.config import Config, make_config
 from nptn_jax._src.data import load
 from nptn_jax._src.data.dataset import Dataset
 from nptn_jax._src.errors import InputError
-from nptn_jax._src.models.build import count, init_variables
+from nptn_jax._src.models.census import census
 from nptn_jax._src.names import DATASETS
-from nptn_jax._src.ops.dispatch import implementations_in
 from nptn_jax._src.runs import environment
 from nptn_jax._src.runs import workdir as records
 from nptn_jax._src.runs.run import Run
 from nptn_jax._src.runs.spec import Spec
-from nptn_jax._src.training import parallel
+from nptn_jax._src.training import continuing, parallel, resolve
+from nptn_jax._src.training import tensorboard as scalars
 from nptn_jax._src.training.loop import Options, Trainer
+
+
+class _NotGiven(str):
+    """A default that yields to a `config` or to the run of `init_from`."""
+
+
+_SAMPLE = _NotGiven("mnist_sample")
+
+
+def given_config(settings: dict[str, Any]) -> tuple[Config, load.Source]:
+    """The config of these settings, which may hold objects, and where its data comes from."""
+    settings = continuing.with_inherited_settings(settings)
+    source = settings.get("dataset", str(_SAMPLE))
+    return make_config(settings | {"dataset": load.source_name(source)}), source
 
 
 def train(
     workdir: files.PathLike,
+    config: Config | None = None,
     *,
-    dataset: load.Source = "mnist_sample",
+    dataset: load.Source = _SAMPLE,
     data_dir: files.PathLike | None = None,
     checkpoint_seconds: float = Options.checkpoint_seconds,
     progress: bool = True,
     profile: bool = False,
+    tensorboard: bool = False,
+    callback: Callable[[dict[str, Any], Run], Any] | None = None,
     **settings: Any,
 ) -> Run:
     """Trains a network on all devices, as `nptn train` does.
@@ -40,18 +58,29 @@ def train(
 
     Args:
         workdir: The run's folder.
+        config: Settings to start from, such as another run's. Keywords replace them.
         dataset: As in `load_dataset`, or what that returned.
         data_dir: As in `load_dataset`.
         checkpoint_seconds: The time between checkpoints.
         progress: Whether to show a progress bar.
         profile: Whether to write a profiler trace of one epoch into `workdir/profile`.
+        tensorboard: Whether to write each epoch's metrics into `workdir/tensorboard`.
+        callback: Called after each epoch as `callback(metrics, run)`, with the epoch's row of
+            `Run.metrics` and a `Run` with the weights so far. If it raises, the run saves first.
         **settings: Fields of `Config`, such as `layer`, `channels`, `rotation` or `epochs`.
+            `model` and `layer` may be your own, and `init_from` a `Run`.
 
     Raises:
         NptnError: For a bad setting or file, a folder in use, or a loss that is not finite.
         KeyboardInterrupt: After saving, on Ctrl-C, SIGTERM or SIGUSR1.
     """
-    config = make_config({"dataset": load.source_name(dataset), **settings})
+    if config is not None and not isinstance(config, Config):
+        raise InputError(f"config must be a Config, got {config!r}")
+    settings |= {} if dataset is _SAMPLE else {"dataset": dataset}
+    config, dataset = given_config((vars(config) if config else {}) | settings)
+    resolve.network_code(config)  # A mistake here should not wait for the data.
+    if tensorboard:
+        scalars.check_installed()
     if not checkpoint_seconds >= 0:
         raise InputError(f"checkpoint_seconds must be at least 0, got {checkpoint_seconds}")
     folder = files.absolute(workdir)
@@ -60,26 +89,18 @@ def train(
     ):
         raise InputError(f"the workdir {folder} is inside the dataset, and would become a class")
     data = load.load(dataset, config, data_dir)
-    options = Options(checkpoint_seconds, progress, profile)
-    return train_spec(folder, Spec.of(config, data), data, options)
-
-
-def _implementation(spec: Spec) -> str:
-    """What the model's layers are lowered to on this machine."""
-    model = spec.model()
-    variables = jax.eval_shape(lambda: init_variables(model, 0, spec.image_shape))
-    images = jax.ShapeDtypeStruct((1, *spec.image_shape), "float32")
-    return "+".join(implementations_in(jax.jit(model.apply).lower(variables, images))) or "lax.conv"
+    options = Options(checkpoint_seconds, progress, profile, tensorboard, callback)
+    return train_spec(folder, resolve.make_spec(config, data), data, options)
 
 
 def train_spec(
     folder: Path, spec: Spec, data: Dataset, options: Options, study: dict[str, Any] | None = None
 ) -> Run:
     """Trains in `folder`. `study` is recorded as the run's place in a study."""
-    config = spec.config
-    facts: dict[str, Any] = count(config, len(spec.class_names), spec.image_shape)
-    if study:
-        facts["study"] = study
+    facts = census(spec.network) | {"label": spec.label} | ({"study": study} if study else {})
+    if spec.config.init_from and not folder.exists():  # A run that does not fit claims no folder.
+        zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), spec.network.variable_shapes)
+        continuing.starting_variables(spec, zeros)
     with contextlib.ExitStack() as held:
 
         def begin() -> dict[str, Any] | None:
@@ -89,8 +110,7 @@ def train_spec(
 
         if (result := parallel.on_first_host(begin)) is not None:
             return Run(folder, spec, result)
-        trainer = Trainer(folder, spec, data, options)
-        facts["implementation"] = _implementation(spec)
+        trainer = Trainer(folder, spec, load.conformed(data, spec.image_shape), options)
         if options.progress and parallel.is_first_host():
             devices = environment.summary(trainer.replicas.devices)
             print(f"Training on {devices} with {facts['implementation']}.", file=sys.stderr)
@@ -100,14 +120,17 @@ def train_spec(
             from nptn_jax._src.figures import curves, style
 
             style.save(
-                curves.learning_curves({label(config): trainer.history}), folder / records.CURVES
+                curves.learning_curves({spec.label: trainer.history}), folder / records.CURVES
             )
             result = {
                 k: v for k, v in trainer.history[-1].items() if k.endswith(("_loss", "_error"))
             }
             result |= {f"num_{name}": n for name, n in trainer.num_scored.items()}
-            result |= facts | {"train_seconds": round(trainer.seconds, 1)}
-            result |= dataclasses.asdict(spec) | environment.describe(trainer.replicas.devices)
+            result |= facts | {
+                "train_seconds": round(trainer.seconds, 1),
+                "step_ms": trainer.step_ms,
+            }
+            result |= spec.record() | environment.describe(trainer.replicas.devices)
             files.write_record(folder / records.RESULT, result)
             return records.read_result(folder)
 

@@ -1,0 +1,16 @@
+"""How a layer written as a function states what a class would state as attributes."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def facts(**attributes: Any) -> Callable[[Function], Function]:
+    """Sets `label`, a fixed `num_transforms`, or the `implementations` that the layer takes."""
+
+    def decorate(function: Function) -> Function:
+        vars(function).update(attributes)
+        return function
+
+    return decorate

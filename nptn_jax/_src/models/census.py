@@ -1,0 +1,93 @@
+"""Traces a network once, to refuse one that cannot train and to count one that can."""
+
+import collections
+import math
+from typing import Any
+
+import jax
+from jax.extend import core
+
+from nptn_jax._src.errors import InputError
+from nptn_jax._src.models.network import Network
+from nptn_jax._src.ops import dispatch, responses
+
+MAX_PARAMS = 10**9
+MAX_ACTIVATIONS = 2**32
+
+
+def _work(jaxpr: Any) -> collections.Counter[str]:
+    """The 2-D filters that a program applies, and its multiply-adds in them and in products."""
+    total: collections.Counter[str] = collections.Counter()
+    for equation in jaxpr.eqns:
+        kind, params = equation.primitive.name, equation.params
+        shapes: list[Any] = [getattr(variable.aval, "shape", ()) for variable in equation.invars]
+        outputs = sum(getattr(variable.aval, "size", 0) for variable in equation.outvars)
+        if kind == "jit" and params["name"] in (dispatch.CALL_NAME, responses.CALL_NAME):
+            x, kernel, bias = shapes
+            taps = math.prod(kernel) // math.prod(bias)
+            pooled = x[-1] * bias[-1] if params["name"] == dispatch.CALL_NAME else 1
+            total.update(filters=math.prod(bias), multiply_adds=outputs * taps * pooled)
+        elif kind == "conv_general_dilated":
+            features, inputs, *window = (shapes[1][a] for a in params["dimension_numbers"].rhs_spec)
+            each = inputs * math.prod(window)
+            total.update(filters=features * inputs, multiply_adds=outputs * each)
+        elif kind == "dot_general":
+            summed = math.prod(shapes[0][axis] for axis in params["dimension_numbers"][0][0])
+            total.update(multiply_adds=outputs * summed)
+        else:  # Of several branches, the last is that of any platform.
+            for inner in list(core.jaxprs_in_params(params))[-1:]:
+                total.update({k: n * params.get("length", 1) for k, n in _work(inner).items()})
+    return total
+
+
+def _trace(network: Network) -> Any:
+    name, variables = network.code.model.name, network.variable_shapes
+    images = jax.ShapeDtypeStruct((1, *network.image_shape), "float32")
+    traced = jax.jit(network.scores).trace(variables, images)
+    if getattr(traced.out_info, "shape", None) != (1, network.num_classes):
+        found = jax.tree.map(lambda array: array.shape, traced.out_info)
+        raise InputError(
+            f"the model {name} must give scores (B, {network.num_classes}), one for each class, "
+            f"and for one image gives {found}"
+        )
+    if ":" in f"{name}{network.config.layer}":
+        _, state = jax.eval_shape(network.training_scores, variables, images, jax.random.key(0))
+        for collection, values in state.items():
+            if len(jax.tree.leaves(values)) != len(jax.tree.leaves(variables[collection])):
+                raise InputError(
+                    f"the model {name} adds to its {collection!r} in each step, so they cannot be "
+                    "saved; sow into 'intermediates'"
+                )
+    return traced
+
+
+def census(network: Network) -> dict[str, Any]:
+    """The network's counts for one image, and what its layers are lowered to on this machine."""
+    try:
+        traced = _trace(network)
+    except TypeError as error:
+        if "keyword argument" not in str(error) and "required" not in str(error):
+            raise
+        layer = f" with the layer {network.code.layer.name}" if network.code.layer else ""
+        raise InputError(
+            f"the model {network.code.model.name}{layer} cannot be built: {error}"
+        ) from error
+    work, config = _work(traced.jaxpr), network.config
+    num_params = sum(leaf.size for leaf in jax.tree.leaves(network.variable_shapes["params"]))
+    if max(num_params, work["filters"]) > MAX_PARAMS:
+        raise InputError(
+            f"the model has {num_params:,} parameters and {work['filters']:,} filters, and the "
+            f"limit is {MAX_PARAMS:,}; lower channels, widths, depth, num_transforms or image_size"
+        )
+    values = (config.batch_size or 1) * math.prod(network.image_shape[:2]) * (config.channels or 1)
+    if values > MAX_ACTIVATIONS:
+        raise InputError(
+            f"the first layer gives {values:,} values a batch, and the limit is "
+            f"{MAX_ACTIVATIONS:,}; lower batch_size, channels or image_size"
+        )
+    return {
+        "num_filters": work["filters"],
+        "num_params": num_params,
+        "multiply_adds": work["multiply_adds"],
+        "implementation": "+".join(dispatch.implementations_in(traced.lower())) or "lax.conv",
+    }

@@ -1,0 +1,179 @@
+"""The code of a run's model and layer. A built-in one and a user's are read in the same way."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import inspect
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from flax import linen as nn
+
+from nptn_jax._src import names, references
+from nptn_jax._src.config import MODEL_SETTINGS, Config, Resolved
+from nptn_jax._src.errors import InputError, check_names
+
+BUILTIN = {"model": names.MODELS, "layer": names.LAYERS}
+_LINEN_FIELDS = ("parent", "name")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Code:
+    """A class or function, the name that a run stores for it, and its further arguments."""
+
+    role: str  # "model" or "layer"
+    name: str
+    target: Any
+    options: Mapping[str, Any]
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __eq__(self, other: object) -> bool:
+        """Equal code shares its compilations. A function's repr tells it from its namesakes."""
+        same = isinstance(other, Code) and self.target is other.target
+        return same and repr(self) == repr(other)
+
+    @functools.cached_property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.target).parameters
+
+    def takes(self, name: str) -> bool:
+        return name in self.parameters
+
+    def fact(self, name: str, default: Any = None) -> Any:
+        """An optional attribute, such as `label`. An argument of that name is not one."""
+        return default if self.takes(name) else getattr(self.target, name, default)
+
+    @property
+    def label(self) -> str:
+        return self.fact("label", self.name.rpartition(":")[2])
+
+    def source_checksum(self) -> str | None:
+        """Of a user's class or function, where Python keeps its text."""
+        if self.name not in BUILTIN[self.role] and not references.public_object(self.name):
+            with contextlib.suppress(OSError, TypeError):
+                return hashlib.sha256(inspect.getsource(self.target).encode()).hexdigest()[:16]
+        return None
+
+
+def _unwrap(value: Any) -> tuple[Any, dict[str, Any]]:
+    """A partial or a built module, as its class or function and its arguments."""
+    if isinstance(value, functools.partial) and not value.args:
+        return value.func, dict(value.keywords)
+    if not isinstance(value, nn.Module):
+        return value, {}
+    arguments = {}
+    for field in dataclasses.fields(value):
+        given = getattr(value, field.name)
+        fixed = field.name in MODEL_SETTINGS and field.name != "dtype"  # No default may replace it.
+        if field.init and field.name not in _LINEN_FIELDS and (given is not field.default or fixed):
+            arguments[field.name] = given
+    return type(value), arguments
+
+
+def code_of(role: str, given: Any, options: Mapping[str, Any] | None = None) -> Code:
+    """From a built-in's name, `module:name`, a class, a function, a partial or a built model."""
+    builtin = BUILTIN[role]
+    value = references.find(role, given, builtin) if isinstance(given, str) else given
+    if not callable(value):
+        raise InputError(f"{role} {given!r} must be a class or a function, and is {value!r}")
+    if role == "layer" and isinstance(value, nn.Module):
+        raise InputError(
+            f"layer must be called like Conv, and this {type(value).__name__} is already built; "
+            "pass its class, with layer_options"
+        )
+    target, arguments = _unwrap(value)
+    name = references.name_of(target)
+    if not hasattr(target, "__qualname__"):  # A callable object is known by its content too.
+        name = references.plain(target)[references.OBJECT]
+    if ":" not in name:
+        name = f"{references.name_of(target)} {name}"
+    if target.__module__.startswith("nptn_jax."):
+        name = next((n for n in builtin if references.find(role, n, builtin) is target), name)
+    code = Code(role, name, target, arguments | dict(options or {}))
+    if not any(p.kind is p.VAR_KEYWORD for p in code.parameters.values()):
+        known = [name for name in code.parameters if name not in _LINEN_FIELDS]
+        check_names(f"option of the {role} {code.name}", code.options, known)
+    return code
+
+
+@dataclasses.dataclass(frozen=True)
+class NetworkCode:
+    """`layer` is None for a model that takes none."""
+
+    model: Code
+    layer: Code | None
+
+    @classmethod
+    def of(cls, config: Config, default_model: str) -> "NetworkCode":
+        """What a user's settings name. It imports their modules."""
+        model = code_of("model", config.model or default_model, config.model_options)
+        options = dict(model.options)
+        own_layer = options.pop("layer", None)
+        model = dataclasses.replace(model, options=options)
+        chosen = config.layer not in (None, "nptn")
+        if own_layer is not None and chosen and config.layer is not own_layer:
+            raise InputError(f"the model {model.name} already has a layer; give only one")
+        if model.takes("layer"):
+            layer = own_layer or config.layer or "nptn"
+            return cls(model, code_of("layer", layer, config.layer_options))
+        if chosen or config.layer_options:
+            raise InputError(f"the model {model.name} takes no layer")
+        return cls(model, None)
+
+    @classmethod
+    def stored(cls, config: Resolved, model: Any = None, layer: Any = None) -> "NetworkCode":
+        """A stored run's code: built in, or else given. A stored name is never imported."""
+        found = _stored("model", config.model, config.model_options, model)
+        options = dict(found.options)
+        own_layer = options.pop("layer", None)
+        found = dataclasses.replace(found, options=options)
+        if config.layer is None:
+            return cls(found, None)
+        return cls(found, _stored("layer", config.layer, config.layer_options, layer or own_layer))
+
+    def source_checksums(self) -> dict[str, str]:
+        sums = {code.role: code.source_checksum() for code in (self.model, self.layer) if code}
+        return {role: checksum for role, checksum in sums.items() if checksum}
+
+
+def _stored(role: str, name: str, options: Mapping[str, Any] | None, given: Any) -> Code:
+    options = references.plain(options or {})
+    public = references.public_object(name)
+    ours = name if name in BUILTIN[role] else public if hasattr(public, "apply") else None
+    if ours is None and given is None:
+        raise InputError(
+            f"this run has the {role} {name}, and opening a run never imports code. Pass it: "
+            f"load_run(..., {role}={name.rpartition(':')[2]}), or --{role}={name}"
+        )
+    code = code_of(role, ours if given is None else given)
+    if code.name.rpartition(":")[2] != name.rpartition(":")[2]:
+        if ours is None:
+            message = f"this run was trained with the {role} {name}, not {code.name}"
+            warnings.warn(message, stacklevel=2)
+        else:  # It was meant for another of several runs.
+            code = code_of(role, ours)
+    for key, value in options.items():
+        if references.holds_object(value) and key not in code.options:
+            raise InputError(
+                f"this run's {role} {name} was given an object as {key}, which no record can "
+                f"hold. Pass it: load_run(..., {role}=functools.partial(..., {key}=...))"
+            )
+    kept = {key: value for key, value in options.items() if not references.holds_object(value)}
+    objects = {k: v for k, v in code.options.items() if k == "layer" or k in options}
+    return dataclasses.replace(code, name=name, options=objects | kept)
+
+
+def label(config: Config, code: NetworkCode | None = None) -> str:
+    """A resolved config's network as the paper writes it, such as NPTN (12, 3)."""
+    role, name = ("layer", config.layer) if config.layer else ("model", config.model)
+    known = getattr(code, role) if code else code_of(role, name) if name in BUILTIN[role] else None
+    text = known.label if known else name.rpartition(":")[2]
+    single = known is not None and known.fact("num_transforms") == 1
+    sizes = [str(n) for n in (config.channels, None if single else config.num_transforms) if n]
+    if not config.channels and sizes:
+        sizes = [f"G = {sizes[0]}"]
+    return f"{text} ({', '.join(sizes)})" if sizes else text

@@ -1,0 +1,117 @@
+"""Optimisers, schedules, subsets, logging, and starting from another run."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+import nptn_jax
+from examples.soft_nptn import SmallNet
+from nptn_jax import Config, InputError
+from nptn_jax._src import names
+from nptn_jax._src.training import continuing, optimizers, resolve
+from nptn_jax._src.training.train import given_config
+from tests.helpers import TINY, assert_close, normal
+
+
+def test_every_name_has_its_code():
+    assert tuple(optimizers.OPTIMIZERS) == names.OPTIMIZERS
+    assert tuple(optimizers.SCHEDULES) == names.SCHEDULES
+
+
+def test_the_rate_warms_up_and_follows_a_cosine(tiny_run):
+    spec = tiny_run._spec.with_settings(schedule="cosine", warmup_epochs=1, learning_rate=1)
+    expected = [0.25, 0.5, 0.75, 1, *(1 + np.cos(np.pi * np.arange(8) / 8)) / 2]
+    np.testing.assert_allclose(list(map(optimizers.learning_rate(spec), range(12))), expected, 1e-5)
+
+
+def test_adamw_decays_weights_alone_and_apart_from_the_gradient(tiny_run):
+    spec = tiny_run._spec.with_settings(optimizer="adamw", weight_decay=0.5, learning_rate=0.1)
+    params = {"kernel": normal(0, 2, 2), "filter_bias": normal(1, 1, 1, 2), "scale": normal(2, 2)}
+    optimizer, zeros = optimizers.optimizer(spec), jax.tree.map(np.zeros_like, params)
+    updates, _ = optimizer.update(zeros, optimizer.init(params), params)
+    assert_close(updates, zeros | {"kernel": -0.05 * params["kernel"]})
+
+
+def test_label_smoothing_sets_the_probability_that_a_fit_reaches(tmp_path):
+    from flax import linen as nn
+
+    class Linear(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(2)(x.mean(axis=(1, 2)))
+
+    labels = np.arange(10) % 2
+    images = np.ones((10, 5, 5), np.uint8) * np.uint8(200 * labels)[:, None, None]
+    config = Config(model=Linear, label_smoothing=0.4, optimizer="sgd", epochs=9, learning_rate=0.3)
+    options = {"epochs": 80, "tensorboard": True, "progress": False}
+    run = nptn_jax.train(tmp_path, config, dataset=(images, labels), **options)
+    np.testing.assert_allclose(run.predict(images[:2]), [[0.8, 0.2], [0.2, 0.8]], atol=0.02)
+    (events,) = (tmp_path / "tensorboard").iterdir()
+    assert events.read_bytes().count(b"error/test") == 80
+
+
+def test_subsets_are_stratified_and_nested_and_leave_the_test_set_whole():
+    labels = np.repeat([0, 1, 2], [200, 45, 5])
+    data = np.arange(250, dtype=np.uint8)[:, None, None] * np.ones((2, 2), np.uint8), labels
+    few, more, whole = (nptn_jax.load_dataset(data, train_examples=n) for n in (3, 50, None))
+    assert np.bincount(few.train.labels).tolist() == [1, 1, 1]
+    assert np.bincount(more.train.labels).tolist() == [40, 9, 1]
+    assert set(few.train.images.flat) < set(more.train.images.flat) < set(whole.train.images.flat)
+    assert np.array_equal(few.test.images, whole.test.images)
+    with pytest.raises(InputError, match="from the 3 classes to the 200 training images"):
+        nptn_jax.load_dataset(data, train_examples=201)
+
+
+def started(origin, **settings):
+    """The run that would begin, with its first weights."""
+    config, source = given_config({"init_from": origin, **settings})
+    spec = resolve.make_spec(config, nptn_jax._src.data.load.load(source, config, None))
+    run = nptn_jax.Run(origin.workdir, spec, None)
+    run.variables = continuing.starting_variables(spec, spec.network.initial_variables(1))
+    return run
+
+
+def test_a_run_is_continued_with_its_own_network_and_data(tiny_run, tmp_path, nptn):
+    more = ("--epochs=1", "--batch_size=16", "--learning_rate=0.01")
+    nptn("train", f"--workdir={tmp_path}", f"--init_from={tiny_run.workdir}", *more)
+    run = nptn_jax.load_run(tmp_path)
+    changes = {"epochs": 1, "learning_rate": 0.01, "init_from": str(tiny_run.workdir)}
+    assert run.config == dataclasses.replace(tiny_run.config, **changes)
+    assert run.metrics[0]["train_loss"] < 0.8 * tiny_run.metrics[0]["train_loss"]
+
+
+def test_new_classes_get_a_new_head_and_the_old_preprocessing(tiny_run):
+    images = np.random.default_rng(0).integers(256, size=(50, 9, 12, 3), dtype=np.uint8)
+    run = started(tiny_run, dataset=(images, list("abcdefghij") * 5))
+    new, old = run.variables["params"], tiny_run.variables["params"]
+    assert_close(new["layer2"], old["layer2"], 0)
+    assert not np.allclose(new["head"]["kernel"], old["head"]["kernel"], atol=0.01)
+    assert (run.image_shape, run._spec.mean) == ((28, 28, 1), tiny_run._spec.mean)
+    assert run.config.rotation == 0
+
+
+@pytest.fixture(scope="module")
+def convnet(tmp_path_factory):
+    settings = TINY | {"layer": "conv", "model": SmallNet, "channels": None, "epochs": 1}
+    return nptn_jax.train(tmp_path_factory.mktemp("conv"), progress=False, **settings)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"layer": "nptn"}, {"layer": "nptn", "reduction": "mean"}, {"layer": "maxout"}],
+)
+def test_a_convnet_becomes_an_nptn_that_computes_the_same(settings, convnet):
+    run, images = (
+        started(convnet, **settings),
+        nptn_jax.load_dataset("mnist_sample").test.images[:8],
+    )
+    assert run.config.layer == settings.get("layer", "conv")
+    assert_close(run.predict(images), convnet.predict(images), 1e-4)
+
+
+def test_a_network_that_does_not_fit_is_refused_before_a_folder_is_made(tiny_run, tmp_path):
+    with pytest.raises(InputError, match=r"does not fit this network: .* has shape"):
+        nptn_jax.train(tmp_path / "run", init_from=tiny_run, channels=3)
+    assert not (tmp_path / "run").exists()
