@@ -53,3 +53,8 @@ def save(figure: Figure, path: Path) -> None:
     metadata = {"CreationDate": None} if path.suffix == ".pdf" else None
     with files.atomic(path) as scratch, matplotlib.rc_context({"pdf.fonttype": 42}):
         figure.savefig(scratch, dpi=150, metadata=metadata)
+
+
+def save_png_and_pdf(figure: Figure, stem: Path) -> None:
+    for suffix in ("png", "pdf"):
+        save(figure, stem.with_name(f"{stem.name}.{suffix}"))

@@ -1,0 +1,155 @@
+"""`evaluate`: scores a stored run on any labelled images, under any transformation."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm.auto import tqdm
+
+from nptn_jax._src import files, references
+from nptn_jax._src.data import augment, load
+from nptn_jax._src.errors import InputError
+from nptn_jax._src.runs.examples import scored_examples
+from nptn_jax._src.runs.run import Run, as_run, batch_size
+from nptn_jax._src.text import literal, markdown_table
+
+_MOST_CLASSES_SHOWN = 30
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Evaluation:
+    """What `evaluate` returns. A notebook shows it as a table.
+
+    Attributes:
+        error: The percentage of images given a wrong class.
+        loss: The mean of the run's own loss.
+        class_names: The run's.
+        confusion: Counts (classes, classes): a row is a true class, and a column a predicted one.
+    """
+
+    error: float
+    loss: float
+    class_names: tuple[str, ...]
+    confusion: np.ndarray
+
+    @property
+    def num_images(self) -> int:
+        return int(self.confusion.sum())
+
+    @property
+    def class_errors(self) -> dict[str, float]:
+        """The error, in percent, of each class that has images."""
+        totals, right = self.confusion.sum(axis=1), self.confusion.diagonal()
+        present = np.flatnonzero(totals)
+        return {self.class_names[i]: float(100 - 100 * right[i] / totals[i]) for i in present}
+
+    def _shown(self) -> np.ndarray:
+        """All classes, or of many, those that take part in the most mistakes."""
+        mistakes = self.confusion.sum(axis=0) + self.confusion.sum(axis=1)
+        mistakes -= 2 * self.confusion.diagonal()
+        return np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES_SHOWN])
+
+    @functools.cached_property
+    def figure(self) -> Any:
+        """The confusion matrix, as a matplotlib figure."""
+        from nptn_jax._src.figures import confusion
+
+        shown = self._shown()
+        title = f"Error {self.error:.2f}% of {self.num_images:,} images"
+        if len(shown) < len(self.class_names):
+            title += f"; the {len(shown)} most confused classes"
+        names, totals = [self.class_names[i] for i in shown], self.confusion[shown].sum(axis=1)
+        return confusion.confusion_matrix(
+            title, names, self.confusion[np.ix_(shown, shown)], totals
+        )
+
+    def __repr__(self) -> str:
+        errors = self.class_errors
+        rows = [
+            [literal(name), f"{self.confusion[i].sum():,}", f"{errors[name]:.2f}"]
+            for i in self._shown()
+            if (name := self.class_names[i]) in errors
+        ]
+        rest = f"\n{len(errors) - len(rows):,} more classes have fewer mistakes.\n"
+        return (
+            f"Error {self.error:.2f}% of {self.num_images:,} images, loss {self.loss:.4f}.\n\n"
+            + markdown_table(["Class", "Images", "Error (%)"], rows)
+            + rest * (len(rows) < len(errors))
+        )
+
+    def _repr_markdown_(self) -> str:
+        return repr(self)
+
+
+def _write(evaluation: Evaluation, settings: dict[str, Any], output: files.PathLike) -> None:
+    from nptn_jax._src.figures import style
+
+    folder = files.absolute(output)
+    folder.mkdir(parents=True, exist_ok=True)
+    keys = ("error", "loss", "num_images", "class_names", "class_errors")
+    record = settings | {key: getattr(evaluation, key) for key in keys}
+    cells = np.nonzero(evaluation.confusion)
+    record["confusion"] = np.stack([*cells, evaluation.confusion[cells]], axis=1).tolist()
+    files.write_record(folder / "evaluation.json", record)
+    style.save_png_and_pdf(evaluation.figure, folder / "confusion")
+
+
+def evaluate(
+    run: Run | files.PathLike,
+    dataset: load.Source | None = None,
+    *,
+    rotation: float | None = None,
+    translation: int | None = None,
+    transformation: Callable[[jax.Array], jax.Array] | str | None = None,
+    data_dir: files.PathLike | None = None,
+    output: files.PathLike | None = None,
+) -> Evaluation:
+    """Scores a run, as `nptn evaluate` does. With no other argument it repeats the run's own test.
+
+    Args:
+        run: A `Run`, or the folder of a run or an export.
+        dataset: As in `load_dataset`. Its test part is scored, or all of it if it has no parts.
+            Classes are matched by name, and images are converted to the run's size.
+        rotation, translation: The ranges of random turns and shifts, in place of the run's own.
+        transformation: A JAX function, or its `module:name`, that is then applied to each batch
+            of float32 pixels (B, H, W, C) from 0 to 255.
+        data_dir: As in `load_dataset`.
+        output: A folder for evaluation.json and the confusion picture.
+    """
+    run = as_run(run)
+    ranges: dict[str, Any] = {"rotation": rotation, "translation": translation}
+    config = dataclasses.replace(run.config, **{k: v for k, v in ranges.items() if v is not None})
+    if config.translation >= min(run.image_shape[:2]):
+        raise InputError(f"translation={config.translation} moves the images out of sight")
+    if isinstance(transformation, str):
+        transformation = references.find("transformation", transformation, {})
+    part = scored_examples(run, dataset, data_dir)
+
+    @jax.jit
+    def score(variables: Any, images: jax.Array, labels: jax.Array, ids: jax.Array) -> Any:
+        pixels = augment.for_testing(config, images, ids)
+        pixels = transformation(pixels) if callable(transformation) else pixels
+        if pixels.shape != images.shape:
+            raise InputError(f"transformation turned images {images.shape} into {pixels.shape}")
+        scores = run._scores(variables, pixels)
+        return run._network.loss(scores, labels), scores.argmax(axis=-1)
+
+    size, variables = batch_size(len(part), run.image_shape), jax.device_put(run.variables)
+    batches = np.resize(np.arange(len(part)), (-(-len(part) // size), size))
+    progress = tqdm(batches, "Scoring", leave=False, disable=None, delay=2)
+    results = [jax.device_get(score(variables, part.take(i), part.labels[i], i)) for i in progress]
+    losses, predicted = (np.concatenate(rows)[: len(part)] for rows in zip(*results, strict=True))
+    confusion = np.zeros((len(run.class_names),) * 2, np.int32)
+    np.add.at(confusion, (part.labels, predicted), 1)
+    error, loss = 100 * np.mean(predicted != part.labels), losses.mean(dtype=np.float64)
+    evaluation = Evaluation(float(error), float(loss), run.class_names, confusion)
+    if output is not None:
+        settings = {
+            "dataset": str(config.dataset if dataset is None else load.source_name(dataset)),
+            "transformation": transformation and references.name_of(transformation),
+        }
+        _write(evaluation, settings | {name: getattr(config, name) for name in ranges}, output)
+    return evaluation
