@@ -11,8 +11,9 @@ from pathlib import Path
 
 from nptn_jax._src import files
 from nptn_jax._src.studies import catalog
-from nptn_jax._src.studies.report import figure_names, page
-from nptn_jax._src.studies.tables import read_tables
+from nptn_jax._src.studies.grouping import tables_of
+from nptn_jax._src.studies.records import read_records
+from nptn_jax._src.studies.report import figure_names, page, table_figure
 
 ROOT = Path(__file__).parent.parent
 RECORDS, PAGE = ROOT / "experiments" / "results", ROOT / "docs" / "results.md"
@@ -42,21 +43,23 @@ def collect(folder: Path) -> None:
 
 
 def page_text() -> str:
-    tables = read_tables(RECORDS)
-    devices = sorted({record["devices"]["kind"] for table in tables for record in table.records})
-    body = page(tables, catalog.STUDIES.values(), "figures/")
+    tables = tables_of(read_records(RECORDS))
+    devices = sorted(
+        {record.result["devices"]["kind"] for table in tables for record in table.records}
+    )
+    body = page(tables, catalog.builtin(), "figures/")
     return _INTRODUCTION.format(devices="; ".join(devices)) + body
 
 
 def main() -> None:
-    from nptn_jax._src.figures import results, style
+    from nptn_jax._src.figures import style
 
     for folder in sys.argv[1:]:
         collect(Path(folder))
     files.write_text(PAGE, page_text())
-    tables = read_tables(RECORDS)
+    tables = tables_of(read_records(RECORDS))
     for name, table in zip(figure_names(tables), tables, strict=True):
-        style.save(results.study_figure(table), PAGE.parent / "figures" / f"{name}.png")
+        style.save(table_figure(table), PAGE.parent / "figures" / f"{name}.png")
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import nptn_jax
-from nptn_jax._src.studies import catalog, plan, tables
-from nptn_jax._src.training.defaults import resolve
+from nptn_jax._src.studies import catalog, grouping, plan, records, statistics
+from nptn_jax._src.training.resolve import resolve
 
 
 def record(folder, variant, errors, name="mnist_rotation", condition="90", checksum="a", **options):
@@ -27,7 +27,7 @@ def record(folder, variant, errors, name="mnist_rotation", condition="90", check
 
 def test_welchs_interval():
     # Equal deviations of 1 and three seeds each give four degrees of freedom: t = 2.7764.
-    difference = tables.compare([1, 2, 3], [5, 6, 7], higher_is_better=False)
+    difference = statistics.compare([1, 2, 3], [5, 6, 7], higher_is_better=False)
     half = 2.7764 * np.sqrt(2 / 3)
     assert difference.interval == pytest.approx((-4 - half, -4 + half), abs=1e-3)
     assert difference.verdict == "better"
@@ -45,7 +45,7 @@ def test_welchs_interval():
     ],
 )
 def test_verdicts_where_higher_is_better(values, other, verdict):
-    assert tables.compare(values, other, higher_is_better=True).verdict == verdict
+    assert statistics.compare(values, other, higher_is_better=True).verdict == verdict
 
 
 def test_a_report_from_records_alone(tmp_path, nptn):
@@ -105,7 +105,10 @@ def test_a_comparison_without_its_convnet_is_not_run(tmp_path):
 def test_unlike_runs_never_share_a_table(other, tmp_path):
     record(tmp_path, "nptn_12_3", [3.0, 3.1])
     record(tmp_path, "nptn_12_3", [50.0, 51.0, 52.0], **other)
-    found = [table.cells["nptn_12_3", "90"].values for table in tables.read_tables(tmp_path)]
+    found = [
+        table.cells["nptn_12_3", "90"].values
+        for table in grouping.tables_of(records.read_records(tmp_path))
+    ]
     assert sorted(found) == [(3.0, 3.1), (50.0, 51.0, 52.0)]
 
 

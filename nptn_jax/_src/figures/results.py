@@ -1,13 +1,15 @@
-"""The figure of a study: a panel for each condition, with our seeds beside the paper's value."""
+"""The figure of a study: a panel for each condition, with our seeds beside any published value."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib.lines import Line2D
 
 from nptn_jax._src.figures import style
-from nptn_jax._src.studies import catalog
-from nptn_jax._src.studies.tables import Cell, Table
 
+_KINDS = ("variant", "baseline", "control")  # in the order of their colours
+_MOST_COLUMNS = 4
 _OURS: dict[str, Any] = {"marker": "o", "linestyle": "", "markersize": 6}
 _SEED: dict[str, Any] = {"marker": "|", "linestyle": "", "markersize": 11, "alpha": 0.45}
 _PAPER: dict[str, Any] = {
@@ -19,43 +21,55 @@ _PAPER: dict[str, Any] = {
 }
 
 
-def _draw(ax: Any, row: int, cell: Cell, color: str) -> None:
-    if cell.paper is not None:
-        ax.plot(cell.paper, row, **_PAPER)
-    if cell.values:
-        ax.plot(cell.values, [row] * len(cell.values), color=color, **_SEED)
-        fill = "white" if cell.unfinished else color
-        ax.errorbar(cell.mean, row, xerr=cell.deviation, color=color, markerfacecolor=fill, **_OURS)
+class Row(NamedTuple):
+    label: str
+    kind: str = "variant"
+    values: Sequence[float] = ()  # one a seed
+    published: float | None = None
+    unfinished: bool = False
 
 
-def study_figure(table: Table) -> style.Figure:
-    study, variants = table.study, table.variants
-    labels = [study.rows[variant].label for variant in variants]
-    labels += [f"{name} (quoted)" for name in study.quoted]
-    count = len(study.conditions)
-    figure, axes = style.panels(
-        1, count, (max(2.4, 6.5 / count), 1.5 + 0.3 * len(labels)), sharey=True
-    )
-    for ax, (condition, choice) in zip(axes[0], study.conditions.items(), strict=True):
-        for row, variant in enumerate(variants):
-            color = 1 if variant == catalog.BASELINE else 2 if variant in study.controls else 0
-            _draw(ax, row, table.cells[variant, condition], style.color(color))
-        baseline = table.cells[catalog.BASELINE, condition].mean
-        if baseline is not None:
-            ax.axvline(baseline, color=style.color(1), linewidth=0.8, linestyle=":")
-        run = any(table.cells[variant, condition].values for variant in variants)
-        title = f"{choice.label}{'' if run else ' (not run)'}" if count > 1 else ""
-        ax.set_title(title, fontsize="medium")
-        ax.set_xlabel(study.metric_title)
+def _draw(ax: Any, place: int, row: Row) -> None:
+    if row.published is not None:
+        ax.plot(row.published, place, **_PAPER)
+    if row.values:
+        color, mean = style.color(_KINDS.index(row.kind)), np.mean(row.values)
+        deviation = np.std(row.values, ddof=1) if len(row.values) > 1 else None
+        ax.plot(row.values, [place] * len(row.values), color=color, **_SEED)
+        fill = "white" if row.unfinished else color
+        ax.errorbar(mean, place, xerr=deviation, color=color, markerfacecolor=fill, **_OURS)
+        if row.kind == "baseline":
+            ax.axvline(mean, color=color, linewidth=0.8, linestyle=":")
+
+
+def study_figure(
+    title: str, metric: str, panels: Sequence[tuple[str, Sequence[Row]]]
+) -> style.Figure:
+    """Each panel has a name, and the same rows."""
+    labels = [style.plain(row.label) for row in panels[0][1]]
+    columns = min(len(panels), _MOST_COLUMNS)
+    label_width = 0.07 * max(0, max(map(len, labels)) - 20)
+    size = (max(2.4, 6.5 / columns) + label_width / columns, 1.5 + 0.3 * len(labels))
+    figure, axes = style.panels(-(-len(panels) // columns), columns, size, sharey=True)
+    for ax in axes.flat[len(panels) :]:
+        ax.set_visible(False)
+    for ax, (name, rows) in zip(axes.flat, panels, strict=False):
+        for place, row in enumerate(rows):
+            _draw(ax, place, row)
+        name += "" if any(row.values for row in rows) else " (not run)"
+        ax.set_title(style.plain(name) if len(panels) > 1 else "", fontsize="medium", wrap=True)
+        ax.set_xlabel(metric)
         ax.locator_params(axis="x", nbins=4)
         ax.margins(x=0.1)
-    axes[0, 0].plot(list(study.quoted.values()), range(len(variants), len(labels)), **_PAPER)
     axes[0, 0].set(yticks=range(len(labels)), yticklabels=labels, ylim=(len(labels) - 0.5, -0.5))
 
-    keys = {"Ours: mean ± deviation": _OURS, "One seed": _SEED, "Paper": _PAPER}
-    if any(cell.values and cell.unfinished for cell in table.cells.values()):
+    rows = [row for _, rows in panels for row in rows]
+    keys = {"Ours: mean ± deviation": _OURS, "One seed": _SEED}
+    if any(row.published is not None for row in rows):
+        keys["Paper"] = _PAPER
+    if any(row.values and row.unfinished for row in rows):
         keys["Unfinished"] = _OURS | {"markerfacecolor": "white"}
     handles = [Line2D([], [], **{"color": style.color(0), **look}) for look in keys.values()]
     figure.legend(handles, list(keys), loc="outside lower center", ncols=4, frameon=False)
-    figure.suptitle(f"{study.title}: {table.schedule}", fontsize="medium")
+    figure.suptitle(style.plain(title), fontsize="medium")
     return figure

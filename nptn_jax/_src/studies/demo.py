@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from nptn_jax._src import files
-from nptn_jax._src.config import label
 from nptn_jax._src.studies.report import Report
 from nptn_jax._src.text import markdown_table
 from nptn_jax._src.training.train import train
@@ -18,9 +17,9 @@ def demo(workdir: files.PathLike = "runs/demo") -> Report:
 
     folder = files.absolute(workdir)
     runs = [train(folder / layer, layer=layer, rotation=90) for layer in ("nptn", "conv")]
-    figure = curves.learning_curves({label(run.config): run.metrics for run in runs})
+    figure = curves.learning_curves({run._spec.label: run.metrics for run in runs})
     style.save(figure, folder / "demo.png")
-    rows = [{"network": label(run.config), **(run.result or {})} for run in runs]
+    rows = [{"network": run._spec.label, **(run.result or {})} for run in runs]
     formats = {
         "Network": "{network}",
         "Filters": "{num_filters}",

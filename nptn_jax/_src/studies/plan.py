@@ -2,27 +2,42 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from nptn_jax._src import names
 from nptn_jax._src.config import Config
-from nptn_jax._src.errors import check_choice, check_count
-from nptn_jax._src.studies import catalog
+from nptn_jax._src.errors import InputError, check_choice, check_count
+from nptn_jax._src.studies.study import MAX_SEEDS, Study, cell_grid, cell_settings
+from nptn_jax._src.training.resolve import network_code
+from nptn_jax._src.training.train import given_config
 
 _SMOKE_EXAMPLES = 200
+_MAX_TRIALS = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
 class PlannedRun:
     variant: str
     condition: str
-    config: Config
+    settings: Mapping[str, Any]  # as `train` takes them
     seeds: int  # how many its cell is meant to have
+    overrides: Mapping[str, Any]  # what the selection changed; runs that differ in it stay apart
+    trial: Mapping[str, Any] | None = None  # the values that it tries, if it is part of tuning
+
+    @property
+    def config(self) -> Config:
+        return given_config({**self.settings, **(self.trial or {})})[0]
 
     @property
     def name(self) -> str:
-        length = "smoke" if self.config.max_examples else f"{self.config.epochs}ep"
-        return f"{self.variant}-{self.condition}-{length}-seed{self.config.seed}"
+        epochs = self.settings.get("epochs")
+        length = "-smoke" if self.overrides["smoke"] else f"-{epochs}ep" if epochs else ""
+        return f"{self.variant}-{self.condition}{length}-seed{self.settings['seed']}"
+
+    def __str__(self) -> str:
+        return " ".join([self.name, *(f"{k}={v}" for k, v in (self.trial or {}).items())])
 
 
 def _chosen(name: str, given: Any, valid: Mapping[str, Any], default: Sequence[str]) -> list[str]:
@@ -34,8 +49,35 @@ def _chosen(name: str, given: Any, valid: Mapping[str, Any], default: Sequence[s
     return [key for key in valid if key in keys]
 
 
+def _for_its_layer(
+    settings: dict[str, Any], reduction: str, implementation: str | None
+) -> dict[str, Any]:
+    """Of these two options, those that the run's layer takes."""
+    layer = network_code(given_config(settings)[0]).layer
+    taken: dict[str, Any] = {}
+    if layer and layer.takes("reduction"):
+        taken["reduction"] = reduction
+    valid = layer.fact("implementations", names.IMPLEMENTATIONS) if layer else ()
+    if layer and layer.takes("implementation") and implementation in valid:
+        taken["implementation"] = implementation
+    return taken
+
+
+def _jobs(first: PlannedRun, grid: Mapping[str, Sequence[Any]]) -> list[list[PlannedRun]]:
+    """A cell's runs, in the groups that one shard must run. Later seeds wait for all trials."""
+    runs = [
+        dataclasses.replace(first, settings={**first.settings, "seed": seed})
+        for seed in range(first.seeds)
+    ]
+    if not grid:
+        return [[run] for run in runs]
+    check_count("the combinations to tune", math.prod(map(len, grid.values())), 1, _MAX_TRIALS)
+    trials = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+    return [[*(dataclasses.replace(first, trial=trial) for trial in trials), *runs[1:]]]
+
+
 def plan(
-    study: catalog.Study,
+    study: Study,
     *,
     preset: str,
     variants: Sequence[str] | None = None,
@@ -50,35 +92,38 @@ def plan(
     shard: int = 0,
 ) -> list[PlannedRun]:
     """This shard's runs. `run_study` describes the arguments."""
-    check_choice("preset", preset, catalog.PRESETS)
+    check_choice("preset", preset, names.PRESETS)
     check_count("shard", shard, 0, check_count("num_shards", num_shards) - 1)
+    Config(epochs=epochs, reduction=reduction, dtype=dtype, implementation=implementation)
     smoke = preset == "smoke"
-    usual_epochs, usual_seeds = (1, 1) if smoke else study.schedules[preset]
-    seeds = check_count("seeds", usual_seeds if seeds is None else seeds, 1, 1000)
-    rows = _chosen("variants", variants, study.rows, list(study.variants))
-    rows += [key for key in study.controls if controls and key not in rows]
+    usual_epochs, usual_seeds = (1, 1) if smoke else study.presets.get(preset, (None, study.seeds))
+    seeds = check_count("seeds", usual_seeds if seeds is None else seeds, 1, MAX_SEEDS)
+    rows = _chosen("variants", variants, study.all_variants, list(study.variants))
+    for group in ["controls"] * controls:
+        if group not in study.optional:
+            raise InputError(f"the study {study.name} has no {group}")
+        rows += [key for key in study.optional[group] if key not in rows]
     columns = _chosen(
         "conditions", conditions, study.conditions, list(study.conditions)[-2 * smoke :]
     )
-    shared = {
-        **study.settings,
-        "epochs": usual_epochs if epochs is None else epochs,
-        "max_examples": _SMOKE_EXAMPLES if smoke else None,
-        "dtype": dtype,
-    }
-    kernel_options: dict[str, Any] = {"reduction": reduction, "implementation": implementation}
-    Config(**kernel_options)  # Checked even if no chosen variant uses them.
+    overrides = {"smoke": smoke, "epochs": epochs or usual_epochs, "dtype": dtype}
+    forced: dict[str, Any] = {"seed": 0} | ({"dtype": dtype} if dtype != "float32" else {})
+    if smoke:
+        forced |= {"epochs": 1, "warmup_epochs": 0, "max_examples": _SMOKE_EXAMPLES}
+    forced |= {"epochs": epochs} if epochs else {}
 
-    runs = []
-    for condition, variant, seed in itertools.product(columns, rows, range(seeds)):
-        settings = {
-            **shared,
-            **study.conditions[condition].settings,
-            **study.rows[variant].settings,
-        }
-        if settings["layer"] not in ("conv", "maxout"):
-            settings |= kernel_options
-        elif (settings["layer"], implementation) == ("conv", "cpu"):
-            settings["implementation"] = implementation
-        runs.append(PlannedRun(variant, condition, Config(**settings, seed=seed), seeds))
-    return runs[shard::num_shards]
+    jobs = []
+    for condition, variant in itertools.product(columns, rows):
+        own = cell_settings(study, variant, condition)
+        settings = ({"epochs": usual_epochs} if usual_epochs else {}) | own | forced
+        grid = {k: v for k, v in cell_grid(study, variant, condition).items() if k not in forced}
+        try:
+            taken = _for_its_layer(settings, reduction, implementation)
+            settings |= {name: value for name, value in taken.items() if value != "sum"}
+            applied = overrides | {"reduction": taken.get("reduction")}
+            jobs += _jobs(PlannedRun(variant, condition, settings, seeds, applied), grid)
+            for run in jobs[-1]:
+                _ = run.config  # A bad value to tune is refused before any run.
+        except InputError as error:
+            raise InputError(f"{study.name}, {variant} under {condition}: {error}") from error
+    return [run for job in jobs[shard::num_shards] for run in job]

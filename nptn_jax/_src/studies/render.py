@@ -1,118 +1,138 @@
 """Tables of results as Markdown, LaTeX and CSV rows."""
 
 import collections
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from nptn_jax._src.studies import catalog
-from nptn_jax._src.studies.tables import Table, finding
-from nptn_jax._src.text import markdown_table
+from nptn_jax._src.studies.statistics import finding
+from nptn_jax._src.studies.study import Study
+from nptn_jax._src.studies.tables import Cell, Table
+from nptn_jax._src.text import literal, markdown_table
 
 METHOD = (
     "Ours is the mean ± the standard deviation over seeds, after the last epoch. The difference is "
-    "from the ConvNet of the same table, with Welch's 95% interval. A verdict is better or worse "
-    "where that interval excludes zero; one seed gives none. The intervals cover the seeds alone, "
-    "not the choice of test images, and are not corrected for the number of comparisons."
+    "from the table's baseline, with Welch's 95% interval. A verdict is better or worse where that "
+    "interval excludes zero; one seed gives none. The intervals cover the seeds alone, not the "
+    "choice of test images, and are not corrected for the number of comparisons."
 )
 CSV_HEADER = (
     *("study", "metric", "schedule", "epochs", "short_schedule", "condition", "variant"),
     *("paper", "quoted", "mean", "deviation", "seeds", "unfinished", "filters", "parameters"),
     *("difference", "interval_low", "interval_high", "verdict"),
+    *("condition_label", "variant_label", "tuned", "multiply_adds", "step_ms"),
 )
+_COSTS = {
+    "Filters": ("num_filters", "{:,}"),
+    "Parameters": ("num_params", "{:,}"),
+    "Multiply-adds": ("multiply_adds", "{:,}"),
+    "Step (ms)": ("step_ms", "{:,.1f}"),
+}
+_ONLY_IF_FILLED = ("Paper", "Tuned", "Multiply-adds", "Step (ms)")
+_LATEX = {sign: "\\" + sign for sign in "%_&#${}"} | {
+    "±": r"$\pm$",
+    "°": r"$^\circ$",
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "\n": " ",
+}
 
 
-def _text_rows(table: Table) -> tuple[list[str], list[list[str]]]:
-    study = table.study
-    digits = 3 if study.metric == "loss" else 2
+def metric_title(study: Study) -> str:
+    return f"{study.part.capitalize()} {study.metric}" + ("" if study.metric == "loss" else " (%)")
 
-    def number(value: float | None, sign: str = "") -> str:
-        return "" if value is None else f"{value:{sign}.{digits}f}"
 
-    rows = []
+def _number(study: Study, value: float | None, sign: str = "") -> str:
+    return "" if value is None else f"{value:{sign}.{3 if study.metric == 'loss' else 2}f}"
+
+
+def _cell_text(table: Table, cell: Cell) -> dict[str, str]:
+    study, count = table.study, len(cell.values)
+    spread = "" if cell.deviation is None else f" ± {_number(study, cell.deviation)}"
+    unfinished = f" of {cell.seeds_planned}, unfinished" if count and cell.unfinished else ""
+    row = {
+        "Paper": _number(study, cell.paper),
+        "Ours": _number(study, cell.mean) + spread or "not run",
+        "Seeds": f"{count}{unfinished}",
+    }
+    for column, (key, form) in _COSTS.items():
+        row[column] = "" if (value := cell.median(key)) is None else form.format(value)
+    if gap := table.difference(cell):
+        ends = ", ".join(_number(study, end, "+") for end in gap.interval or ())
+        row["Difference"] = _number(study, gap.mean, "+") + f" [{ends}]" * bool(ends)
+        row["Verdict"] = gap.verdict or "no verdict"
+    return row
+
+
+def _text_rows(table: Table, escape: Callable[[str], str]) -> tuple[list[str], list[list[str]]]:
+    """`escape` is applied to what users wrote."""
+    study, rows = table.study, []
     for cell in table.cells.values():
-        if not cell.values and cell.variant in study.controls:
-            continue
-        ours = number(cell.mean) + (
-            "" if cell.deviation is None else f" ± {number(cell.deviation)}"
-        )
-        seeds = (
-            f"{len(cell.values)} of {cell.seeds_planned}, unfinished"
-            if cell.unfinished
-            else str(len(cell.values))
-        )
-        gap = verdict = ""
-        if difference := cell.difference:
-            gap, verdict = number(difference.mean, "+"), difference.verdict or "no verdict"
-            if difference.interval:
-                gap += f" [{', '.join(number(end, '+') for end in difference.interval)}]"
-        counts = [f"{count:,}" if count else "" for count in (cell.filters, cell.params)]
-        names = [study.conditions[cell.condition].label, study.rows[cell.variant].label]
-        rows.append(
-            [
-                *names,
-                number(cell.paper),
-                ours or "not run",
-                seeds if cell.values else "0",
-                *counts,
-                gap,
-                verdict,
-            ]
-        )
-    first = next(iter(study.conditions.values())).label
-    rows += [
-        [first, name, number(value), "quoted only", *[""] * 5]
-        for name, value in study.quoted.items()
-    ]
-    header = [study.condition_title, "Network", "Paper", "Ours", "Seeds", "Filters", "Parameters"]
-    header += ["Difference", "Verdict"]
-    start = 0 if study.condition_title else 1
-    return header[start:], [row[start:] for row in rows]
+        if cell.values or cell.variant in study.variants:
+            names = {
+                "condition": study.conditions[cell.condition]["label"],
+                "Network": study.all_variants[cell.variant]["label"],
+                "Tuned": cell.tuned,
+            }
+            rows.append({k: escape(str(v)) for k, v in names.items()} | _cell_text(table, cell))
+    first = escape(str(next(iter(study.conditions.values()))["label"]))
+    for name, value in study.quoted.items():
+        quoted = {"Network": escape(name), "Paper": _number(study, value), "Ours": "quoted only"}
+        rows.append({"condition": first, **quoted})
+    columns = ["condition"] * bool(study.condition_title)
+    columns += ["Network", "Tuned", "Paper", "Ours", "Seeds", *_COSTS, "Difference", "Verdict"]
+    columns = [c for c in columns if c not in _ONLY_IF_FILLED or any(row.get(c) for row in rows)]
+    header = [escape(study.condition_title) if c == "condition" else c for c in columns]
+    return header, [[row.get(column, "") for column in columns] for row in rows]
 
 
 def _caption(table: Table) -> str:
-    return f"{table.study.metric_title}; {table.schedule}. {table.study.note}".strip()
+    study = table.study
+    baseline = study.variants[study.baseline]["label"]
+    tuned = " Tuned values were chosen on validation data, with seed 0." * bool(study.tune)
+    text = f"{metric_title(study)}; {table.schedule}. The baseline is {baseline}.{tuned}"
+    return f"{text} {study.note}".strip()
 
 
-def claims_markdown(tables: Sequence[Table], studies: Iterable[catalog.Study]) -> str:
-    """What each real table says of each claim of the paper."""
+def claims_markdown(tables: Sequence[Table], studies: Iterable[Study]) -> str:
+    """What each real table says of each claim. Empty if there is none."""
     rows = []
     for study in studies:
         for claim in study.claims:
-            found = []
+            found, text = [], literal(claim.text)
             for table in (t for t in tables if t.study is study and not t.smoke):
-                cells = [table.cells[v, c] for v in claim.variants for c in claim.conditions]
+                cells = filter(None, table.claimed_cells(claim))
                 if seeds := sorted({len(cell.values) for cell in cells} - {0}):
                     verdicts = table.verdicts(claim)
                     tally = collections.Counter(v or "without a verdict" for v in verdicts)
-                    detail = ", ".join(
-                        f"{count} {verdict}" for verdict, count in sorted(tally.items())
-                    )
+                    detail = ", ".join(f"{n} {verdict}" for verdict, n in sorted(tally.items()))
                     counts = " to ".join(map(str, dict.fromkeys((seeds[0], seeds[-1]))))
-                    found.append(
-                        [claim.text, f"**{finding(verdicts)}**", detail, table.schedule, counts]
-                    )
-            rows += found or [[claim.text, "not run", "", "", ""]]
-    return markdown_table(
-        ["Claim of the paper", "Finding", "Comparisons", "Schedule", "Seeds"], rows
-    )
+                    found.append([text, f"**{finding(verdicts)}**", detail, table.schedule, counts])
+            rows += found or [[text, "not run", "", "", ""]]
+    header = ["Claim", "Finding", "Comparisons", "Schedule", "Seeds"]
+    return markdown_table(header, rows) if rows else ""
 
 
-def markdown(table: Table, figure: str) -> str:
-    body = markdown_table(*_text_rows(table))
-    return (
-        f"## {table.study.title}\n\n{_caption(table)}\n\n{body}\n![{table.study.title}]({figure})\n"
-    )
+def markdown(table: Table, heading: str, figure: str) -> str:
+    body, heading = markdown_table(*_text_rows(table, literal)), literal(heading)
+    return f"## {heading}\n\n{literal(_caption(table))}\n\n{body}\n![{heading}]({figure})\n"
 
 
 def latex(table: Table) -> str:
     """Needs the booktabs package."""
 
     def escape(text: str) -> str:
-        signs = {"%": r"\%", "±": r"$\pm$", "°": r"$^\circ$", "_": r"\_", "&": r"\&"}
-        return text.translate(str.maketrans(signs))
+        return text.translate(str.maketrans(_LATEX))
 
-    header, rows = _text_rows(table)
-    head, *body = (" & ".join(map(escape, row)) + r" \\" for row in [header, *rows])
+    header, rows = _text_rows(table, str)
+    # After a line's end, LaTeX would take a bracket or a star for an argument.
+    head, *body = (
+        "{}" * row[0].startswith(("[", "*")) + " & ".join(map(escape, row)) + r" \\"
+        for row in [header, *rows]
+    )
     lines = [
         r"\begin{table}",
         r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
@@ -124,23 +144,31 @@ def latex(table: Table) -> str:
     return "\n".join(lines)
 
 
-def csv_rows(table: Table) -> Iterator[list[Any]]:
-    """In the order of `CSV_HEADER`."""
+def csv_rows(table: Table) -> Iterator[dict[str, Any]]:
+    """With the keys of `CSV_HEADER`, in its order."""
     study = table.study
-    shared = [study.name, f"test_{study.metric}", table.schedule, table.epochs, table.short]
+    shared = dict.fromkeys(CSV_HEADER) | {
+        "study": study.name,
+        "metric": f"{study.part}_{study.metric}",
+        "schedule": table.schedule,
+        "epochs": table.epochs,
+        "short_schedule": table.short,
+    }
     for cell in table.cells.values():
-        gap = cell.difference
-        yield [
-            *(*shared, cell.condition, cell.variant, cell.paper, False),
-            *(
-                cell.mean,
-                cell.deviation,
-                len(cell.values),
-                cell.unfinished,
-                cell.filters,
-                cell.params,
-            ),
-            *((gap.mean, *(gap.interval or (None, None)), gap.verdict) if gap else [None] * 4),
-        ]
+        row = {key: getattr(cell, key) for key in shared if hasattr(cell, key)}
+        row |= {
+            "quoted": False,
+            "seeds": len(cell.values),
+            "filters": cell.median("num_filters"),
+            "parameters": cell.median("num_params"),
+            "condition_label": study.conditions[cell.condition]["label"],
+            "variant_label": study.all_variants[cell.variant]["label"],
+            **{key: cell.median(key) for key in ("multiply_adds", "step_ms")},
+        }
+        if gap := table.difference(cell):
+            row["interval_low"], row["interval_high"] = gap.interval or (None, None)
+            row |= {"difference": gap.mean, "verdict": gap.verdict}
+        yield shared | row
     for name, value in study.quoted.items():
-        yield [*shared, next(iter(study.conditions)), name, value, True, *[None] * 10]
+        first = next(iter(study.conditions))
+        yield shared | {"condition": first, "variant": name, "paper": value, "quoted": True}

@@ -7,8 +7,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from nptn_jax._src import files
-from nptn_jax._src.studies import catalog, render
-from nptn_jax._src.studies.tables import Table, read_tables
+from nptn_jax._src.errors import InputError
+from nptn_jax._src.studies import render
+from nptn_jax._src.studies.grouping import tables_of
+from nptn_jax._src.studies.records import read_records
+from nptn_jax._src.studies.study import Study
+from nptn_jax._src.studies.tables import Table
+from nptn_jax._src.text import literal
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -42,24 +47,67 @@ def figure_names(tables: Sequence[Table]) -> list[str]:
     return names
 
 
-def page(tables: Sequence[Table], studies: Iterable[catalog.Study], figure_dir: str = "") -> str:
-    named = zip(tables, figure_names(tables), strict=True)
-    sections = [render.markdown(table, f"{figure_dir}{name}.png") for table, name in named]
-    return "\n".join([render.claims_markdown(tables, studies), render.METHOD + "\n", *sections])
+def _headings(tables: Sequence[Table]) -> list[str]:
+    """The study's title, with as much more as tells its tables apart."""
+    headings = [table.study.title for table in tables]
+    for details in ([f": {t.schedule}" for t in tables], [f" ({n})" for n in figure_names(tables)]):
+        pairs = list(zip(headings, details, strict=True))
+        headings = [text + more * (headings.count(text) > 1) for text, more in pairs]
+    return headings
+
+
+def sections(tables: Sequence[Table], figure_dir: str = "") -> list[str]:
+    named = zip(tables, _headings(tables), figure_names(tables), strict=True)
+    return [render.markdown(t, heading, f"{figure_dir}{name}.png") for t, heading, name in named]
+
+
+def page(tables: Sequence[Table], studies: Iterable[Study], figure_dir: str = "") -> str:
+    claims = render.claims_markdown(tables, studies)
+    return "\n".join(filter(None, [claims, render.METHOD + "\n", *sections(tables, figure_dir)]))
+
+
+def table_figure(table: Table) -> Any:
+    from nptn_jax._src.figures import results
+
+    study, panels = table.study, {}
+    for number, (condition, settings) in enumerate(study.conditions.items()):
+        rows = []
+        for variant in table.variants:
+            cell = table.cells[variant, condition]
+            kind = "baseline" if variant == study.baseline else "variant"
+            kind = "control" if variant in study.optional.get("controls", ()) else kind
+            label = str(study.all_variants[variant]["label"])
+            rows.append(results.Row(label, kind, cell.values, cell.paper, cell.unfinished))
+        for name, value in study.quoted.items():
+            rows.append(results.Row(f"{name} (quoted)", published=None if number else value))
+        panels[condition] = str(settings["label"]), rows
+    title = f"{study.title}: {table.schedule}"
+    return results.study_figure(title, render.metric_title(study), list(panels.values()))
 
 
 def report(folder: files.PathLike, *, output: files.PathLike | None = None) -> Report:
-    """Reports the study runs below `folder` from their result.json alone, as `nptn report` does.
+    """Reports the runs below `folder` from their result.json alone, as `nptn report` does.
 
     Writes report.md, report.csv, report.tex and a PNG and a PDF for each table, into `output` or
-    else `folder`. Runs with different schedules or data are never put into one table.
+    else `folder`. A study's runs with different schedules or data never share a table. Runs of
+    `train` get one table, by the settings in which they differ.
     """
-    from nptn_jax._src.figures import results, style
+    from nptn_jax._src.figures import style
 
-    tables = read_tables(files.absolute(folder))
+    folder = files.absolute(folder)
+    tables = tables_of(read_records(folder))
+    if not tables:
+        raise InputError(f"{folder} holds no finished run")
+    notes = dict.fromkeys(
+        f"{record.path.parent.relative_to(folder)} repeats another run's settings and seed"
+        for table in tables
+        for record in table.repeats()
+    )
     output = files.absolute(output or folder)
     output.mkdir(parents=True, exist_ok=True)
-    text = "# Results\n\n" + page(tables, {t.study.name: t.study for t in tables}.values())
+    text = "# Results\n\n" + page(tables, {id(t.study): t.study for t in tables}.values())
+    if notes:
+        text += "\n## Left out\n\n" + "".join(f"- {literal(note)}\n" for note in notes)
     files.write_text(output / "report.md", text)
     files.write_text(output / "report.tex", "\n".join(map(render.latex, tables)))
     rows = [row for table in tables for row in render.csv_rows(table)]
@@ -67,9 +115,8 @@ def report(folder: files.PathLike, *, output: files.PathLike | None = None) -> R
         files.atomic(output / "report.csv") as path,
         path.open("w", encoding="utf-8", newline="") as file,
     ):
-        files.write_csv(file, [render.CSV_HEADER, *rows])
-    figures = dict(zip(figure_names(tables), map(results.study_figure, tables), strict=True))
+        files.write_csv(file, [render.CSV_HEADER, *(row.values() for row in rows)])
+    figures = dict(zip(figure_names(tables), map(table_figure, tables), strict=True))
     for name, figure in figures.items():
-        for suffix in ("png", "pdf"):
-            style.save(figure, output / f"{name}.{suffix}")
-    return Report(text, [dict(zip(render.CSV_HEADER, row, strict=True)) for row in rows], figures)
+        style.save_png_and_pdf(figure, output / name)
+    return Report(text, rows, figures)

@@ -1,34 +1,42 @@
 """Runs a study, skipping what is finished and resuming the rest."""
 
+import collections
+import contextlib
 import dataclasses
 import hashlib
+import inspect
 import json
 import sys
+import time
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from nptn_jax._src import files
+import jax
+
+from nptn_jax._src import files, references
+from nptn_jax._src.config import Config, changed_settings
 from nptn_jax._src.data import load
-from nptn_jax._src.data.dataset import Dataset
-from nptn_jax._src.errors import NptnError
+from nptn_jax._src.data.dataset import Contents, Dataset
+from nptn_jax._src.errors import Diverged, InputError, NptnError, check_names
+from nptn_jax._src.runs import workdir as records
 from nptn_jax._src.runs.spec import Spec
 from nptn_jax._src.studies import catalog
-from nptn_jax._src.studies.plan import plan
+from nptn_jax._src.studies.plan import PlannedRun, plan
 from nptn_jax._src.studies.report import Report, report
+from nptn_jax._src.studies.study import Study, best_trial, score
 from nptn_jax._src.training import parallel
 from nptn_jax._src.training.loop import Options
-from nptn_jax._src.training.train import train_spec
+from nptn_jax._src.training.resolve import make_spec
+from nptn_jax._src.training.train import given_config, train_spec
+
+VALIDATION_FRACTION = 0.1  # where a study needs validation data and names none
 
 
 def identity(spec: Spec) -> str:
     """Names a run by its config and data. Settings left at their defaults are not part of it, so
     a setting added later renames no run."""
-    config = spec.config
-    fields = dataclasses.fields(config)
-    settings = {
-        f.name: getattr(config, f.name) for f in fields if getattr(config, f.name) != f.default
-    }
-    text = json.dumps([settings, spec.data_checksum], sort_keys=True)
+    text = json.dumps([changed_settings(spec.config), spec.data_checksum], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
@@ -37,8 +45,95 @@ def _say(message: str) -> None:
         print(message, file=sys.stderr, flush=True)
 
 
+@contextlib.contextmanager
+def _unoptimized() -> Iterator[None]:
+    """A smoke run's few steps could never repay the time that XLA takes to optimise them."""
+    option = "jax_disable_most_optimizations"
+    before = jax.config.read(option)
+    jax.config.update(option, True)
+    try:
+        yield
+    finally:
+        jax.config.update(option, before)
+
+
+class _Sweep:
+    """Carries out planned runs, in their order."""
+
+    def __init__(self, study: Study, folder: Path, data_dir: Any, options: Options) -> None:
+        self._study, self._folder, self._data_dir, self._options = study, folder, data_dir, options
+        self._latest: tuple[Any, Contents] | None = None
+        # By cell: each finished trial's result, with its values.
+        self._trials: dict[tuple[str, str], list[dict[str, Any]]] = collections.defaultdict(list)
+        own = not any(study is builtin for builtin in catalog.builtin())
+        self._definition = references.plain(vars(study)) if own else None
+
+    def _contents(self, source: Any, config: Config) -> Contents:
+        """Runs of one dataset follow each other, so the latest is kept."""
+        key = id(source) if config.dataset == "arrays" else None, *load.read_settings(config)
+        if self._latest is None or self._latest[0] != key:
+            self._latest = key, load.read(source, config, self._data_dir)
+        return self._latest[1]
+
+    def data(self, settings: Mapping[str, Any]) -> tuple[Config, Dataset]:
+        config, source = given_config(dict(settings))
+        validates = self._study.tune or self._study.part == "validation"
+        if isinstance(source, Dataset):
+            if validates and source.validation is None:
+                raise InputError(f"the study needs validation data; load {source.name} with some")
+            return config, load.load(source, config, self._data_dir)
+        contents = self._contents(source, config)
+        has_its_own = {"validation", "test"} <= contents.parts.keys()
+        if validates and not (config.validation_fraction or has_its_own):
+            config = dataclasses.replace(config, validation_fraction=VALIDATION_FRACTION)
+        return config, load.select(contents, config)
+
+    def _tuned(self, run: PlannedRun) -> dict[str, Any]:
+        if run.trial is not None:
+            return dict(run.trial)
+        if (trials := self._trials.get((run.variant, run.condition))) is None:
+            return {}
+        if not trials:
+            raise NptnError("none of the values to tune gave a result")
+        return best_trial(self._study, trials)["values"]
+
+    def run(self, run: PlannedRun) -> str:
+        """Trains it, and returns its outcome in words."""
+        trials = [] if run.trial is None else self._trials[run.variant, run.condition]
+        tuned = self._tuned(run)
+        config, data = self.data({**run.settings, **tuned})
+        spec = make_spec(config, data)
+        place = {key: getattr(run, key) for key in ("variant", "condition", "seeds", "overrides")}
+        place = {"name": self._study.name, **place, "tuned": references.plain(tuned)}
+        if self._definition:
+            place |= {"definition": self._definition, "defined_at": time.time()}
+        folder = self._folder / f"{run.name}-{identity(spec)}"
+        try:
+            result = train_spec(folder, spec, data, self._options, place).result
+        except Diverged:
+            if run.trial is None:
+                raise
+            return "diverged, so it is not chosen"
+        assert result is not None
+        stored = references.plain(result.get("study", {}).get("definition"))
+        if repr(stored) != repr(self._definition) and parallel.is_first_host():
+            files.write_record(folder / records.RESULT, result | {"study": place})
+        trials.append(result | {"values": tuned})
+        study = self._study
+        if run.trial is not None:  # Its test score must not sway anyone.
+            study = dataclasses.replace(study, part="validation")
+        return f"{study.part} {study.metric} {score(study, result):.4g}"
+
+    def untuned_cells(self) -> list[str]:
+        return [
+            f"{v}-{c}: no value to tune gave a result"
+            for (v, c), t in self._trials.items()
+            if not t
+        ]
+
+
 def run_study(
-    name: str,
+    name: str | Study,
     workdir: files.PathLike,
     *,
     preset: str = "cpu",
@@ -46,12 +141,13 @@ def run_study(
     progress: bool = True,
     **selection: Any,
 ) -> Report | None:
-    """Runs one of the paper's experiments and reports it, as `nptn study` does.
+    """Runs a study and reports it, as `nptn study` does.
 
     Args:
-        name: "cifar10", "eth80", "mnist_rotation", "mnist_translation" or "capsules".
+        name: A `Study`, its `module:name`, or the name of a built-in one, such as "eth80".
         workdir: Gets one folder a run, and the report.
-        preset: "paper" for the full protocol, "cpu" for a short one, "smoke" for a few steps.
+        preset: "paper" for the full protocol, "cpu" for a short one, "smoke" for a few steps. A
+            study without presets runs as it is defined under both of the first two.
         data_dir: As in `load_dataset`.
         progress: Whether to show progress bars.
         **selection: `variants` and `conditions` (lists of names); `controls` (add Maxout and the
@@ -66,34 +162,32 @@ def run_study(
         NptnError: At the end, if any run failed. The others are kept and reported.
     """
     study, folder = catalog.get(name), files.absolute(workdir)
-    runs = plan(study, preset=preset, **selection)
-    datasets: dict[str | None, Dataset] = {}
-    failures = []
+    runs = _plan(study, preset, selection)
+    sweep = _Sweep(study, folder, data_dir, Options(progress=progress))
+    if runs:  # Data that is missing should be said once, not for every run.
+        sweep.data(runs[0].settings)
+    failures, first_error = [], None
     for number, run in enumerate(runs, 1):
-        if run.config.split not in datasets:
-            datasets[run.config.split] = load.load(run.config.dataset, run.config, data_dir)
-        data = datasets[run.config.split]
-        place = {
-            "name": name,
-            "variant": run.variant,
-            "condition": run.condition,
-            "seeds": run.seeds,
-        }
         try:
-            spec = Spec.of(run.config, data)
-            run_folder = folder / f"{run.name}-{identity(spec)}"
-            result = train_spec(run_folder, spec, data, Options(progress=progress), place).result
-            assert result is not None
-            outcome = f"test {study.metric} {study.value(result):.4g}"
+            with _unoptimized() if preset == "smoke" else contextlib.nullcontext():
+                outcome = sweep.run(run)
         except Exception as error:  # Whatever ends one run must not lose the others.
-            outcome = f"FAILED: {error}"
-            failures.append(f"{run.name}: {type(error).__name__}: {error}")
-        _say(f"[{number}/{len(runs)}] {run.name}: {outcome}")
+            outcome, first_error = f"FAILED: {error}", first_error or error
+            failures.append(f"{run}: {type(error).__name__}: {error}")
+        _say(f"[{number}/{len(runs)}] {run}: {outcome}")
 
-    written = _report(folder) if len(failures) < len(runs) and parallel.is_first_host() else None
-    if failures:
-        raise NptnError("\n  ".join([f"{len(failures)} of {len(runs)} runs failed:", *failures]))
+    finished = runs and parallel.is_first_host() and any(folder.glob(f"*/{records.RESULT}"))
+    written = _report(folder) if finished else None
+    if lines := [*failures, *sweep.untuned_cells()]:
+        count = max(len(failures), 1)
+        message = "\n  ".join([f"{count} of {len(runs)} runs failed:", *lines])
+        raise NptnError(message) from first_error
     return written
+
+
+def _plan(study: Study, preset: str, selection: dict[str, Any]) -> list[PlannedRun]:
+    check_names("argument", selection, list(inspect.signature(plan).parameters)[2:])
+    return plan(study, preset=preset, **selection)
 
 
 def _report(folder: Path) -> Report:
@@ -102,11 +196,11 @@ def _report(folder: Path) -> Report:
         return report(folder)
 
 
-def plan_study(name: str, *, preset: str = "cpu", **selection: Any) -> list[str]:
+def plan_study(name: str | Study, *, preset: str = "cpu", **selection: Any) -> list[str]:
     """The names of the runs that `run_study` would make: a dry run, which needs no data.
 
     Example:
         >>> plan_study("eth80", seeds=1, conditions=["image"])
         ['conv-image-100ep-seed0', 'nptn_3_3-image-100ep-seed0']
     """
-    return [run.name for run in plan(catalog.get(name), preset=preset, **selection)]
+    return [str(run) for run in _plan(catalog.get(name), preset, selection)]

@@ -1,67 +1,27 @@
-"""Sorts result records into tables of comparable runs, and draws the verdicts."""
+"""A table of comparable runs: its cells, and what they say of a claim."""
 
 import collections
 import dataclasses
 import functools
-import warnings
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from nptn_jax._src import files
-from nptn_jax._src.errors import InputError
-from nptn_jax._src.studies import catalog
-
-Record = dict[str, Any]
-_NEEDED = ("config", "data_checksum", "test_error", "test_loss", "num_filters", "num_params")
-
-# Settings in which the runs of one table may differ.
-_VARYING = ("seed", "layer", "channels", "num_transforms", "reduction", "implementation")
-
-
-@dataclasses.dataclass(frozen=True)
-class Difference:
-    """A mean difference, and its 95% interval if there are two seeds or more on each side."""
-
-    mean: float
-    interval: tuple[float, float] | None
-    verdict: str  # "better", "worse", "not resolved", or "" with no interval
-
-
-def compare(
-    values: Sequence[float], other: Sequence[float] | float, higher_is_better: bool
-) -> Difference:
-    """Welch's interval against other runs, or Student's against a fixed number."""
-    from scipy import stats
-
-    mean, fixed = float(np.mean(values) - np.mean(other)), np.ndim(other) == 0
-    if len(values) < 2 or (not fixed and np.size(other) < 2):
-        return Difference(mean, None, "")
-    if np.ptp(values) == 0 and np.ptp(other) == 0:  # Equal scores say nothing about the spread.
-        return Difference(mean, None, "not resolved")
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        if fixed:
-            test = stats.ttest_1samp(np.subtract(values, other), 0)
-        else:
-            test = stats.ttest_ind(values, other, equal_var=False)
-    low, high = map(float, test.confidence_interval(0.95))
-    if low <= 0 <= high:
-        return Difference(mean, (low, high), "not resolved")
-    return Difference(mean, (low, high), "better" if (low > 0) == higher_is_better else "worse")
+from nptn_jax._src.studies.records import Record
+from nptn_jax._src.studies.statistics import Difference, compare
+from nptn_jax._src.studies.study import Claim, Study, best_trial, score
 
 
 @dataclasses.dataclass(frozen=True)
 class Cell:
+    """The runs of one variant under one condition, by seed."""
+
     variant: str
     condition: str
+    records: Sequence[Record]
     values: tuple[float, ...]
     seeds_planned: int
     paper: float | None
-    filters: int | None
-    params: int | None
-    difference: Difference | None
 
     @property
     def mean(self) -> float | None:
@@ -75,129 +35,116 @@ class Cell:
     def unfinished(self) -> bool:
         return len(self.values) < self.seeds_planned
 
+    @property
+    def tuned(self) -> str:
+        tuned = self.records[0].place.tuned if self.records else {}
+        return ", ".join(f"{name}={value}" for name, value in tuned.items())
+
+    def median(self, key: str) -> float | None:
+        """Of a count or a time, over the records that have it."""
+        known = sorted(r.result[key] for r in self.records if r.result.get(key) is not None)
+        return known[len(known) // 2] if known else None
+
 
 @dataclasses.dataclass(frozen=True)
 class Table:
     """The runs of one study that share their recipe and their data."""
 
-    study: catalog.Study
+    study: Study
     records: Sequence[Record]
 
     @property
     def epochs(self) -> int:
-        return self.records[0]["config"]["epochs"]
+        return max(record.config.epochs for record in self.records)
 
     @property
     def smoke(self) -> bool:
-        return self.records[0]["config"].get("max_examples") is not None
+        return self.records[0].place.overrides["smoke"]
+
+    @property
+    def _full_epochs(self) -> int:
+        return self.study.presets.get("paper", [self.study.settings.get("epochs", 0)])[0]
 
     @property
     def short(self) -> bool:
-        return self.smoke or self.epochs < self.study.schedules["paper"][0]
+        return self.smoke or self.epochs < self._full_epochs
 
     @property
     def schedule(self) -> str:
-        text = f"{self.epochs} epoch{'s' * (self.epochs != 1)}"
+        least = min(record.config.epochs for record in self.records)
+        text = f"{least} to " * (least < self.epochs)
+        text += f"{self.epochs} epoch{'s' * (self.epochs != 1)}"
         if self.smoke:
             return f"smoke test, {text} on a few images"
-        for name, usual in (("reduction", "sum"), ("dtype", "float32")):
-            text += "".join(f", {v}" for v in {r["config"][name] for r in self.records} - {usual})
-        full = self.study.schedules["paper"][0]
-        return f"short schedule, {text} of {full}" if self.short else text
+        chosen = {r.place.overrides[key] for r in self.records for key in ("reduction", "dtype")}
+        text += "".join(f", {value}" for value in sorted(chosen - {None, "sum", "float32"})[::-1])
+        return f"short schedule, {text} of {self._full_epochs}" if self.short else text
 
     @property
     def variants(self) -> list[str]:
-        run = {record["study"]["variant"] for record in self.records}
-        return [key for key in self.study.rows if key in self.study.variants or key in run]
+        run = {record.place.variant for record in self.records}
+        return [key for key in self.study.all_variants if key in self.study.variants or key in run]
 
-    def compare(self, values: Sequence[float], other: Sequence[float] | float) -> Difference:
-        difference = compare(values, other, self.study.metric == "accuracy")
-        return dataclasses.replace(difference, verdict="") if self.smoke else difference
+    def _counted(self, records: list[Record]) -> list[Record]:
+        """One record a seed. Of a tuned cell, only those with its best values."""
+        trials = [r.result for r in records if r.place.tuned and r.config.seed == 0]
+        if trials:
+            best = best_trial(self.study, trials)
+            tuned = next(r.place.tuned for r in records if r.result is best)
+            records = [record for record in records if record.place.tuned == tuned]
+        by_seed = {record.config.seed: record for record in reversed(records)}
+        return [by_seed[seed] for seed in sorted(by_seed)]
 
     @functools.cached_property
     def cells(self) -> dict[tuple[str, str], Cell]:
-        """By (variant, condition), run or not. A seed that was run twice counts once."""
-        runs: dict[tuple[str, str], dict[int, Record]] = collections.defaultdict(dict)
+        """By (variant, condition), run or not."""
+        runs = collections.defaultdict(list)
         for record in self.records:
-            place = record["study"]
-            runs[place["variant"], place["condition"]].setdefault(record["config"]["seed"], record)
-        planned = max(record["study"]["seeds"] for record in self.records)
-        cells: dict[tuple[str, str], Cell] = {}
-        for condition in self.study.conditions:
+            runs[record.place.variant, record.place.condition].append(record)
+        planned = max(record.place.seeds for record in self.records)
+        cells = {}
+        for number, condition in enumerate(self.study.conditions):
             for variant in self.variants:
-                records = [record for _, record in sorted(runs[variant, condition].items())]
-                values = tuple(map(self.study.value, records))
-                baseline = cells.get((catalog.BASELINE, condition))
+                records = self._counted(runs[variant, condition])
+                values = tuple(score(self.study, record.result) for record in records)
+                published = self.study.published.get(variant)
+                seeds = max((record.place.seeds for record in records), default=planned)
                 cells[variant, condition] = Cell(
                     variant,
                     condition,
+                    records,
                     values,
-                    planned,
-                    self.study.paper_value(variant, condition),
-                    records[0]["num_filters"] if records else None,
-                    records[0]["num_params"] if records else None,
-                    self.compare(values, baseline.values)
-                    if values and baseline and baseline.values
-                    else None,
+                    seeds,
+                    published[number] if published else None,
                 )
         return cells
 
-    def verdicts(self, claim: catalog.Claim) -> list[str]:
+    def repeats(self) -> list[Record]:
+        """The records that are left out because another has their settings and seed."""
+        seen, repeated = set(), []
+        for record in self.records:
+            place = record.place
+            key = place.variant, place.condition, repr(place.tuned), record.config.seed
+            repeated += [record] * (key in seen)
+            seen.add(key)
+        return repeated
+
+    def difference(self, cell: Cell, against: str | None = None) -> Difference | None:
+        """From a variant, a quoted method, or else the baseline. None if a side was not run."""
+        against = against or self.study.baseline
+        rival = self.cells.get((against, cell.condition))
+        other = self.study.quoted.get(against, rival.values if rival else ())
+        if not cell.values or not np.size(other) or cell is rival:
+            return None
+        difference = compare(cell.values, other, self.study.metric == "accuracy")
+        return dataclasses.replace(difference, verdict="") if self.smoke else difference
+
+    def claimed_cells(self, claim: Claim) -> list[Cell | None]:
+        return [self.cells.get((v, c)) for v in claim.variants for c in claim.conditions]
+
+    def verdicts(self, claim: Claim) -> list[str]:
         """One for each cell of the claim: "not run" if a side is missing, empty if it has none."""
-        verdicts = []
-        for cell in (self.cells[v, c] for v in claim.variants for c in claim.conditions):
-            difference = cell.difference
-            if claim.quoted and cell.values:
-                difference = self.compare(cell.values, self.study.quoted[claim.quoted])
-            verdicts.append(difference.verdict if difference else "not run")
-        return verdicts
-
-
-def finding(verdicts: Sequence[str]) -> str:
-    """A claim holds if every cell is better, and fails if any is worse."""
-    if "worse" in verdicts:
-        return "not held"
-    return "held" if set(verdicts) == {"better"} else "not resolved"
-
-
-def _recipe(study: catalog.Study, record: Record) -> str:
-    varying = {*_VARYING, *(key for c in study.conditions.values() for key in c.settings)}
-    return repr(
-        sorted((k, v) for k, v in record["config"].items() if k not in varying and v is not None)
-    )
-
-
-def _split(study: catalog.Study, records: list[Record]) -> list[Table]:
-    """Separates runs of one recipe by their reduction and data."""
-    # The layers without a reduction are the baseline of both.
-    plain = [r for r in records if r["config"]["layer"] in ("conv", "maxout")]
-    reductions = sorted({r["config"]["reduction"] for r in records if r not in plain}, reverse=True)
-    tables = []
-    for reduction in reductions or ["sum"]:
-        checksums: dict[str, list[str]] = collections.defaultdict(list)
-        groups = collections.defaultdict(list)
-        for record in records:
-            if record in plain or record["config"]["reduction"] == reduction:
-                seen = checksums[record["study"]["condition"]]
-                if record["data_checksum"] not in seen:
-                    seen.append(record["data_checksum"])
-                groups[seen.index(record["data_checksum"])].append(record)
-        tables += [Table(study, group) for group in groups.values()]
-    return tables
-
-
-def read_tables(folder: Path) -> list[Table]:
-    """Of all study runs below the folder: by study, and then the longest schedule first."""
-    groups = collections.defaultdict(list)
-    for path in sorted(folder.rglob("result.json")):
-        record = files.read_record(path, _NEEDED)
-        if "study" in record:
-            study = catalog.get(record["study"]["name"])
-            groups[study.name, _recipe(study, record)].append(record)
-    if not groups:
-        raise InputError(f"{folder} holds no finished run of a study")
-    tables = [
-        t for (name, _), records in groups.items() for t in _split(catalog.get(name), records)
-    ]
-    order = list(catalog.STUDIES)
-    return sorted(tables, key=lambda t: (order.index(t.study.name), t.smoke, -t.epochs))
+        found = (
+            cell and self.difference(cell, claim.against) for cell in self.claimed_cells(claim)
+        )
+        return [difference.verdict if difference else "not run" for difference in found]

@@ -1,0 +1,24 @@
+"""Table 1: ETH-80."""
+
+from nptn_jax._src.studies.builtin import networks
+from nptn_jax._src.studies.study import Claim, Study
+
+study = Study(
+    name="eth80",
+    title="ETH-80 (Table 1)",
+    metric="accuracy",
+    settings={"dataset": "eth80"},
+    variants=networks.variants(10, 3),
+    optional={"controls": networks.controls(10)},
+    conditions={s: {"label": f"by {s}", "split": s} for s in ("image", "object")},
+    condition_title="Split",
+    presets={"cpu": (100, 5), "paper": (100, 5)},
+    published={"conv": [80.1, None], "nptn_3_3": [96.2, None]},
+    quoted={"STN": 45.1, "DeepScat": 87.3, "HarmNet": 94.0, "TIGraNet": 95.1},
+    claims=[
+        Claim("The NPTN beats the ConvNet on ETH-80", ("nptn_3_3",), ("image",)),
+        Claim("It beats TIGraNet, the best quoted method", ("nptn_3_3",), ("image",), "TIGraNet"),
+    ],
+    note="The paper ran only the NPTN; its ConvNet value is quoted too. "
+    "The split by object is ours.",
+)

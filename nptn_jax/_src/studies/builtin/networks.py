@@ -1,0 +1,25 @@
+"""The networks that the paper's experiments compare."""
+
+from typing import Any
+
+_LABELS = {"nptn": "NPTN", "maxout": "Maxout", "tn_turns": "TN turns"}
+
+
+def _matched(layer: str, conv_channels: int, transforms: int) -> dict[str, Any]:
+    channels = conv_channels // transforms
+    settings = {"layer": layer, "channels": channels, "num_transforms": transforms}
+    label = f"{_LABELS[layer]} ({channels}, {transforms})"
+    return {f"{layer}_{channels}_{transforms}": {"label": label, **settings}}
+
+
+def variants(conv_channels: int, *transforms: int) -> dict[str, Any]:
+    """The ConvNet, and for each G the NPTN that has at most its filters."""
+    label = f"ConvNet ({conv_channels})"
+    found = {"conv": {"label": label, "layer": "conv", "channels": conv_channels}}
+    for count in transforms:
+        found |= _matched("nptn", conv_channels, count)
+    return found
+
+
+def controls(conv_channels: int) -> dict[str, Any]:
+    return _matched("maxout", conv_channels, 3) | _matched("tn_turns", conv_channels, 4)

@@ -1,0 +1,80 @@
+"""Sorts records into tables, so that unlike runs never share one."""
+
+import collections
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from nptn_jax._src import names
+from nptn_jax._src.config import DATA_SETTINGS
+from nptn_jax._src.studies import plain_runs
+from nptn_jax._src.studies.records import Record
+from nptn_jax._src.studies.study import Study, cell_grid, cell_settings
+from nptn_jax._src.studies.tables import Table
+
+
+def _groups(records: Iterable[Record], key: Callable[[Record], Any]) -> list[list[Record]]:
+    groups = collections.defaultdict(list)
+    for record in records:
+        groups[repr(key(record))].append(record)
+    return list(groups.values())
+
+
+def _fits(record: Record, study: Study) -> bool:
+    """Whether `study` defines the record's cell as the record's own study did."""
+    cell, own = (record.place.variant, record.place.condition), record.study
+    assert own is not None
+    if study.name != own.name or cell[0] not in study.all_variants:
+        return False
+    if cell[1] not in study.conditions or f"{study.part}_error" not in record.result:
+        return False
+    grid, tuned = cell_grid(study, *cell), record.place.tuned
+    return (
+        cell_settings(study, *cell) == cell_settings(own, *cell)
+        and (bool(study.tune), grid.keys()) == (bool(own.tune), cell_grid(own, *cell).keys())
+        and all(value in grid.get(name, ()) for name, value in tuned.items())
+    )
+
+
+def _by_definition(records: Sequence[Record]) -> Iterable[tuple[Study, list[Record]]]:
+    """A study may be edited between runs. Each run joins the newest version that it fits."""
+    left = sorted(records, key=lambda record: -record.place.defined_at)
+    while left:
+        study = left[0].study
+        assert study is not None
+        fitting = {record for record in left if record is left[0] or _fits(record, study)}
+        yield study, [record for record in records if record in fitting]
+        left = [record for record in left if record not in fitting]
+
+
+def _by_reduction(records: list[Record]) -> Iterable[list[Record]]:
+    """The layers without a reduction are the baseline of both."""
+    reductions = {record.place.overrides["reduction"] for record in records} - {None}
+    for reduction in sorted(reductions, reverse=True) or [None]:
+        yield [r for r in records if r.place.overrides["reduction"] in (None, reduction)]
+
+
+def _by_data(study: Study, records: list[Record]) -> list[list[Record]]:
+    """Runs that should have seen the same images, and did not, are parted."""
+    checksums: dict[str, list[str]] = collections.defaultdict(list)
+
+    def version(record: Record) -> int:
+        own = {**study.all_variants[record.place.variant], **record.place.tuned}
+        data = record.place.condition, [own.get(name) for name in ("dataset", *DATA_SETTINGS)]
+        seen, checksum = checksums[repr(data)], record.result["data_checksum"]
+        seen += [checksum] * (checksum not in seen)
+        return seen.index(checksum)
+
+    return _groups(records, version)
+
+
+def tables_of(records: Sequence[Record]) -> list[Table]:
+    """By study, and then the longest schedule first. Runs of `train` come last."""
+    tables = []
+    for study, of_study in _by_definition([record for record in records if record.study]):
+        for alike in _groups(of_study, lambda r: {**r.place.overrides, "reduction": None}):
+            for reduced in _by_reduction(alike):
+                tables += [Table(study, group) for group in _by_data(study, reduced)]
+    order = list(dict.fromkeys([*names.STUDIES, *(table.study.name for table in tables)]))
+    tables.sort(key=lambda t: (order.index(t.study.name), t.smoke, -t.epochs))
+    plain = [record for record in records if not record.study]
+    return [*tables, plain_runs.table(plain)] if plain else tables

@@ -1,0 +1,88 @@
+"""Reads runs of `train` as a study, by the settings in which they differ."""
+
+import collections
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from nptn_jax._src.config import DATA_SETTINGS, DEFAULTS
+from nptn_jax._src.models.code import label
+from nptn_jax._src.studies.records import NO_OVERRIDES, Place, Record
+from nptn_jax._src.studies.study import Study
+from nptn_jax._src.studies.tables import Table
+
+# Runs that differ in these have another task, and are not compared with each other.
+_TASK = ("dataset", *DATA_SETTINGS, "rotation", "translation")
+_IN_LABEL = ("channels", "num_transforms")
+
+
+def _text(record: Record, setting: str) -> str:
+    value = getattr(record.config, setting)
+    if isinstance(value, dict | tuple):
+        value = json.dumps(value, sort_keys=True, ensure_ascii=False)
+    return f"{setting}={value:g}" if isinstance(value, float) else f"{setting}={value}"
+
+
+def _differing(records: Sequence[Record], settings: Sequence[str]) -> list[str]:
+    return [name for name in settings if len({_text(record, name) for record in records}) > 1]
+
+
+def _describe(record: Record, settings: Sequence[str]) -> list[str]:
+    return [_text(record, name) for name in settings if getattr(record.config, name) is not None]
+
+
+def _natural_order(record: Record) -> Any:
+    """ConvNets first, as the baseline; then numbers by their size."""
+    values = [getattr(record.config, name) for name in DEFAULTS]
+    keys = [(v, "") if isinstance(v, int | float) else (-1, str(v)) for v in values]
+    return record.config.layer != "conv", keys
+
+
+def _conditions(records: Sequence[Record]) -> dict[Record, str]:
+    settings = _differing(records, _TASK)
+    labels = {r: ", ".join(_describe(r, settings)) or str(r.config.dataset) for r in records}
+    checksums = collections.defaultdict(set)
+    for record, text in labels.items():
+        checksums[text].add(record.result["data_checksum"])
+    return {
+        record: text + f", data {record.result['data_checksum'][:8]}" * (len(checksums[text]) > 1)
+        for record, text in labels.items()
+    }
+
+
+def _variants(records: Sequence[Record], conditions: dict[Record, str]) -> dict[Record, str]:
+    """Only differences within a condition count: the others follow from the data."""
+    settings = [name for name in DEFAULTS if name not in (*_TASK, *_IN_LABEL, "seed")]
+    networks = {record: record.result.get("label") or label(record.config) for record in records}
+    differing = set()
+    for condition in set(conditions.values()):
+        alike = [record for record in records if conditions[record] == condition]
+        differing |= set(_differing(alike, settings)) - {"layer", "widths"}
+        for network in {networks[record] for record in alike}:
+            namesakes = [record for record in alike if networks[record] == network]
+            differing |= set(_differing(namesakes, ["layer", "widths"]))
+    shown = [name for name in settings if name in differing]
+    return {record: ", ".join([networks[record], *_describe(record, shown)]) for record in records}
+
+
+def table(records: Sequence[Record]) -> Table:
+    records = sorted(records, key=_natural_order)
+    conditions = _conditions(records)
+    variants = _variants(records, conditions)
+    rows = {text: f"variant{i}" for i, text in enumerate(dict.fromkeys(variants.values()), 1)}
+    columns = {
+        text: f"condition{i}" for i, text in enumerate(dict.fromkeys(conditions.values()), 1)
+    }
+    study = Study(
+        name="runs",
+        title="Runs of nptn train",
+        variants={"variant1": {"label": next(iter(rows))}},
+        optional={"all": {key: {"label": text} for text, key in rows.items()}},
+        conditions={key: {"label": text} for text, key in columns.items()},
+    )
+    places = (
+        Place(rows[variants[r]], columns[conditions[r]], 1, NO_OVERRIDES, {}) for r in records
+    )
+    placed = [dataclasses.replace(r, place=p) for r, p in zip(records, places, strict=True)]
+    return Table(study, placed)

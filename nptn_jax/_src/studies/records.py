@@ -1,0 +1,86 @@
+"""Reads the result records below a folder."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nptn_jax._src import names, references
+from nptn_jax._src.config import Resolved
+from nptn_jax._src.errors import check_choice, check_count
+from nptn_jax._src.models.code import code_of
+from nptn_jax._src.runs import workdir
+from nptn_jax._src.runs.spec import stored_config
+from nptn_jax._src.studies import catalog
+from nptn_jax._src.studies.study import Study, score
+
+
+@dataclasses.dataclass(frozen=True)
+class Place:
+    """Where a run stands in its study. sweep.py writes it."""
+
+    variant: str
+    condition: str
+    seeds: int
+    overrides: Mapping[str, Any]
+    tuned: Mapping[str, Any]
+    defined_at: float = 0.0
+
+
+NO_OVERRIDES = {"smoke": False, "epochs": None, "dtype": "float32", "reduction": None}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Record:
+    """`study` is None for a run of `train`."""
+
+    path: Path
+    result: Mapping[str, Any]
+    config: Resolved
+    study: Study | None = None
+    place: Place = Place("", "", 1, NO_OVERRIDES, {})
+
+
+def _implied_overrides(config: Resolved) -> dict[str, Any]:
+    """Of a built-in study's record that does not state them."""
+    reduces = config.layer in names.LAYERS and code_of("layer", config.layer).takes("reduction")
+    return {
+        "smoke": config.max_examples is not None,
+        "epochs": config.epochs,
+        "dtype": config.dtype,
+        "reduction": config.reduction if reduces else None,
+    }
+
+
+def _record(path: Path, result: dict[str, Any]) -> Record:
+    config = stored_config(result["config"])
+    if "study" not in result:
+        return Record(path, result, config)
+    stored = references.plain(result["study"])
+    if "definition" in stored:
+        study = Study(**stored["definition"])
+    else:  # Only a built-in's name is looked up: a record never has code imported.
+        check_choice("its study", stored["name"], names.STUDIES)
+        study = catalog.get(stored["name"])
+    check_choice("its variant", stored["variant"], study.all_variants)
+    check_choice("its condition", stored["condition"], study.conditions)
+    overrides = stored.get("overrides") or _implied_overrides(config)
+    place = Place(
+        stored["variant"],
+        stored["condition"],
+        check_count("seeds", stored["seeds"]),
+        {key: overrides[key] for key in NO_OVERRIDES},
+        dict(stored.get("tuned", {})),
+        float(stored.get("defined_at", 0)),
+    )
+    score(study, result)
+    return Record(path, result, config, study, place)
+
+
+def read_records(folder: Path) -> list[Record]:
+    records = []
+    for path in sorted(folder.rglob(workdir.RESULT)):
+        result = workdir.read_result(path.parent)
+        assert result is not None
+        records.append(_record(path, result))
+    return records

@@ -1,0 +1,45 @@
+"""Differences between groups of runs, and the verdicts on them."""
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class Difference:
+    """A mean difference, and its 95% interval if there are two seeds or more on each side."""
+
+    mean: float
+    interval: tuple[float, float] | None
+    verdict: str  # "better", "worse", "not resolved", or "" with no interval
+
+
+def compare(
+    values: Sequence[float], other: Sequence[float] | float, higher_is_better: bool
+) -> Difference:
+    """Welch's interval against other runs, or Student's against a fixed number."""
+    mean, fixed = float(np.mean(values) - np.mean(other)), np.ndim(other) == 0
+    if len(values) < 2 or (not fixed and np.size(other) < 2):
+        return Difference(mean, None, "")
+    if np.ptp(values) == 0 and np.ptp(other) == 0:  # Equal scores say nothing about the spread.
+        return Difference(mean, None, "not resolved")
+    from scipy import stats  # It takes seconds to import.
+
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        if fixed:
+            test = stats.ttest_1samp(np.subtract(values, other), 0)
+        else:
+            test = stats.ttest_ind(values, other, equal_var=False)
+    low, high = map(float, test.confidence_interval(0.95))
+    if low <= 0 <= high:
+        return Difference(mean, (low, high), "not resolved")
+    return Difference(mean, (low, high), "better" if (low > 0) == higher_is_better else "worse")
+
+
+def finding(verdicts: Sequence[str]) -> str:
+    """A claim holds if every cell is better, and fails if any is worse."""
+    if "worse" in verdicts:
+        return "not held"
+    return "held" if set(verdicts) == {"better"} else "not resolved"

@@ -1,0 +1,172 @@
+"""`Study`: an experiment as data."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from nptn_jax._src.config import DEFAULTS
+from nptn_jax._src.errors import InputError, check_choice, check_count, check_names
+
+Settings = Mapping[str, Any]
+MAX_SEEDS = 1000
+_METRICS = ("error", "accuracy", "loss")
+
+
+class Claim(NamedTuple):
+    """That each variant beats `against` under each condition.
+
+    `against` is a variant, a quoted method, or None for the baseline.
+    """
+
+    text: str
+    variants: Sequence[str]
+    conditions: Sequence[str]
+    against: str | None = None
+
+
+def _empty() -> Any:
+    return dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Study:
+    """Trains each variant under each condition, with several seeds, and compares them.
+
+    Settings are the keywords of `train` that are fields of `Config`. A run gets the study's, then
+    its condition's, then its variant's. A variant or condition may also have a "label" to show.
+
+    Attributes:
+        name: Of the study's figure files.
+        variants: The settings of each network or recipe, by name: a report's rows.
+        conditions: The settings of each dataset or task, by name.
+        settings: What all runs share.
+        baseline: The variant that the others are compared with. The default is the first.
+        seeds: How many, from 0.
+        tune: The values to try, by setting. Each variant and condition tries all combinations
+            with seed 0, and runs its other seeds with the best on validation data. It does not
+            tune a setting that it fixes itself.
+        metric: "error", "accuracy" or "loss", after the last epoch.
+        part: "test" or "validation": where the metric is taken.
+        title, condition_title, note: The report's heading, first column's name, and caption.
+        optional: Variants that run only on request, by the flag that asks for them: "controls".
+        presets: The (epochs, seeds) of the presets "cpu" and "paper".
+        published: By variant, a published value or None for each condition.
+        quoted: The published values of other methods, under the first condition.
+        claims: Each (text, variants, conditions) says that these variants beat the baseline. A
+            fourth item names another variant, or a quoted method, to beat.
+
+    Example:
+        >>> variants = {"conv": {"layer": "conv"}, "nptn": {"layer": "nptn"}}
+        >>> Study(name="layers", settings={"rotation": 90}, variants=variants).baseline
+        'conv'
+    """
+
+    name: str
+    variants: Mapping[str, Settings]
+    conditions: Mapping[str, Settings] = _empty()
+    settings: Settings = _empty()
+    baseline: str = ""
+    seeds: int = 3
+    tune: Mapping[str, Sequence[Any]] = _empty()
+    metric: str = "error"
+    part: str = "test"
+    title: str = ""
+    condition_title: str = ""
+    note: str = ""
+    optional: Mapping[str, Mapping[str, Settings]] = _empty()
+    presets: Mapping[str, Sequence[int]] = _empty()
+    published: Mapping[str, Sequence[float | None]] = _empty()
+    quoted: Mapping[str, float] = _empty()
+    claims: Sequence[Any] = ()
+
+    def __post_init__(self) -> None:
+        _check_name("a study's name", self.name)
+        variants = _choices("variant", self.variants)
+        conditions = _choices("condition", self.conditions or {"standard": {}})
+        normal = {
+            "variants": variants,
+            "conditions": conditions,
+            "baseline": str(self.baseline or next(iter(variants))),
+            "title": self.title or self.name,
+            "condition_title": self.condition_title or "Condition" * (len(conditions) > 1),
+            "optional": {k: _choices("variant", group) for k, group in self.optional.items()},
+            "claims": tuple(Claim(*claim) for claim in self.claims),
+        }
+        for name, value in normal.items():
+            object.__setattr__(self, name, value)
+        self._check()
+
+    def _check(self) -> None:
+        check_choice("baseline", self.baseline, self.variants)
+        check_choice("metric", self.metric, _METRICS)
+        check_choice("part", self.part, ("test", "validation"))
+        check_count("seeds", self.seeds, 1, MAX_SEEDS)
+        _check_settings("the study's settings", self.settings)
+        _check_settings("tune", self.tune)
+        for name, values in self.tune.items():
+            if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
+                raise InputError(f"tune needs a list of values for {name}, got {values!r}")
+        check_names("variant in published", self.published, self.all_variants)
+        for name, values in self.published.items():
+            if len(values) != len(self.conditions):
+                raise InputError(f"published needs one value for each condition of {name}")
+        for claim in self.claims:
+            check_names("variant in a claim", claim.variants, self.all_variants)
+            check_names("condition in a claim", claim.conditions, self.conditions)
+            rivals = [*self.all_variants, *self.quoted]
+            check_names("method in a claim", [claim.against or self.baseline], rivals)
+
+    @property
+    def all_variants(self) -> dict[str, Settings]:
+        """With the optional ones."""
+        groups = [self.variants, *self.optional.values()]
+        return {name: settings for group in groups for name, settings in group.items()}
+
+
+def _check_name(what: str, name: Any) -> None:
+    if not isinstance(name, str) or not re.fullmatch(r"[\w+=-][\w.+=-]{0,59}", name):
+        raise InputError(
+            f"{what} names files, so it must be up to 60 letters, digits and _.+=-; got {name!r}. "
+            "A label or title can be any text"
+        )
+
+
+def _check_settings(where: str, settings: Any, *more: str) -> None:
+    if not isinstance(settings, Mapping):
+        raise InputError(f"{where} must be a dict of settings, got {settings!r}")
+    if "seed" in settings:
+        raise InputError(f"{where} cannot set seed: a study runs its seeds from 0")
+    check_names(f"setting in {where}:", settings, [*DEFAULTS, *more])
+
+
+def _choices(what: str, given: Any) -> dict[str, Settings]:
+    if not isinstance(given, Mapping) or not given:
+        raise InputError(f"{what}s must be a dict from names to settings, got {given!r}")
+    for name, settings in given.items():
+        _check_name(f"a {what}'s name", str(name))
+        _check_settings(f"the {what} {name}", settings, "label")
+    return {str(name): {"label": str(name), **settings} for name, settings in given.items()}
+
+
+def cell_settings(study: Study, variant: str, condition: str) -> dict[str, Any]:
+    settings = {**study.settings, **study.conditions[condition], **study.all_variants[variant]}
+    return {name: value for name, value in settings.items() if name != "label"}
+
+
+def cell_grid(study: Study, variant: str, condition: str) -> dict[str, Sequence[Any]]:
+    """The values that a variant tries under a condition."""
+    fixed = {*study.conditions[condition], *study.all_variants[variant]}
+    return {name: values for name, values in study.tune.items() if name not in fixed}
+
+
+def score(study: Study, result: Mapping[str, Any]) -> float:
+    if study.metric == "accuracy":
+        return 100 - result[f"{study.part}_error"]
+    return result[f"{study.part}_{study.metric}"]
+
+
+def best_trial(study: Study, results: Sequence[Any]) -> Any:
+    """Chosen on validation data alone. The loss breaks a tie."""
+    first = "validation_loss" if study.metric == "loss" else "validation_error"
+    return min(results, key=lambda result: (result[first], result["validation_loss"]))

@@ -1,0 +1,176 @@
+"""A user's study, and plain runs, from the sweep to the report."""
+
+import dataclasses
+import json
+import shutil
+import types
+
+import numpy as np
+import pytest
+
+import nptn_jax
+from nptn_jax import InputError, Study, plan_study
+from nptn_jax._src import files
+from nptn_jax._src.errors import Diverged
+from nptn_jax._src.studies import sweep
+from tests.helpers import ROOT, finish, start
+
+LAYERS = {"conv": {"layer": "conv"}, "nptn": {"label": "Mine_ 100% <b>"}}
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """Replaces training by a rule: validation prefers the rate 0.2, and the test set 0.3."""
+    specs = []
+
+    def train_spec(folder, spec, data, options, study=None):
+        config = spec.config
+        if config.learning_rate > 10:
+            raise Diverged("not finite")
+        if not (folder / "result.json").exists():
+            specs.append(spec)
+            error = (
+                10 * abs(config.learning_rate - 0.3) + config.seed / 10 + (config.layer == "conv")
+            )
+            result = {"test_error": error, "test_loss": 1, "num_filters": 1, "num_params": 1}
+            if data.validation is not None:
+                result |= {
+                    "validation_error": abs(config.learning_rate - 0.2),
+                    "validation_loss": 1,
+                }
+            folder.mkdir(parents=True)
+            place = {"study": study} if study else {}
+            files.write_record(folder / "result.json", result | place | spec.record())
+        return types.SimpleNamespace(result=files.read_record(folder / "result.json"))
+
+    monkeypatch.setattr(sweep, "train_spec", train_spec)
+    monkeypatch.setattr("nptn_jax._src.training.train.train_spec", train_spec)
+    return specs
+
+
+def cells(report, *columns):
+    rows = (row for row in report.rows if row["seeds"])
+    return [tuple(row[column] for column in columns) for row in rows]
+
+
+def test_tuning_chooses_on_validation_data_and_the_report_needs_only_records(trained, tmp_path):
+    study = Study(name="rates", variants=LAYERS, tune={"learning_rate": [0.1, 0.2, 0.3, 99]})
+    nptn_jax.run_study(study, tmp_path / "runs")
+    runs = [(spec.config.seed, spec.config.learning_rate) for spec in trained]
+    assert runs == 2 * [(0, 0.1), (0, 0.2), (0, 0.3), (1, 0.2), (2, 0.2)]
+    assert {spec.config.validation_fraction for spec in trained} == {0.1}
+    report = nptn_jax.report(shutil.copytree(tmp_path / "runs", tmp_path / "moved"))
+    assert cells(report, "tuned", "seeds", "mean", "verdict") == [
+        ("learning_rate=0.2", 3, pytest.approx(2.1), None),
+        ("learning_rate=0.2", 3, pytest.approx(1.1), "better"),
+    ]
+    assert r"Mine_ 100% \<b>" in report.markdown
+    assert r"Mine\_ 100\% \textless{}b" in (tmp_path / "moved" / "report.tex").read_text()
+
+
+def test_a_tuned_cell_stays_in_one_shard_and_a_fixed_setting_is_not_tuned():
+    variants = {"a": {}, "b": {"learning_rate": 1}}
+    study = Study(name="s", variants=variants, seeds=2, tune={"learning_rate": [1, 2]})
+    assert [plan_study(study, num_shards=3, shard=i) for i in range(3)] == [
+        [
+            "a-standard-seed0 learning_rate=1",
+            "a-standard-seed0 learning_rate=2",
+            "a-standard-seed1",
+        ],
+        ["b-standard-seed0"],
+        ["b-standard-seed1"],
+    ]
+
+
+def test_each_dataset_is_its_own_and_unlike_widths_share_a_table(trained, tmp_path):
+    def data(side):
+        return np.full((20, side, side), 99, np.uint8), np.arange(20) % 2
+
+    study = Study(
+        name="sets",
+        settings={"model": "resnet"},
+        variants={"narrow": {"widths": [2, 2, 2]}, "wide": {"widths": [4, 4, 4]}},
+        conditions={8: {"dataset": data(8)}, 9: {"dataset": data(9)}, "m": {"train_examples": 50}},
+        seeds=1,
+    )
+    report = nptn_jax.run_study(study, tmp_path)
+    assert [spec.image_shape[0] for spec in trained] == [8, 8, 9, 9, 28, 28]
+    assert (list(report.figures), len(cells(report, "mean"))) == (["sets"], 6)
+
+
+def test_an_edited_study_keeps_the_runs_that_still_fit_and_shows_the_others_apart(
+    trained, tmp_path
+):
+    study = Study(name="edits", variants=LAYERS, seeds=2)
+    nptn_jax.run_study(study, tmp_path)
+    edited = dataclasses.replace(study, variants=LAYERS | {"nptn": {"learning_rate": 0.3}})
+    report = nptn_jax.run_study(edited, tmp_path, variants=["nptn"])
+    assert cells(report, "variant", "difference") == [
+        ("conv", None),
+        ("nptn", pytest.approx(-3)),
+        ("nptn", None),
+    ]
+    report = nptn_jax.run_study(dataclasses.replace(edited, baseline="nptn"), tmp_path)
+    assert len(trained) == 6
+    assert cells(report, "difference")[0] == (pytest.approx(3),)
+
+
+def test_plain_runs_are_compared_by_the_settings_in_which_they_differ(trained, tmp_path):
+    for number in range(8):
+        seed, layer, rotation = number % 2, ("nptn", "conv")[number // 2 % 2], 90 * (number // 4)
+        nptn_jax.train(tmp_path / str(number), seed=seed, layer=layer, rotation=rotation)
+    nptn_jax.train(tmp_path / "fast", learning_rate=0.3)
+    shutil.copytree(tmp_path / "0", tmp_path / "copy")
+    report = nptn_jax.report(tmp_path)
+    assert cells(report, "condition_label", "variant_label", "seeds") == [
+        ("rotation=0", "ConvNet (36), learning_rate=0.1", 2),
+        ("rotation=0", "NPTN (12, 3), learning_rate=0.1", 2),
+        ("rotation=0", "NPTN (12, 3), learning_rate=0.3", 1),
+        ("rotation=90", "ConvNet (36), learning_rate=0.1", 2),
+        ("rotation=90", "NPTN (12, 3), learning_rate=0.1", 2),
+    ]
+    assert "copy repeats another run" in report.markdown
+
+
+def test_a_record_never_has_a_study_imported(trained, tmp_path):
+    nptn_jax.run_study(Study(name="s", variants={"a": {}}, seeds=1), tmp_path)
+    (path,) = tmp_path.glob("*/result.json")
+    record = json.loads(path.read_text())
+    del record["study"]["definition"]
+    record["study"]["name"] = "examples.soft_nptn:study"
+    path.write_text(json.dumps(record))
+    with pytest.raises(InputError, match="its study must be one of"):
+        nptn_jax.report(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"baseline": "cnv"}, "baseline must be one of conv, nptn"),
+        ({"variants": {"a": {"epoch": 1}}}, "variant a: 'epoch'; valid ones include epochs"),
+        ({"variants": {"a/b": {}}}, "names files"),
+        ({"variants": {"a": {"layer": "gone:Layer"}}}, "a under standard: .*no module gone"),
+        ({"settings": {"seed": 1}}, "cannot set seed"),
+        ({"tune": {"learning_rate": 0.1}}, "list of values"),
+        ({"tune": {"learning_rate": [0.1, -1]}}, "learning_rate must be above 0"),
+    ],
+)
+def test_a_wrong_study_is_named_before_any_run(changes, message):
+    with pytest.raises(InputError, match=message):
+        plan_study(Study(**{"name": "s", "variants": LAYERS} | changes))
+
+
+def test_the_example_is_short_and_in_the_manual():
+    text = (ROOT / "examples" / "soft_nptn.py").read_text()
+    assert len(text.splitlines()) < 80
+    assert text in (ROOT / "docs" / "extending.md").read_text()
+
+
+@pytest.mark.slow
+def test_the_example_gets_its_report(tmp_path):
+    shutil.copy(ROOT / "examples" / "soft_nptn.py", tmp_path)
+    command = ("-m", "nptn_jax", "study", "soft_nptn:study", "--workdir=runs", "--seeds=2")
+    finish(start(*command, "--conditions=small", cwd=tmp_path, JAX_DISABLE_MOST_OPTIMIZATIONS=0))
+    found = cells(nptn_jax.report(tmp_path / "runs"), "variant", "seeds", "filters", "mean")
+    assert [row[:3] for row in found] == [(name, 2, 408) for name in ("conv", "nptn", "soft")]
+    assert max(row[3] for row in found) < 70
