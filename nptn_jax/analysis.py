@@ -5,9 +5,11 @@ from nptn_jax._src.analysis.measures import (
     normalized_variance,
     prediction_curve,
 )
+from nptn_jax._src.analysis.transformations import Transformation
 from nptn_jax._src.analysis.wins import win_shares, winner_map
 
 __all__ = [
+    "Transformation",
     "equivariance_error",
     "normalized_variance",
     "prediction_curve",

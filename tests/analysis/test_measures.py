@@ -10,7 +10,7 @@ from flax import linen as nn
 from scipy import ndimage
 
 from nptn_jax import TN, InputError, analysis, nptn_conv
-from nptn_jax._src.analysis.transformations import UNITS, Motion
+from nptn_jax._src.analysis import transformations
 from tests.helpers import assert_close, normal
 
 NOISE = normal(0, 40, 9, 9, 1)
@@ -73,13 +73,12 @@ def test_an_aligned_convolution_is_invariant_to_shifts(layers):
     assert analysis.normalized_variance(layers["conv"], BLOBS, **options).min() > 0.05
 
 
-@pytest.mark.parametrize("kind", UNITS)
-def test_the_derivative_is_that_of_the_motion(kind):
-    motion = Motion(kind, 41)
-    assert_close(
-        motion.derivative(BLOBS), (motion.apply(BLOBS, 0.1) - motion.apply(BLOBS, -0.1)) / 0.2, 0.02
-    )
-    assert_close(motion.apply(motion.apply(BLOBS, 5), 5, undo=True), BLOBS, 0.05)
+@pytest.mark.parametrize("kind", ["rotation", "shift", "scale", "brightness"])
+def test_the_derivative_is_that_of_the_transformation(kind):
+    change = transformations.builtin(41)[kind]
+    slope = (change.apply(BLOBS, 0.1) - change.apply(BLOBS, -0.1)) / 0.2
+    assert_close(change._image_derivative(BLOBS), slope, 0.02)
+    assert_close(change._move(change._move(BLOBS, 5), 5, undo=True), BLOBS, 0.05)
 
 
 def test_the_equivariance_error_of_known_functions(layers):
@@ -130,3 +129,23 @@ def test_the_winner_map_names_the_filter_whose_response_is_the_output():
 def test_bad_arguments_are_named(images, options, message):
     with pytest.raises(InputError, match=message):
         analysis.normalized_variance(lambda x: x, images, **options)
+
+
+def test_black_corners_alone_can_change_a_prediction():
+    def is_dark(x):
+        return jnp.stack([x.mean(axis=(1, 2, 3)), jnp.full(len(x), 0.9)], axis=1)
+
+    curve = functools.partial(
+        analysis.prediction_curve, is_dark, np.ones((2, 9, 9, 1)), amounts=[45]
+    )
+    assert [curve(fill=f)["agreement"][0] for f in ("black", "reflect", "edge")] == [0, 100, 100]
+
+
+def test_flips_brightness_and_a_users_function():
+    variance = functools.partial(analysis.normalized_variance, images=normal(0, 6, 5, 5, 1))
+    assert variance(jnp.abs, kind="flip", align=True) == 0 < variance(jnp.abs, kind="flip")
+    assert variance(jnp.sign, kind="brightness") == 0 < variance(jnp.abs, kind="brightness")
+    negate = {"kind": lambda x, amount: x * (1 - 2 * amount), "amounts": [0, 1]}
+    assert variance(jnp.abs, **negate) == 0 < variance(jnp.sign, **negate)
+    with pytest.raises(InputError, match="no derivative"):
+        analysis.equivariance_error(jnp.abs, BLOBS, kind="flip")

@@ -6,6 +6,7 @@ import pytest
 
 import nptn_jax
 from nptn_jax._src.analysis import probe
+from nptn_jax._src.analysis.report import sound_fill
 from nptn_jax._src.benchmark.steps import on_noise
 from tests.helpers import assert_close
 
@@ -16,6 +17,7 @@ def test_the_command_writes_json_and_figures_with_a_control(run_copy, nptn):
     folder = run_copy / "invariance"
     names = {"invariance", "predictions", "layers", "wins", "filters-1", "winners-1"}
     assert {path.stem for path in folder.iterdir()} == names
+    assert (folder / "layers.pdf").exists()
     text = (folder / "invariance.json").read_text()
     trained, control = json.loads(text, parse_constant=pytest.fail)["networks"]
     assert (trained["trained"], control["trained"]) == (True, False)
@@ -56,3 +58,29 @@ def test_the_probe_finds_each_layers_own_call(settings, tmp_path):
     assert len(found) == (7 if "model" in settings else 2)
     for again, output in found:  # The difference of two images removes the output bias.
         assert_close(np.diff(again, axis=0), np.diff(output, axis=0), 1e-4)
+
+
+def test_seeds_make_a_band_for_any_transformation(tiny_run, tmp_path):
+    other = nptn_jax.Run(tiny_run.workdir, tiny_run._spec.with_settings(seed=1), None).untrained()
+    darken = nptn_jax.analysis.Transformation(lambda x, a: x * (1 - a), [0, 1], name="darken")
+    report = nptn_jax.measure_invariance(
+        [tiny_run, other], output=tmp_path, num_images=16, transformations=[darken]
+    )
+    assert [network["group"] for network in report.record["networks"]] == [1] * 4
+    assert "| NPTN (2, 3) | 2 | 16 |" in " ".join(report.markdown.split())
+    assert report.figures["predictions"].axes[0].collections
+    assert report.record["networks"][0]["darken"]["agreement"][0] == 100
+    assert report.record["networks"][0]["darken"]["agreement"][1] < 100
+
+
+def test_the_control_gets_the_statistics_of_the_data(tiny_run):
+    images = nptn_jax.load_dataset("mnist_sample").train.take(slice(32))
+    control = tiny_run.untrained(images)
+    outputs = probe.activations(control, control.variables, images)["layer2"]
+    expected = {"mean": outputs.mean(axis=(0, 1, 2)), "var": outputs.var(axis=(0, 1, 2))}
+    assert_close(control.variables["batch_stats"]["norm2"], expected, 1e-3)
+
+
+def test_the_fill_suits_the_images():
+    digits = nptn_jax.load_dataset("mnist_sample").test.images
+    assert (sound_fill(digits), sound_fill(255 - digits)) == ("black", "reflect")

@@ -9,29 +9,36 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from nptn_jax._src.analysis.transformations import Motion
+from nptn_jax._src.analysis import transformations
+from nptn_jax._src.analysis.transformations import Transformation
 from nptn_jax._src.errors import InputError
 
 # From float32 images (B, H, W, C) to an array, or a pytree of arrays, with a leading batch axis.
 Function = Callable[[jax.Array], Any]
+Kind = str | Transformation | Callable[[jax.Array, jax.Array], jax.Array]
 
 _BATCH = 32
 # A unit whose variance over images is below this share of its mean square only shows rounding.
 _DEAD = 1e-11
 
 
-def _prepare(images: Any, kind: str, amounts: Any = None) -> tuple[np.ndarray, Motion, np.ndarray]:
+def _prepare(
+    images: Any, kind: Kind, amounts: Any, fill: str
+) -> tuple[np.ndarray, Transformation, np.ndarray]:
     images = np.asarray(images, np.float32)
     if images.ndim != 4 or min(images.shape[:3]) < 2:
         raise InputError(
             f"images must be (N, H, W, C), with N, H and W of at least 2, got {images.shape}"
         )
-    motion = Motion(kind, images.shape[2])
-    amounts = np.asarray(motion.usual_amounts() if amounts is None else amounts, np.float32)
-    least = -100 if kind == "scale" else -np.inf
+    transformation = transformations.find(kind, images.shape[2], fill, amounts)
+    amounts = np.asarray(transformation.amounts if amounts is None else amounts, np.float32)
+    least = transformation._least
     if amounts.ndim != 1 or not amounts.size or not ((least < amounts) & (amounts < np.inf)).all():
         raise InputError(f"amounts must be a list of finite numbers above {least}, got {amounts}")
-    return images, motion, amounts
+    changed = jax.eval_shape(transformation.apply, images[:2], amounts[0])
+    if getattr(changed, "shape", None) != images[:2].shape:
+        raise InputError(f"{transformation.name} must keep the images' shape, and gives {changed}")
+    return images, transformation, amounts
 
 
 def _batches(images: np.ndarray) -> list[np.ndarray]:
@@ -78,8 +85,10 @@ def _as_argument(function: Function) -> Partial:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _classify(motion: Motion, function: Partial, batch: jax.Array, amount: jax.Array) -> jax.Array:
-    return jnp.argmax(function(motion.apply(batch, amount)), axis=-1)
+def _classify(
+    transformation: Transformation, function: Partial, batch: jax.Array, amount: jax.Array
+) -> jax.Array:
+    return jnp.argmax(function(transformation.apply(batch, amount)), axis=-1)
 
 
 def prediction_curve(
@@ -87,17 +96,23 @@ def prediction_curve(
     images: Any,
     labels: Any = None,
     *,
-    kind: str = "rotation",
+    kind: Kind = "rotation",
     amounts: Any = None,
+    fill: str = "black",
 ) -> dict[str, np.ndarray]:
     """How a classifier's predictions change as its images are transformed.
 
     Args:
         function: From float32 images (B, H, W, C) to scores (B, classes), such as a `Run`.
-        images: (N, H, W, C). What a transformation uncovers is filled with zeros.
+        images: (N, H, W, C).
         labels: (N,), if the accuracy is wanted.
-        kind: "rotation" (degrees anticlockwise), "shift" (pixels right) or "scale" (percent).
-        amounts: The default is up to 90 degrees, about 2/7 of the width, or 40 percent, each way.
+        kind: "rotation" (degrees anticlockwise), "shift" (pixels right), "scale" (percent), "flip"
+            (1 is mirrored), "brightness" (percent, not clipped), a `Transformation`, or a function
+            `kind(images, amount)`.
+        amounts: The default is up to 90 degrees, about 2/7 of the width, 40 percent of scale or 60
+            of brightness, each way.
+        fill: Of what a turn, shift or scaling uncovers: "black", "reflect" or "edge". On
+            photographs, black corners alone change many predictions.
 
     Returns:
         `amounts`; for each, the percentage of predictions in `agreement` with those for the
@@ -109,10 +124,10 @@ def prediction_curve(
         >>> prediction_curve(sides, bright_left, amounts=[0, 180])["agreement"].tolist()
         [100.0, 0.0]
     """
-    images, motion, amounts = _prepare(images, kind, amounts)
+    images, transformation, amounts = _prepare(images, kind, amounts, fill)
     if labels is not None and np.shape(labels) != (len(images),):
         raise InputError(f"labels must have shape ({len(images)},), got {np.shape(labels)}")
-    classify = functools.partial(_classify, motion, _as_argument(function))
+    classify = functools.partial(_classify, transformation, _as_argument(function))
     plain, *moved = (
         np.concatenate([classify(batch, amount) for batch in _batches(images)])
         for amount in (np.float32(0), *amounts)
@@ -125,17 +140,23 @@ def prediction_curve(
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _responses(
-    motion: Motion, align: bool, function: Partial, amounts: jax.Array, batch: jax.Array
+    transformation: Transformation,
+    align: bool,
+    function: Partial,
+    amounts: jax.Array,
+    batch: jax.Array,
 ) -> list[tuple[jax.Array, jax.Array]]:
     """For each output: its variances over the amounts, summed over images; and its values."""
 
     def respond(amount: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
         pairs = []
-        for y in _leaves(function(motion.apply(batch, amount))):
+        for y in _leaves(function(transformation.apply(batch, amount))):
             in_view = jnp.ones((1, *y.shape[1:-1], 1))
             if align and _is_map(y):
-                y = motion.apply(y, amount, undo=True)
-                in_view = motion.apply(motion.apply(in_view, amount), amount, undo=True)
+                y = transformation._move(y, amount, undo=True)
+                in_view = transformation._move(
+                    transformation._move(in_view, amount), amount, undo=True
+                )
             pairs.append((y, in_view > 0.999))
         return pairs
 
@@ -147,8 +168,9 @@ def normalized_variance(
     function: Function,
     images: Any,
     *,
-    kind: str = "rotation",
+    kind: Kind = "rotation",
     amounts: Any = None,
+    fill: str = "black",
     align: bool = False,
 ) -> Any:
     """Each channel's variance over transformations, divided by its variance over images.
@@ -160,7 +182,7 @@ def normalized_variance(
     Args:
         function: From float32 images (B, H, W, C) to an array (B, ..., channels), or to a pytree
             of them, such as a dict with one for each layer.
-        images, kind, amounts: As in `prediction_curve`.
+        images, kind, amounts, fill: As in `prediction_curve`.
         align: Whether to transform feature maps (B, h, w, channels) back before comparing them,
             so that a feature which merely moves with its image counts as invariant. Only
             positions that always stay in view are counted.
@@ -175,10 +197,10 @@ def normalized_variance(
         >>> normalized_variance(total, images, amounts=[0, 90, 180]).round(6).tolist()
         [0.0]
     """
-    images, motion, amounts = _prepare(images, kind, amounts)
+    images, transformation, amounts = _prepare(images, kind, amounts, fill)
     if len(amounts) < 2:
         raise InputError(f"a variance needs at least 2 amounts, got {amounts}")
-    measure = functools.partial(_responses, motion, align, _as_argument(function), amounts)
+    measure = functools.partial(_responses, transformation, align, _as_argument(function), amounts)
     structure: Any = jax.tree.structure(jax.eval_shape(function, images[:_BATCH]))
     spreads = [_Spread() for _ in range(structure.num_leaves)]
     changes: list[Any] = [0.0] * structure.num_leaves
@@ -198,21 +220,26 @@ def normalized_variance(
 
 @functools.partial(jax.jit, static_argnums=0)
 def _lie_derivatives(
-    motion: Motion, function: Partial, batch: jax.Array
+    transformation: Transformation, function: Partial, batch: jax.Array
 ) -> list[tuple[jax.Array, jax.Array]]:
     """For each output: the derivative's sum of squares, and the output itself."""
 
     def inner(maps: jax.Array) -> jax.Array:
         return maps[:, 1:-1, 1:-1] if _is_map(maps) and min(maps.shape[1:3]) > 2 else maps
 
-    pairs = jax.jvp(lambda x: _leaves(function(x)), (batch,), (motion.derivative(batch),))
+    pairs = jax.jvp(
+        lambda x: _leaves(function(x)), (batch,), (transformation._image_derivative(batch),)
+    )
     return [
-        (jnp.square(inner(dy - motion.derivative(y) if _is_map(y) else dy)).sum(), inner(y))
+        (
+            jnp.square(inner(dy - transformation._map_derivative(y) if _is_map(y) else dy)).sum(),
+            inner(y),
+        )
         for y, dy in zip(*pairs, strict=True)
     ]
 
 
-def equivariance_error(function: Function, images: Any, *, kind: str = "rotation") -> Any:
+def equivariance_error(function: Function, images: Any, *, kind: Kind = "rotation") -> Any:
     """The size of the Lie derivative, d/dt [ undo(t) function(apply(t) images) ] at t = 0.
 
     It is 0 where feature maps move with the image and other outputs stay as they are (Gruver et
@@ -231,8 +258,10 @@ def equivariance_error(function: Function, images: Any, *, kind: str = "rotation
         >>> equivariance_error(lambda x: 2 * x, images, kind="shift")
         0.0
     """
-    images, motion, _ = _prepare(images, kind)
-    measure = functools.partial(_lie_derivatives, motion, _as_argument(function))
+    images, transformation, _ = _prepare(images, kind, [0], "black")
+    if not transformation._differentiable:
+        raise InputError(f"a {transformation.name} has no derivative; use normalized_variance")
+    measure = functools.partial(_lie_derivatives, transformation, _as_argument(function))
     structure: Any = jax.tree.structure(jax.eval_shape(function, images[:_BATCH]))
     spreads, squares = (
         [_Spread() for _ in range(structure.num_leaves)],

@@ -6,12 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
+from flax import traverse_util
 
-from nptn_jax._src.layers.linen import NPTN, ConvLike
-from nptn_jax._src.layers.orbit import TN, orbit
-from nptn_jax._src.models.pooling import NormPReLUPool
+from nptn_jax._src.layers.linen import ConvLike
 from nptn_jax._src.runs.run import Run
+
+_SEEN = "nptn_jax_probe"
+_NOT_SHOWN = (nn.BatchNorm, nn.LayerNorm, nn.GroupNorm, nn.InstanceNorm, nn.Dropout, nn.PReLU)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,49 +29,64 @@ class LayerCall:
 
 
 def scores(run: Run, variables: Any, images: Any) -> Any:
-    return run.model.apply(variables, run.normalize(images))
+    return run._scores(variables, images)
 
 
-def _watch(run: Run, variables: Any, images: Any, see: Callable[[Any, Any, Any], None]) -> Any:
-    """Applies the model, and calls `see(module, input, output)` for each of its children."""
+def _watch(
+    run: Run, variables: Any, images: Any, see: Callable[[Any, Any, Any], Any]
+) -> tuple[jax.Array, list[tuple[Any, Any]]]:
+    """The scores, and in order each module with what `see(module, input, output)` returned.
+
+    Values leave by `sow`, which also works from within `nn.remat`.
+    """
+    modules = {}
 
     def intercept(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
-        output = method(*args, **kwargs)
-        if context.method_name == "__call__" and len(context.module.path) == 1:
-            see(context.module, args[0], output)
+        output, module = method(*args, **kwargs), context.module
+        called = context.method_name == "__call__" and args and module.path
+        value = see(module, args[0], output) if called else None
+        if value is not None and module.sow(_SEEN, _SEEN, value):
+            modules[module.path] = module
         return output
 
     with nn.intercept_methods(intercept):
-        return scores(run, variables, images)
+        output, sown = run._network.scores(variables, run.normalize(images), mutable=_SEEN)
+    found = traverse_util.flatten_dict(sown.get(_SEEN, {}))
+    kept = [path for path in modules if (*path, _SEEN) in found]
+    return output, [(modules[path], found[*path, _SEEN][-1]) for path in kept]
+
+
+def _name(module: Any) -> str:
+    return "/".join([*module.path[:-1], getattr(module, "output_name", module.path[-1])])
 
 
 def activations(run: Run, variables: Any, images: Any) -> dict[str, jax.Array]:
-    """The output of each layer and pooling block in order, and the scores."""
-    outputs = collections.OrderedDict()  # JAX would sort a plain dict.
+    """In order, the output of each of the model's children and convolutions, and the scores."""
 
-    def see(module: Any, _: jax.Array, y: jax.Array) -> None:
-        wanted = isinstance(module, ConvLike | nn.Conv | nn.Dense | NormPReLUPool)
-        if wanted and module.name != "head":
-            outputs[module.name.replace("norm", "pool")] = y
+    def see(module: Any, _: Any, y: Any) -> Any:
+        child = len(module.path) == 1 and not isinstance(module, _NOT_SHOWN)
+        wanted = (child or isinstance(module, ConvLike | nn.Conv)) and module.name != "head"
+        return y if wanted and isinstance(y, jax.Array) and jnp.isrealobj(y) else None
 
-    outputs["scores"] = _watch(run, variables, images, see)
-    return outputs
+    output, seen = _watch(run, variables, images, see)
+    layers = [(_name(module), y) for module, y in seen if y.shape[:1] == images.shape[:1]]
+    return collections.OrderedDict([*layers, ("scores", output)])  # JAX would sort a plain dict.
 
 
 def layer_calls(run: Run, images: Any) -> dict[str, LayerCall]:
-    """Of each NPTN and TN layer, in order."""
-    calls: dict[Any, LayerCall] = {}
+    """Of each ungrouped 2-D NPTN and TN layer, in order."""
 
-    def see(module: Any, x: jax.Array, _: jax.Array) -> None:
-        if isinstance(module, NPTN | TN):
-            params = module.variables["params"]
-            kernel = (
-                orbit(params["template"], module.transformations)
-                if isinstance(module, TN)
-                else params["kernel"]
-            )
-            geometry = {"strides": module.strides, "padding": module.padding}
-            calls[module.name] = LayerCall(x, kernel, params.get("filter_bias"), geometry)
+    def see(module: Any, x: Any, _: Any) -> Any:
+        if not hasattr(module, "_filter_sets") or np.size(module.kernel_size) != 2:
+            return None
+        plain = module.feature_group_count == 1 and np.max(module.input_dilation or 1) == 1
+        return (x, *module._filter_sets()) if plain else None
 
-    _watch(run, run.variables, images, see)
-    return calls
+    geometry = ("strides", "padding", "kernel_dilation")
+    return {
+        _name(module): LayerCall(
+            x, kernel, bias, {name: getattr(module, name) for name in geometry}
+        )
+        for module, (x, kernel, bias) in _watch(run, run.variables, images, see)[1]
+        if x.ndim == 4
+    }

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,17 +12,20 @@ from tqdm.auto import tqdm
 
 from nptn_jax._src import files
 from nptn_jax._src.analysis import measures, probe, wins
-from nptn_jax._src.analysis.transformations import UNITS
-from nptn_jax._src.config import label
+from nptn_jax._src.analysis.transformations import Transformation, find
 from nptn_jax._src.data import load
-from nptn_jax._src.data.dataset import Dataset, Part, fixed_order
+from nptn_jax._src.data.dataset import Part, fixed_order
 from nptn_jax._src.errors import InputError, check_count
+from nptn_jax._src.runs.examples import own_data
 from nptn_jax._src.runs.run import Run, as_run
-from nptn_jax._src.text import markdown_table
+from nptn_jax._src.text import literal, markdown_table
 
 MAX_IMAGES = 100_000
 COLLAPSED_SHARE = 0.99
 _WIN_IMAGES = 128  # Every position of every image is a trial, so few are needed.
+_CALIBRATION_IMAGES = 128
+_USUAL = ("rotation", "shift", "scale")
+_MOST_NETWORKS = 8  # one a colour
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -47,20 +49,14 @@ class InvarianceReport:
         return self.markdown
 
 
-def _test_images(run: Run, count: int, source: load.Source | None, data_dir: Any) -> Part:
-    if source is None and run.config.dataset == "arrays":
-        raise InputError(f"{run.workdir} was trained on arrays; pass them again as dataset")
-    data = source
-    if not isinstance(data, Dataset):
-        data = load.load(source or run.config.dataset, run.config, data_dir)
-    if (data.class_names, data.image_shape) != (run.class_names, run.image_shape):
-        raise InputError(f"{data.name} has other classes or image sizes than {run.workdir}")
-    if data.checksum != run._spec.data_checksum:
-        message = f"{data.name} is not the data that {run.workdir} was run on"
-        if source is None:
-            raise InputError(f"{message} any more; name it as dataset to measure on it anyway")
-        warnings.warn(message, stacklevel=3)
-    return data.test.subset(fixed_order(len(data.test))[:count])
+def _sample(run: Run, part: Part, count: int) -> Part:
+    return load.conformed_part(part.subset(fixed_order(len(part))[:count]), run.image_shape)
+
+
+def sound_fill(images: np.ndarray) -> str:
+    """Black where the images' borders are black, as with digits; a reflection for photographs."""
+    borders = np.concatenate([images[:, [0, -1]].ravel(), images[:, :, [0, -1]].ravel()])
+    return "black" if np.mean(borders == 0) > 0.9 else "reflect"
 
 
 def _plain(values: Any) -> Any:
@@ -73,12 +69,14 @@ def _live_mean(values: np.ndarray) -> float | None:
     return _plain(live.mean()) if live.size else None
 
 
-def _against(kind: str, scores: Partial, layers: Partial, test: Part) -> dict[str, Any]:
+def _against(kind: Transformation, scores: Partial, layers: Partial, test: Part) -> dict[str, Any]:
     images = test.images
     curve = measures.prediction_curve(scores, images, test.labels, kind=kind)
     in_place = measures.normalized_variance(layers, images, kind=kind)
     aligned = measures.normalized_variance(layers, images, kind=kind, align=True)
-    errors = measures.equivariance_error(layers, images, kind=kind)
+    errors = dict.fromkeys(in_place, np.nan)
+    if kind._differentiable:
+        errors = measures.equivariance_error(layers, images, kind=kind)
     by_layer = {
         name: {
             "normalized_variance": _live_mean(values),
@@ -89,7 +87,7 @@ def _against(kind: str, scores: Partial, layers: Partial, test: Part) -> dict[st
         }
         for name, values in in_place.items()
     }
-    return {"unit": UNITS[kind], **{k: _plain(v) for k, v in curve.items()}, "layers": by_layer}
+    return {"unit": kind.unit, **{k: _plain(v) for k, v in curve.items()}, "layers": by_layer}
 
 
 def _wins(call: probe.LayerCall) -> dict[str, Any]:
@@ -103,22 +101,85 @@ def _wins(call: probe.LayerCall) -> dict[str, Any]:
     }
 
 
-def _summary(networks: list[dict[str, Any]]) -> str:
-    def row(network: dict[str, Any]) -> list[str]:
-        layers = network["wins"].values()
+def _spread(values: Sequence[float | None], digits: int) -> str:
+    if not (live := [value for value in values if value is not None]):
+        return "dead"
+    deviation = f" ± {np.std(live, ddof=1):.{digits}f}" if len(live) > 1 else ""
+    return f"{np.mean(live):.{digits}f}{deviation}"
+
+
+def _by_network(networks: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
+    """The seeds of each network together: trained, and then untrained."""
+    groups: dict[Any, list[dict[str, Any]]] = {}
+    for network in networks:
+        groups.setdefault((network["group"], network["trained"]), []).append(network)
+    return list(groups.values())
+
+
+def _summary(record: dict[str, Any]) -> str:
+    kinds = record["transformations"]
+
+    def row(seeds: list[dict[str, Any]]) -> list[object]:
+        layers = [layer for network in seeds for layer in network["wins"].values()]
         collapsed, nodes = (sum(w[key] for w in layers) for key in ("collapsed_nodes", "nodes"))
-        variances = (network[kind]["layers"]["scores"]["normalized_variance"] for kind in UNITS)
+        accuracies = ([np.mean(network[kind]["accuracy"]) for network in seeds] for kind in kinds)
+        variances = (
+            [network[kind]["layers"]["scores"]["normalized_variance"] for network in seeds]
+            for kind in kinds
+        )
         return [
-            network["name"] + ("" if network["trained"] else ", untrained"),
-            " / ".join(f"{np.mean(network[kind]['accuracy']):.1f}" for kind in UNITS),
-            " / ".join("dead" if value is None else f"{value:.2f}" for value in variances),
+            literal(seeds[0]["name"]) + ("" if seeds[0]["trained"] else ", untrained"),
+            len(seeds),
+            f"{seeds[0]['images']:,}",
+            " / ".join(_spread(values, 1) for values in accuracies),
+            " / ".join(_spread(values, 2) for values in variances),
             f"{collapsed} of {nodes}" if nodes else "",
         ]
 
-    header = ["Network", "Mean accuracy (%)", "Normalised variance of scores", "Collapsed nodes"]
-    return (
-        f"Each triple is for {' / '.join(UNITS)}.\n\n{markdown_table(header, map(row, networks))}"
-    )
+    header = ["Network", "Seeds", "Images", "Mean accuracy (%)", "Normalised variance of scores"]
+    table = markdown_table([*header, "Collapsed nodes"], map(row, _by_network(record["networks"])))
+    return f"Values are for {literal(' / '.join(kinds))}, with {record['fill']} fill.\n\n{table}"
+
+
+def _groups_and_names(runs: Sequence[Run]) -> tuple[list[int], list[str]]:
+    """For each run. Runs that differ only in their seed share both."""
+    recipes = [(run._spec.with_settings(seed=0).config, run._spec.data_checksum) for run in runs]
+    seeds = [(recipe, run.config.seed) for recipe, run in zip(recipes, runs, strict=True)]
+    # A run with another's seed too, such as an earlier state of it, stands alone.
+    firsts = [
+        recipes.index(recipe) if seeds.index(seed) == i else i
+        for i, (recipe, seed) in enumerate(zip(recipes, seeds, strict=True))
+    ]
+    distinct = list(dict.fromkeys(firsts))
+    check_count("the number of different networks", len(distinct), 1, _MOST_NETWORKS)
+    names = {first: runs[first]._spec.label for first in distinct}
+    if len(set(names.values())) < len(names):
+        names = {first: f"{name} in {runs[first].workdir.name}" for first, name in names.items()}
+    return [distinct.index(first) + 1 for first in firsts], [names[first] for first in firsts]
+
+
+def _transformations(given: Any, width: int, fill: str) -> list[Transformation]:
+    single = isinstance(given, str | Transformation)
+    kinds = [find(kind, width, fill) for kind in ([given] if single else given or _USUAL)]
+    taken = {"name", "run", "group", "seed", "trained", "images", "wins"}  # keys of the record
+    for kind in kinds:
+        if kind.name in taken:
+            raise InputError(f"the name {kind.name!r} is taken; give the transformation another")
+        taken.add(kind.name)
+    return kinds
+
+
+def _filter_figures(name: str, calls: dict[str, probe.LayerCall], found: Any) -> dict[str, Any]:
+    from nptn_jax._src.figures import filters
+
+    sets = {layer: (call.kernel, found[layer]["shares"]) for layer, call in calls.items()}
+    first = next(iter(calls.values()))
+    x = first.x[: filters.MOST_IMAGES]
+    winners = wins.winner_map(x, first.kernel, first.filter_bias, **first.geometry)
+    return {
+        "filters": filters.filter_sets(name, sets),
+        "winners": filters.winner_maps(name, x, winners, first.kernel.shape[-1]),
+    }
 
 
 def measure_invariance(
@@ -128,53 +189,73 @@ def measure_invariance(
     num_images: int = 512,
     dataset: load.Source | None = None,
     data_dir: files.PathLike | None = None,
+    transformations: Sequence[str | Transformation] | None = None,
+    fill: str | None = None,
 ) -> InvarianceReport:
     """Measures runs beside their untrained selves, as `nptn invariance` does.
 
     Args:
-        runs: One or several: each a `Run`, or the folder of a run or an export.
+        runs: One or several: each a `Run`, or the folder of a run or an export. Runs that differ
+            only in their seed are shown as one band.
         output: The folder for invariance.json and the figures. The default is `invariance` in the
             first run's folder.
         num_images: How many test images to use. They are taken without the run's own rotation.
         dataset: The runs' data, if it has moved or was given as arrays.
         data_dir: As in `load_dataset`.
+        transformations: Any of "rotation", "shift", "scale" (the default three), "flip" and
+            "brightness"; and your own, each an `analysis.Transformation` or its `module:name`.
+        fill: "black", "reflect" or "edge". The default is black if the images' borders are, and
+            else a reflection.
     """
-    from nptn_jax._src.figures import filters, invariance, style
+    from nptn_jax._src.figures import invariance, style
 
     check_count("num_images", num_images, 2, MAX_IMAGES)
     opened = [as_run(r) for r in ([runs] if isinstance(runs, Run | str | os.PathLike) else runs)]
-    check_count("the number of runs", len(opened), 1, len(style.COLORS))
-    tests = [_test_images(run, num_images, dataset, data_dir) for run in opened]
+    groups, names = _groups_and_names(opened)
+    samples = []
+    for run in opened:
+        data = own_data(run, dataset, data_dir)
+        calibration = _sample(run, data.train, _CALIBRATION_IMAGES).images
+        samples.append((_sample(run, data.test, num_images), calibration))
+    fill = fill or sound_fill(samples[0][1])
+    kinds = [_transformations(transformations, run.image_shape[1], fill) for run in opened]
     folder = files.absolute(output or opened[0].workdir / "invariance")
     folder.mkdir(parents=True, exist_ok=True)
-    names = [label(run.config) for run in opened]
-    if len(set(names)) < len(names):
-        names = [f"{name} in {run.workdir.name}" for name, run in zip(names, opened, strict=True)]
 
-    networks, figures = [], {}
-    with tqdm(total=2 * len(opened), desc="Measuring", leave=False, disable=None) as bar:
-        for number, (name, run, test) in enumerate(zip(names, opened, tests, strict=True), 1):
-            # With the weights as an argument, a run and its control share their compilations.
-            functions = [functools.partial(f, run) for f in (probe.scores, probe.activations)]
-            for network in (run, run.untrained()):
-                scores, layers = (Partial(f, network.variables) for f in functions)
-                calls = probe.layer_calls(network, test.take(slice(_WIN_IMAGES)))
-                networks.append(
-                    {"name": name, "run": number, "trained": network is run, "images": len(test)}
-                    | {kind: _against(kind, scores, layers, test) for kind in UNITS}
-                    | {"wins": {layer: _wins(call) for layer, call in calls.items()}}
-                )
-                if calls and network is run:
-                    first = next(iter(calls.values()))
-                    figures[f"filters-{number}"] = filters.filter_sets(name, calls, networks[-1])
-                    figures[f"winners-{number}"] = filters.winner_maps(name, first)
-                bar.update()
+    networks: list[dict[str, Any]] = []
+    figures: dict[str, Any] = {}
+    functions: dict[int, Any] = {}  # With the weights as an argument, a group shares compilations.
+    for i, run in enumerate(tqdm(opened, "Measuring", leave=False, disable=None)):
+        (test, calibration), first = samples[i], groups[i] not in functions
+        if first:
+            functions[groups[i]] = [
+                functools.partial(f, run) for f in (probe.scores, probe.activations)
+            ]
+        for network in (run, run.untrained(calibration)):
+            scores, layers = (Partial(f, network.variables) for f in functions[groups[i]])
+            calls = probe.layer_calls(network, test.take(slice(_WIN_IMAGES)))
+            found = {layer: _wins(call) for layer, call in calls.items()}
+            networks.append(
+                {"name": names[i], "run": i + 1, "group": groups[i], "seed": run.config.seed}
+                | {"trained": network is run, "images": len(test), "wins": found}
+                | {kind.name: _against(kind, scores, layers, test) for kind in kinds[i]}
+            )
+            if calls and first and network is run:
+                drawn = _filter_figures(names[i], calls, found)
+                figures |= {f"{name}-{i + 1}": figure for name, figure in drawn.items()}
 
-    figures |= {"predictions": invariance.curves(networks), "layers": invariance.layers(networks)}
+    record: dict[str, Any] = {
+        "transformations": [k.name for k in kinds[0]],
+        "fill": fill,
+        "networks": networks,
+    }
+    bands = _by_network(networks)
+    figures["predictions"] = invariance.curves(bands, record["transformations"])
+    figures["layers"] = invariance.layers(bands, record["transformations"])
     if any(network["wins"] for network in networks):
-        figures["wins"] = invariance.win_shares(networks)
+        figures["wins"] = invariance.win_shares(bands)
     for name, figure in figures.items():
-        style.save(figure, folder / f"{name}.png")
-    files.write_record(folder / "invariance.json", {"networks": networks})
-    text = f"{_summary(networks)}\nFigures and invariance.json: {output or folder}\n"
+        style.save_png_and_pdf(figure, folder / name)
+    files.write_record(folder / "invariance.json", record)
+    text = f"{_summary(record)}\nFigures and invariance.json: {output or folder}\n"
     return InvarianceReport(text, files.read_record(folder / "invariance.json"), figures)
