@@ -30,6 +30,9 @@ if _typing.TYPE_CHECKING:
     from nptn_jax._src.layers.orbit import TN as TN
     from nptn_jax._src.models.resnet import ResNet as ResNet
     from nptn_jax._src.ops.conv import nptn_conv as nptn_conv
+    from nptn_jax._src.ops.responses import nptn_responses as nptn_responses
+    from nptn_jax._src.runs.evaluate import Evaluation as Evaluation
+    from nptn_jax._src.runs.evaluate import evaluate as evaluate
     from nptn_jax._src.runs.export import export as export
     from nptn_jax._src.runs.predict import predict_files as predict_files
     from nptn_jax._src.runs.run import Run as Run
@@ -37,6 +40,7 @@ if _typing.TYPE_CHECKING:
     from nptn_jax._src.studies.demo import demo as demo
     from nptn_jax._src.studies.report import Report as Report
     from nptn_jax._src.studies.report import report as report
+    from nptn_jax._src.studies.study import Study as Study
     from nptn_jax._src.studies.sweep import plan_study as plan_study
     from nptn_jax._src.studies.sweep import run_study as run_study
     from nptn_jax._src.training.train import train as train
@@ -71,6 +75,10 @@ _HOMES = {
     "predict_files": "runs.predict",
     "Run": "runs.run",
     "load_run": "runs.run",
+    "Study": "studies.study",
+    "evaluate": "runs.evaluate",
+    "Evaluation": "runs.evaluate",
+    "nptn_responses": "ops.responses",
     "train": "training.train",
 }
 __all__ = [*_HOMES, *_MODULES]

@@ -22,7 +22,8 @@ def blocks(name, language):
 def commands():
     texts = [block for name in PAGES for block in blocks(name, "sh")]
     texts += [command.description for command in COMMANDS.values()]
-    texts = "\n".join(texts).replace("\\\n", " ").replace("$SLURM_ARRAY_TASK_ID", "0")
+    texts = "\n".join(texts).replace("\\\n", " ").replace("$layer", "conv")
+    texts = re.sub(r"\$(SLURM_ARRAY_TASK_ID|seed)", "0", texts)
     return sorted(set(re.findall(r"^\s*(?:srun |\w+=\S+ )?nptn ([^>#\n]*)", texts, re.MULTILINE)))
 
 
@@ -68,7 +69,8 @@ def test_commands_are_valid(command, nptn, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in PAGES if blocks(name, "python")])
 def test_python_examples_run(name, tmp_path):
-    finish(start("-c", "\n".join(blocks(name, "python")), cwd=tmp_path))
+    code = "\n".join(['__name__ = "manual"', *blocks(name, "python")])
+    finish(start("-c", code, cwd=tmp_path))
 
 
 @pytest.mark.slow

@@ -22,6 +22,7 @@ RETURNED_ONLY = (
     nptn_jax.InvarianceReport,
     nptn_jax.Benchmark,
     nptn_jax.Check,
+    nptn_jax.Evaluation,
 )
 
 
@@ -55,12 +56,15 @@ def describe():
     for command in COMMANDS.values():
         yield from (f"nptn {command.name} --{f.name} = {f.default}" for f in command.flags)
     for field in dataclasses.fields(nptn_jax.Config):
-        yield from (f"--{field.name}={choice}" for choice in field.metadata.get("choices", ()))
+        yield from (
+            f"--{field.name}={choice}"
+            for choice in field.metadata.get("choices", field.metadata.get("builtin", ()))
+        )
     yield from (f"--dataset={name}" for name in names.DATASETS)
     yield from (f"--suites={name}" for name in names.BENCHMARK_SUITES)
-    yield from (f"--preset={name}" for name in catalog.PRESETS)
-    for study in catalog.STUDIES.values():
-        yield from (f"nptn study {study.name} --variants={key}" for key in study.rows)
+    yield from (f"--preset={name}" for name in names.PRESETS)
+    for study in catalog.builtin():
+        yield from (f"nptn study {study.name} --variants={key}" for key in study.all_variants)
         yield from (f"nptn study {study.name} --conditions={key}" for key in study.conditions)
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import inspect
+import json
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -18,10 +19,11 @@ _FLAGFILE_ENCODING = "the --flagfile must be saved as UTF-8 without a byte-order
 @dataclasses.dataclass(frozen=True)
 class Flag:
     name: str
-    kind: type  # str, int, float, bool, list (of strings) or tuple (of integers)
+    kind: type  # str, int, float, bool, list (of strings), tuple (of integers) or dict (JSON)
     help: str
     default: Any = None
     required: bool = False
+    setting: bool = False  # If so, it is passed on only where it was given.
 
     def define(self, values: flags.FlagValues) -> None:
         definers: dict[type, Any] = {
@@ -29,6 +31,7 @@ class Flag:
             int: flags.DEFINE_integer,
             float: flags.DEFINE_float,
             bool: flags.DEFINE_boolean,
+            dict: flags.DEFINE_string,
             list: flags.DEFINE_multi_string,
         }
         definers.get(self.kind, flags.DEFINE_list)(
@@ -41,6 +44,12 @@ class Flag:
             raise InputError(f"--{self.name} needs a value. {self.help}")
         if self.kind is list and value is not None:  # With commas, or by repeating the flag.
             return [item.strip() for items in value for item in items.split(",")]
+        if self.kind is dict and value is not None:
+            try:
+                return json.loads(value)
+            except ValueError as error:
+                example = f"""--{self.name}='{{"width": 8}}'"""
+                raise InputError(f"--{self.name} must be JSON, as in {example}: {error}") from error
         if self.kind is tuple and value is not None:
             return tuple(int(item) if item.isdecimal() else item for item in value)
         return value
@@ -59,9 +68,14 @@ def config_flags(names: Iterable[str] | None = None) -> list[Flag]:
     result = []
     for field in dataclasses.fields(Config):
         if names is None or field.name in names:
-            choices = field.metadata.get("choices")
-            text = field.metadata["help"] + (f" One of {', '.join(choices)}." if choices else "")
-            result.append(Flag(field.name, field.metadata["kind"], text, field.default))
+            choices = field.metadata.get("choices") or field.metadata.get("builtin")
+            own = ", or your own as module:name" * ("builtin" in field.metadata)
+            text = field.metadata["help"] + (
+                f" One of {', '.join(choices)}{own}." if choices else ""
+            )
+            result.append(
+                Flag(field.name, field.metadata["kind"], text, field.default, setting=True)
+            )
     return result
 
 
@@ -115,4 +129,5 @@ class Command:
             raise InputError(
                 f"expected {self.arguments or 'only flags'}, got {arguments}\n{self.usage}"
             )
-        self.action(*arguments, **{flag.name: flag.read(values) for flag in self.flags})
+        passed = [flag for flag in self.flags if values[flag.name].present or not flag.setting]
+        self.action(*arguments, **{flag.name: flag.read(values) for flag in passed})

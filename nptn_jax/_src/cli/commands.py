@@ -9,12 +9,15 @@ import nptn_jax
 from nptn_jax._src import files, names
 from nptn_jax._src.cli.command import Command, Flag, config_flags
 from nptn_jax._src.errors import InputError, NptnError
-from nptn_jax._src.studies import catalog
 
 _RUN = Flag("workdir", str, "The run's folder.", required=True)
 _DATA_DIR = Flag(
     "data_dir", str, "Where the datasets are. Without it or $NPTN_DATA_DIR, they are downloaded."
 )
+_CODE = [
+    Flag(role, str, f"The run's {role} as module:name, if it is your own.")
+    for role in ("model", "layer")
+]
 _PROGRESS = Flag("progress", bool, "Show a progress bar.", True)
 _HOSTS = [
     Flag("distributed", bool, "Join the other hosts of a SLURM job or TPU pod.", False),
@@ -35,6 +38,11 @@ def _join_hosts(options: dict[str, Any]) -> bool:
     return parallel.is_first_host()
 
 
+def _open(workdir: str, options: dict[str, Any]) -> "nptn_jax.Run":
+    """Takes the flags that name the run's code out of `options`."""
+    return nptn_jax.load_run(workdir, **{flag.name: options.pop(flag.name) for flag in _CODE})
+
+
 def train(**options: Any) -> None:
     """Train a network. Run the same command again to resume it.
 
@@ -44,6 +52,8 @@ def train(**options: Any) -> None:
       nptn train --workdir=runs/first
       nptn train --workdir=runs/rot --dataset=mnist --rotation=90 --epochs=8
       nptn train --workdir=runs/mine --dataset=photos/ --image_size=48 --flip
+      nptn train --workdir=runs/own --model=my_file:MyNet --layer=my_file:MyLayer
+      nptn train --workdir=runs/more --init_from=runs/first --learning_rate=0.01
     """
     prints = _join_hosts(options)
     run = nptn_jax.train(**options)
@@ -52,16 +62,16 @@ def train(**options: Any) -> None:
 
 
 def study(name: str, *, dry_run: bool, workdir: str | None, **options: Any) -> None:
-    """Run an experiment of the paper and report it. Run it again to resume.
+    """Run a study and report it. Run it again to resume.
 
-    NAME is cifar10, eth80, mnist_rotation, mnist_translation or capsules.
+    NAME is your own Study as module:name, or a built-in one: cifar10, eth80, mnist_rotation,
+    mnist_translation or capsules.
 
     Examples:
       nptn study eth80 --workdir=runs/eth80 --preset=paper
       nptn study mnist_rotation --workdir=runs/rot --conditions=90 --variants=conv,nptn_12_3
       nptn study cifar10 --dry_run
     """
-    catalog.get(name)
     if dry_run:
         for flag in (_DATA_DIR, _PROGRESS, *_HOSTS):
             del options[flag.name]
@@ -75,7 +85,7 @@ def study(name: str, *, dry_run: bool, workdir: str | None, **options: Any) -> N
 
 
 def report(folder: str, *, output: str | None) -> None:
-    """Write report.md, a CSV, LaTeX tables and figures from the study runs in DIR.
+    """Write report.md, a CSV, LaTeX tables and figures that compare the runs in DIR.
 
     Example:
       nptn report runs/eth80
@@ -83,13 +93,26 @@ def report(folder: str, *, output: str | None) -> None:
     print(nptn_jax.report(folder, output=output))
 
 
-def predict(*paths: str, workdir: str) -> None:
+def evaluate(*, workdir: str, output: str | None, **options: Any) -> None:
+    """Score a run on any dataset and transformation, by class and with a confusion picture.
+
+    Examples:
+      nptn evaluate --workdir=runs/first --rotation=90
+      nptn evaluate --workdir=runs/mine --dataset=more_photos/ --output=scores
+    """
+    run = _open(workdir, options)
+    folder = output or run.workdir / "evaluation"
+    print(nptn_jax.evaluate(run, output=folder, **options))
+    print(f"The confusion picture and evaluation.json: {folder}")
+
+
+def predict(*paths: str, workdir: str, **options: Any) -> None:
     """Classify image files, and write CSV to standard output: path,label,probability.
 
     Example:
       nptn predict --workdir=runs/mine new.jpg more_photos/ > labels.csv
     """
-    rows = nptn_jax.predict_files(workdir, paths)
+    rows = nptn_jax.predict_files(_open(workdir, options), paths)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not in a notebook.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     rounded = [(path, label, round(probability, 6)) for path, label, probability in rows]
@@ -103,16 +126,17 @@ def invariance(*, workdir: str, compare: list[str] | None, **options: Any) -> No
       nptn invariance --workdir=runs/first
       nptn invariance --workdir=runs/demo/nptn --compare=runs/demo/conv --output=runs/both
     """
-    print(nptn_jax.measure_invariance([workdir, *(compare or [])], **options))
+    others = [_open(folder, dict(options)) for folder in compare or []]
+    print(nptn_jax.measure_invariance([_open(workdir, options), *others], **options))
 
 
-def export(*, workdir: str, output: str) -> None:
+def export(*, workdir: str, output: str, **options: Any) -> None:
     """Write a run's weights as safetensors, and its model as a jax.export artifact.
 
     Example:
       nptn export --workdir=runs/first --output=exported
     """
-    print(f"Exported to {nptn_jax.export(workdir, output)}")
+    print(f"Exported to {nptn_jax.export(_open(workdir, options), output)}")
 
 
 def benchmark(**options: Any) -> None:
@@ -157,6 +181,7 @@ _COMMANDS = [
             Flag(
                 "profile", bool, "Write a profiler trace of one epoch into WORKDIR/profile.", False
             ),
+            Flag("tensorboard", bool, "Write the metrics into WORKDIR/tensorboard.", False),
             _PROGRESS,
             *_HOSTS,
         ],
@@ -190,19 +215,44 @@ _COMMANDS = [
     Command(
         report, [Flag("output", str, "The folder to write into, in place of DIR.")], "DIR", 1, 1
     ),
-    Command(predict, [_RUN], "FILE_OR_FOLDER...", 1, math.inf),
+    Command(
+        evaluate,
+        [
+            _RUN,
+            Flag("dataset", str, "Other data, as in nptn train: its test part, or else all of it."),
+            Flag("rotation", float, "Rotate by up to these degrees, in place of the run's own."),
+            Flag("translation", int, "Shift by up to these pixels, in place of the run's own."),
+            Flag("transformation", str, "Your function of a batch of pixels, as module:name."),
+            Flag("output", str, "The folder to write into, in place of WORKDIR/evaluation."),
+            _DATA_DIR,
+            *_CODE,
+        ],
+    ),
+    Command(predict, [_RUN, *_CODE], "FILE_OR_FOLDER...", 1, math.inf),
     Command(
         invariance,
         [
             _RUN,
-            Flag("compare", list, "More runs on the same data, to show side by side."),
+            Flag(
+                "compare",
+                list,
+                "More runs, to show side by side. Seeds of one network make a band.",
+            ),
             Flag("output", str, "The folder to write into, in place of WORKDIR/invariance."),
             Flag("num_images", int, "How many test images to measure on.", 512),
             Flag("dataset", str, "Where the run's data is now, if it has moved."),
+            Flag(
+                "transformations",
+                list,
+                "Any of rotation, shift, scale (the default three), flip, brightness, and your own "
+                "as module:name.",
+            ),
+            Flag("fill", str, "black, reflect or edge. The default suits the images' borders."),
             _DATA_DIR,
+            *_CODE,
         ],
     ),
-    Command(export, [_RUN, Flag("output", str, "A new folder.", required=True)]),
+    Command(export, [_RUN, Flag("output", str, "A new folder.", required=True), *_CODE]),
     Command(
         benchmark,
         [
