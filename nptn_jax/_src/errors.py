@@ -1,6 +1,7 @@
 """The errors that users can act on. The command line shows them without a traceback."""
 
 import difflib
+import math
 import numbers
 from collections.abc import Collection
 from typing import Any
@@ -37,6 +38,14 @@ def check_names(what: str, given: Collection[str], known: Collection[str]) -> No
         close = difflib.get_close_matches(str(name), list(known)) or known
         valid = f"valid ones include {', '.join(close)}" if close else "it takes none"
         raise InputError(f"unknown {what} {name!r}; {valid}")
+
+
+def check_number(name: str, value: Any, above: float = -math.inf) -> float:
+    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not real or not above < value < math.inf:
+        bound = f" above {above:g}" * math.isfinite(above)
+        raise InputError(f"{name} must be a finite number{bound}, got {value!r}")
+    return float(value)
 
 
 def check_count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:

@@ -21,7 +21,17 @@ FORMAT_VERSION = 1
 
 
 def absolute(path: PathLike) -> Path:
-    return Path(path).expanduser().resolve()
+    if re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+:/", os.fspath(path)):
+        raise InputError(f"{path} is a URL; give a local path, or mount the bucket as a folder")
+    return Path(os.path.expanduser(path)).resolve()  # It leaves a name such as ~runs as it is.
+
+
+def workdir(path: PathLike) -> Path:
+    """A folder to train in."""
+    folder = absolute(path)
+    if re.search("[\ud800-\udfff]", str(folder)):
+        raise InputError(f"the workdir {str(folder)!a} is not UTF-8; choose another name")
+    return folder
 
 
 def cache_dir() -> Path:
@@ -31,12 +41,23 @@ def cache_dir() -> Path:
 
 
 @contextlib.contextmanager
+def writing_to_cache() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"the cache {cache_dir()} cannot be written ({error}); set NPTN_CACHE_DIR to a folder "
+            "that can"
+        ) from error
+
+
+@contextlib.contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yields a scratch path, whose file replaces `path` if the block succeeds."""
     scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
     try:
         yield scratch
-        with scratch.open("rb") as file:
+        with scratch.open("r+b") as file:
             os.fsync(file.fileno())
         scratch.replace(path)
     except OSError as error:
@@ -76,12 +97,23 @@ def check_format(record: Any, source: Path) -> None:
 def read_record(path: Path, required: Iterable[str] = ()) -> dict[str, Any]:
     try:
         record = json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
     check_format(record, path)
     if missing := [key for key in required if key not in record]:
         raise InputError(f"{path} is damaged: it lacks {', '.join(missing)}")
     return record
+
+
+@contextlib.contextmanager
+def damaged(path: Path) -> Iterator[None]:
+    """Blames the record at `path` for a field that is missing, or of the wrong kind."""
+    try:
+        yield
+    except KeyError as error:
+        raise InputError(f"{path} is damaged: it lacks {error}") from error
+    except (TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error
 
 
 def write_csv(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:

@@ -12,7 +12,7 @@ import nptn_jax
 from nptn_jax import InputError, NptnError
 from nptn_jax._src.runs import checkpoints, workdir
 from nptn_jax._src.training import feed
-from tests.helpers import TINY, assert_close, finish, flags, start
+from tests.helpers import TINY, assert_close, finish, flags, start, write_files
 
 
 def train(folder, **settings):
@@ -130,7 +130,15 @@ def test_a_damaged_record_is_named(content, run_copy):
 
 
 @pytest.mark.parametrize(
-    "change", [{"config": 3}, {"config": {}}, {"image_shape": None}, {"mean": "x"}]
+    "change",
+    [
+        {"config": 3},
+        {"config": {}},
+        {"image_shape": None},
+        {"mean": "x"},
+        {"deviation": [0]},
+        {"mean": [1, 2]},
+    ],
 )
 def test_a_record_with_wrong_content_is_named(change, run_copy):
     path = run_copy / "run.json"
@@ -142,3 +150,50 @@ def test_a_record_with_wrong_content_is_named(change, run_copy):
 @pytest.mark.slow
 def test_kill_9_at_random_moments():
     assert "bit-identical" in finish(start("-m", "scripts.kill_and_resume", "--kills=4"))[0]
+
+
+@pytest.mark.parametrize("name", ["lr=[1,2]/run", r"a\b*", "~runs"])
+def test_any_folder_name_trains_resumes_and_loads(name, tiny_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    crash(name, 6)
+    assert_identical(train(name), tiny_run)
+    assert os.listdir() == [name.split("/")[0]]
+    assert_identical(nptn_jax.load_run(shutil.move(name, "[moved]")), tiny_run)
+
+
+def test_a_save_that_cannot_be_read_back_costs_no_older_one(tmp_path, monkeypatch):
+    crash(tmp_path, 4)
+    before = checkpoints.numbers(tmp_path / "checkpoints")
+    digests, digest = iter([None, "wrong"]), checkpoints.digest
+    monkeypatch.setattr(checkpoints, "digest", lambda arrays: next(digests, None) or digest(arrays))
+    with pytest.raises(NptnError, match="do not match their checksum"):
+        train(tmp_path)
+    assert set(before) <= set(checkpoints.numbers(tmp_path / "checkpoints"))
+    assert not (tmp_path / "result.json").exists()
+
+
+def test_a_users_files_are_neither_deleted_nor_loaded(tiny_run, tmp_path):
+    crash(tmp_path, 4)
+    own = {"checkpoints/best/a": b"1", "checkpoints/2026/a": b"2", "weights.safetensors": b"3"}
+    write_files(tmp_path, own)
+    assert_identical(train(tmp_path, checkpoint_seconds=0), tiny_run)
+    assert {name: (tmp_path / name).read_bytes() for name in own} == own
+    assert len(checkpoints.numbers(tmp_path / "checkpoints")) == 2
+
+
+def test_a_finished_run_with_damaged_weights_starts_again_as_advised(run_copy, tiny_run):
+    for path in run_copy.glob("checkpoints/*/record/metadata"):
+        path.write_text("")
+    with pytest.warns(UserWarning), pytest.raises(InputError, match="delete that folder"):
+        train(run_copy)
+    shutil.rmtree(run_copy / "checkpoints")
+    with pytest.warns(UserWarning, match="training again"):
+        assert_identical(train(run_copy), tiny_run)
+
+
+def test_a_failed_plot_leaves_a_finished_run_even_without_sigusr1(tmp_path, monkeypatch):
+    monkeypatch.setattr("nptn_jax._src.figures.style.save", lambda *_: 1 / 0)
+    monkeypatch.delattr(signal, "SIGUSR1")
+    with pytest.warns(UserWarning, match="could not be drawn"):
+        train(tmp_path)
+    assert nptn_jax.load_run(tmp_path).result is not None

@@ -5,7 +5,9 @@ Host arrays fit any number of devices. Only the first host saves and restores.
 
 import contextlib
 import hashlib
+import re
 import shutil
+import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -49,9 +51,25 @@ def digest(arrays: Arrays) -> str:
     return result.hexdigest()
 
 
-def _steps(folder: Path) -> list[int]:
-    """Newest first. An unfinished save has a longer name."""
-    return sorted((int(p.name) for p in folder.glob("*") if p.name.isdecimal()), reverse=True)
+def numbers(folder: Path) -> list[int]:
+    """Of the checkpoints, newest first. A user's own files and folders are not among them."""
+    marks = ("_CHECKPOINT_METADATA", "state/_METADATA")
+    named = [path for path in folder.glob("*") if re.fullmatch("[1-9][0-9]*", path.name)]
+    return sorted(
+        (int(p.name) for p in named if any((p / m).exists() for m in marks)), reverse=True
+    )
+
+
+@contextlib.contextmanager
+def _plainly_named(folder: Path) -> Iterator[Path]:
+    """Orbax reads its own path as a pattern, so it reaches such a folder through a link."""
+    if not re.search(r"[][*?{}\\]", "".join(folder.parts[1:])):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        link = Path(scratch) / "checkpoints"
+        link.symlink_to(folder, target_is_directory=True)
+        yield link
 
 
 @contextlib.contextmanager
@@ -66,12 +84,12 @@ def _manager(folder: Path) -> Iterator[Any]:
         enable_async_checkpointing=False,
         multiprocessing_options=alone,
     )
-    with ocp.CheckpointManager(folder, options=options) as manager:
+    with _plainly_named(folder) as path, ocp.CheckpointManager(path, options=options) as manager:
         yield manager
 
 
 def save(folder: Path, arrays: Arrays, record: dict[str, Any]) -> None:
-    """Adds a checkpoint, and then removes all but the newest two."""
+    """Adds a checkpoint, reads it back, and only then removes all but the newest two."""
     import orbax.checkpoint as ocp
 
     record = {"format_version": FORMAT_VERSION, "sha256": digest(arrays), **record}
@@ -80,17 +98,18 @@ def save(folder: Path, arrays: Arrays, record: dict[str, Any]) -> None:
     )
     try:
         folder.mkdir(exist_ok=True)
-        number = max(_steps(folder), default=0) + 1
+        number = 1 + max((int(p.name) for p in folder.iterdir() if p.name.isdecimal()), default=0)
         with _manager(folder) as manager:
             manager.save(number, args=items, force=True)
-    except (OSError, ValueError) as error:
+        _read(folder, number)
+    except Exception as error:  # Orbax and TensorStore raise many types.
         raise NptnError(
             f"could not save a checkpoint in {folder}; the last good one is kept. Free some space, "
             f"and run the same command again. ({str(error)[:300]})"
         ) from error
-    for path in folder.iterdir():
-        if path.name not in map(str, _steps(folder)[:2]):
-            shutil.rmtree(path, ignore_errors=True)
+    unfinished = folder.glob("[0-9]*.orbax-checkpoint-tmp*")
+    for path in [*unfinished, *(folder / str(old) for old in numbers(folder)[2:])]:
+        shutil.rmtree(path, ignore_errors=True)
 
 
 def _read(folder: Path, number: int) -> tuple[Arrays, dict[str, Any]]:
@@ -107,13 +126,14 @@ def _read(folder: Path, number: int) -> tuple[Arrays, dict[str, Any]]:
     arrays = {name: np.asarray(array) for name, array in state.items()}
     if digest(arrays) != record["sha256"]:
         raise ValueError("its arrays do not match their checksum")
-    return arrays, record
+    history, seconds = list(map(dict, record["history"])), float(record["train_seconds"])
+    return arrays, {"history": history, "train_seconds": seconds}
 
 
 def restore(folder: Path) -> tuple[Arrays, dict[str, Any]] | None:
     """The newest checkpoint that is whole, or None if none was ever saved."""
-    numbers = _steps(folder)
-    for number in numbers:
+    saved = numbers(folder)
+    for number in saved:
         try:
             return _read(folder, number)
         except InputError:
@@ -121,7 +141,7 @@ def restore(folder: Path) -> tuple[Arrays, dict[str, Any]] | None:
         except Exception as error:  # Orbax and TensorStore raise many types for damaged files.
             message = f"skipping the damaged checkpoint {folder / str(number)}: {str(error)[:200]}"
             warnings.warn(message, stacklevel=2)
-    if numbers:
+    if saved:
         raise InputError(
             f"every checkpoint in {folder} is damaged; delete that folder to start again"
         )

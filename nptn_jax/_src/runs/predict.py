@@ -35,7 +35,7 @@ def predict_files(
         paths: Image files, and folders to search for them.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    found = [file for path in given for file in _image_files(Path(path).expanduser())]
+    found = [file for path in given for file in _image_files(Path(os.path.expanduser(path)))]
     run, rows = as_run(run), []
     if run.image_shape[-1] not in (1, 3):
         raise InputError(
@@ -43,10 +43,12 @@ def predict_files(
         )
     size = batch_size(len(found), run.image_shape)
     starts = range(0, len(found), size)
+    doubts = images.Doubts()
     for start in tqdm(starts, "Predicting", leave=False, disable=None, delay=2):
         chunk = found[start : start + size]
-        batch = np.stack([images.read(path, run.image_shape) for path in chunk])
+        batch = np.stack([images.read(path, run.image_shape, doubts=doubts) for path in chunk])
         for path, probabilities in zip(chunk, run.predict(batch), strict=True):
             best = int(probabilities.argmax())
             rows.append((str(path), run.class_names[best], float(probabilities[best])))
+    doubts.warn()
     return rows

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import html
-import json
 import warnings
 from pathlib import Path
 from typing import Any
@@ -60,9 +59,9 @@ class Run:
         return checkpoints.from_arrays(self._read_arrays(), like, self.workdir)
 
     def _read_arrays(self) -> checkpoints.Arrays:
-        if (self.workdir / weights.FILE).exists():
-            return weights.read(self.workdir / weights.FILE)
         saved = checkpoints.restore(self.workdir / workdir.CHECKPOINTS)
+        if saved is None and (self.workdir / weights.FILE).exists():  # an export
+            return weights.read(self.workdir / weights.FILE)
         if saved is None:
             raise InputError(f"{self.workdir} has no checkpoint")
         arrays, total = saved[0], self._spec.total_steps
@@ -75,8 +74,7 @@ class Run:
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """The rows of metrics.jsonl, one an epoch."""
-        path = self.workdir / workdir.METRICS
-        return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+        return workdir.read_metrics(self.workdir)
 
     def normalize(self, images: jax.Array) -> jax.Array:
         """Pixels (B, H, W, C) from 0 to 255, to the model's input."""
@@ -162,7 +160,7 @@ class Run:
         time = (
             f"{config.epochs} epoch{'s' * (config.epochs != 1)} in {result['train_seconds']:.0f} s"
         )
-        return rows | {"training": time, "implementation": result["implementation"]}
+        return rows | {"training": time, "implementation": str(result["implementation"])}
 
     def __repr__(self) -> str:
         return "\n".join(

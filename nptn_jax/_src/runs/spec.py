@@ -9,7 +9,7 @@ import jax
 from nptn_jax._src import references
 from nptn_jax._src.config import DEFAULTS, MAX_IMAGE_SIDE, Resolved
 from nptn_jax._src.data import augment
-from nptn_jax._src.errors import check_count, check_names
+from nptn_jax._src.errors import check_count, check_names, check_number
 from nptn_jax._src.models.code import NetworkCode, label
 from nptn_jax._src.models.network import Network
 
@@ -40,14 +40,22 @@ class Spec:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Spec":
+        config, names = stored_config(record["config"]), record["class_names"]
+        height, width, channels = record["image_shape"]
+        if not isinstance(names, list) or len(names) < 2 or {*map(type, names)} != {str}:
+            raise ValueError("class_names must be a list of names")
+        if not len(record["mean"]) == len(record["deviation"]) == channels:
+            raise ValueError("mean and deviation must have one value for each channel")
         return cls(
-            stored_config(record["config"]),
+            config,
             str(record["data_checksum"]),
-            tuple(map(str, record["class_names"])),
-            tuple(check_count("image_shape", n, 1, MAX_IMAGE_SIDE) for n in record["image_shape"]),
-            check_count("num_train", record["num_train"]),
-            tuple(map(float, record["mean"])),
-            tuple(map(float, record["deviation"])),
+            tuple(names),
+            tuple(
+                check_count("image_shape", n, 1, MAX_IMAGE_SIDE) for n in (height, width, channels)
+            ),
+            check_count("num_train", record["num_train"], config.batch_size),
+            tuple(check_number("mean", value) for value in record["mean"]),
+            tuple(check_number("deviation", value, 0) for value in record["deviation"]),
         )
 
     def record(self) -> dict[str, Any]:

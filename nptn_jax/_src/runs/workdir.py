@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nptn_jax._src import files
-from nptn_jax._src.errors import InputError, NptnError
+from nptn_jax._src.errors import InputError, NptnError, check_count, check_number
 from nptn_jax._src.runs.spec import SPEC_KEYS, Spec, differences
 
 SPEC, RESULT, METRICS, CHECKPOINTS = "run.json", "result.json", "metrics.jsonl", "checkpoints"
@@ -35,10 +35,8 @@ def read_spec(workdir: Path) -> Spec | None:
     for path in (workdir / SPEC, workdir / RESULT):
         if path.is_file():
             record = files.read_record(path, SPEC_KEYS)
-            try:
+            with files.damaged(path):
                 return Spec.from_record(record)
-            except (TypeError, ValueError, AttributeError) as error:
-                raise InputError(f"{path} is damaged: {error}") from error
     return None
 
 
@@ -62,6 +60,8 @@ def claim(workdir: Path, spec: Spec) -> None:
 def warn_of_edited_code(workdir: Path, spec: Spec) -> None:
     path = workdir / SPEC if (workdir / SPEC).exists() else workdir / RESULT
     then = files.read_record(path).get("source_checksums", {})
+    with files.damaged(path):
+        then = dict(then)
     for role, checksum in spec.record().get("source_checksums", {}).items():
         if then.get(role, checksum) != checksum:
             warnings.warn(
@@ -71,9 +71,39 @@ def warn_of_edited_code(workdir: Path, spec: Spec) -> None:
             )
 
 
+def check_scores(result: dict[str, Any]) -> None:
+    """The fields of a result that reports use."""
+    for part in ("test", "validation") if "validation_error" in result else ("test",):
+        for key in (f"{part}_error", f"{part}_loss"):
+            check_number(key, result[key])
+    for key in ("num_filters", "num_params"):
+        check_count(key, result[key], 0)
+    for key in ("multiply_adds", "step_ms"):
+        if result.get(key) is not None:
+            check_number(key, result[key])
+
+
 def read_result(workdir: Path) -> dict[str, Any] | None:
     path = workdir / RESULT
-    return files.read_record(path, ("config", "test_error")) if path.exists() else None
+    if not path.exists():
+        return None
+    result = files.read_record(path, ("config", "implementation"))
+    with files.damaged(path):
+        check_scores(result)
+        for key in (
+            "train_seconds",
+            "num_test",
+            *["num_validation"] * ("validation_error" in result),
+        ):
+            check_number(key, result[key])
+    return result
+
+
+def read_metrics(workdir: Path) -> list[dict[str, Any]]:
+    path = workdir / METRICS
+    with files.damaged(path):
+        lines = path.read_bytes().splitlines() if path.exists() else []
+        return [dict(json.loads(line)) for line in lines if line.strip()]
 
 
 def write_metrics(workdir: Path, rows: list[dict[str, Any]]) -> None:

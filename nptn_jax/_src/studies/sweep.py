@@ -161,7 +161,7 @@ def run_study(
     Raises:
         NptnError: At the end, if any run failed. The others are kept and reported.
     """
-    study, folder = catalog.get(name), files.absolute(workdir)
+    study, folder = catalog.get(name), files.workdir(workdir)
     runs = _plan(study, preset, selection)
     sweep = _Sweep(study, folder, data_dir, Options(progress=progress))
     if runs:  # Data that is missing should be said once, not for every run.

@@ -22,7 +22,8 @@ def catching_signals() -> Iterator[list[int]]:
         received.append(number)
 
     in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1) if in_main_thread else ()
+    names = ("SIGINT", "SIGTERM", "SIGUSR1") if in_main_thread else ()
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]  # not on Windows
     previous = {number: signal.signal(number, note) for number in numbers}
     try:
         yield received

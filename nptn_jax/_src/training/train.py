@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from nptn_jax._src.data.dataset import Dataset
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.models.census import census
 from nptn_jax._src.names import DATASETS
-from nptn_jax._src.runs import environment
+from nptn_jax._src.runs import checkpoints, environment, weights
 from nptn_jax._src.runs import workdir as records
 from nptn_jax._src.runs.run import Run
 from nptn_jax._src.runs.spec import Spec
@@ -83,7 +84,7 @@ def train(
         scalars.check_installed()
     if not checkpoint_seconds >= 0:
         raise InputError(f"checkpoint_seconds must be at least 0, got {checkpoint_seconds}")
-    folder = files.absolute(workdir)
+    folder = files.workdir(workdir)
     if config.dataset not in (*DATASETS, "arrays") and folder.is_relative_to(
         files.absolute(config.dataset)
     ):
@@ -91,6 +92,30 @@ def train(
     data = load.load(dataset, config, data_dir)
     options = Options(checkpoint_seconds, progress, profile, tensorboard, callback)
     return train_spec(folder, resolve.make_spec(config, data), data, options)
+
+
+def _usable_result(folder: Path, spec: Spec) -> dict[str, Any] | None:
+    """Of a finished run whose final weights load. Without them, it is set aside to train again."""
+    if (result := records.read_result(folder)) is None:
+        return None
+    if checkpoints.numbers(folder / records.CHECKPOINTS) or (folder / weights.FILE).exists():
+        run = Run(folder, spec, result)
+        _ = run.variables
+        if run.result is not None:
+            return result
+    aside = (folder / records.RESULT).replace(folder / "earlier_result.json")
+    files.write_record(folder / records.SPEC, spec.record())
+    warnings.warn(f"the final weights are gone, so training again; see {aside}", stacklevel=2)
+    return None
+
+
+def _draw_curves(folder: Path, spec: Spec, history: list[dict[str, Any]]) -> None:
+    try:
+        from nptn_jax._src.figures import curves, style
+
+        style.save(curves.learning_curves({spec.label: history}), folder / records.CURVES)
+    except Exception as error:  # The run itself is whole.
+        warnings.warn(f"{records.CURVES} could not be drawn: {error}", stacklevel=2)
 
 
 def train_spec(
@@ -106,7 +131,8 @@ def train_spec(
         def begin() -> dict[str, Any] | None:
             held.enter_context(records.locked(folder))
             records.claim(folder, spec)
-            return records.read_result(folder)
+            # A study needs only the result, so its runs' weights may be deleted.
+            return records.read_result(folder) if study else _usable_result(folder, spec)
 
         if (result := parallel.on_first_host(begin)) is not None:
             return Run(folder, spec, result)
@@ -117,11 +143,6 @@ def train_spec(
         trainer.run()
 
         def finish() -> dict[str, Any] | None:
-            from nptn_jax._src.figures import curves, style
-
-            style.save(
-                curves.learning_curves({spec.label: trainer.history}), folder / records.CURVES
-            )
             result = {
                 k: v for k, v in trainer.history[-1].items() if k.endswith(("_loss", "_error"))
             }
@@ -132,6 +153,7 @@ def train_spec(
             }
             result |= spec.record() | environment.describe(trainer.replicas.devices)
             files.write_record(folder / records.RESULT, result)
+            _draw_curves(folder, spec, trainer.history)
             return records.read_result(folder)
 
         return Run(folder, spec, parallel.on_first_host(finish))
