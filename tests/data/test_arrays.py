@@ -101,3 +101,10 @@ def test_a_fuzzed_npz_is_the_same_or_is_named(tmp_path):
             assert load_dataset(path).checksum == clean
         except InputError as error:
             assert "set.npz" in str(error)
+
+
+def test_large_images_are_refused_from_the_header_alone(tmp_path, monkeypatch):
+    np.savez_compressed(tmp_path / "a.npz", images=np.zeros((2, 2100, 9), np.uint8), labels=[0, 1])
+    monkeypatch.delattr(np, "load")
+    with pytest.raises(InputError, match="images is over 2048 pixels"):
+        load_dataset(tmp_path / "a.npz")

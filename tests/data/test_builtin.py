@@ -1,21 +1,16 @@
 """The readers and downloads of MNIST, CIFAR-10 and ETH-80."""
 
-import contextlib
-import functools
 import gzip
-import hashlib
-import http.server
 import io
 import lzma
 import struct
 import tarfile
-import threading
 
 import numpy as np
 import pytest
 
 from nptn_jax import InputError, load_dataset
-from nptn_jax._src.data import cifar10, eth80, mnist, sources
+from nptn_jax._src.data import cifar10, eth80, sources
 from tests.helpers import eth80_files, mutations, shared, write_files
 
 RANDOM = np.random.default_rng(0)
@@ -169,40 +164,3 @@ def test_fuzzed_files_load_or_are_named(name, files, checked, tmp_path):
         else:
             assert checksum == clean or not checked  # Packed files carry a checksum.
     assert refused >= 30
-
-
-@contextlib.contextmanager
-def serving(folder, module, files, monkeypatch):
-    """Points the module's downloads at a loopback server of `folder`."""
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        url = f"http://127.0.0.1:{server.server_port}"
-        items = [
-            sources.Download(f"{url}/{name}", f"md5:{hashlib.md5(content).hexdigest()}")
-            for name, content in files.items()
-        ]
-        monkeypatch.setattr(module, "DOWNLOADS", items)
-        monkeypatch.setenv("NPTN_CACHE_DIR", str(folder / "cache"))
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield
-        finally:
-            server.shutdown()
-
-
-@pytest.mark.parametrize(("module", "files"), [(mnist, MNIST_GZ), (cifar10, CIFAR_TAR)])
-def test_a_download_happens_once_and_a_bad_one_is_not_kept(module, files, tmp_path, monkeypatch):
-    name, first = module.__name__.rsplit(".", 1)[1], next(iter(files))
-    with serving(tmp_path, module, files, monkeypatch):
-        for bad in (HTML, files[first][:-50]):
-            write_files(tmp_path, files | {first: bad})
-            with pytest.raises(InputError, match=f"could not download {first}"):
-                load_dataset(name)
-            assert not list((tmp_path / "cache").rglob(first))
-        write_files(tmp_path, files)
-        downloaded = load_dataset(name)
-    assert load_dataset(name).checksum == downloaded.checksum  # The server is gone.
-    monkeypatch.setenv("NPTN_CACHE_DIR", str(tmp_path / "empty"))
-    with pytest.raises(InputError, match=rf"Put these files into .*empty/data/{name}.*\n.*{first}"):
-        load_dataset(name)

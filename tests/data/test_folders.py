@@ -1,5 +1,6 @@
 """Folders of images as people keep them."""
 
+import io
 import os
 import struct
 import zlib
@@ -7,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
-from nptn_jax import InputError, load_dataset, train
+from nptn_jax import InputError, load_dataset, predict_files, train
 from nptn_jax._src.data import images
 from tests.helpers import encoded, mutations, write_files
 
@@ -193,3 +194,102 @@ def test_fuzzed_images_load_or_are_named(format, tmp_path):
 def test_a_wrong_layout_is_explained(names, message, tmp_path):
     with pytest.raises(InputError, match=message):
         load_dataset(write_files(tmp_path, dict.fromkeys(names, grey(0))))
+
+
+def within(*folders):
+    return {
+        f"{folder}/{name}": content for folder in folders for name, content in classes().items()
+    }
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ("training_set", "test_set"),
+        ("seg_train/seg_train", "seg_test/seg_test"),
+        ("train_data", "val_data"),
+        ("TrainSet", "TESTSET"),
+        ("train", "test1"),
+    ],
+)
+def test_parts_are_found_under_other_names(folders, tmp_path):
+    data = load_dataset(
+        write_files(tmp_path, within(*folders) | {f"{folders[0]}/a/9.png": grey(9)})
+    )
+    assert (data.class_names, len(data.train), len(data.test)) == (("a", "b"), 11, 10)
+
+
+def test_folders_that_could_be_parts_or_classes_are_refused(tmp_path):
+    with pytest.raises(InputError, match="each hold a, b, so they could be parts or classes"):
+        load_dataset(write_files(tmp_path / "train", within("lernen", "pruefen")))
+    assert load_dataset(tmp_path).class_names == ("lernen", "pruefen")
+
+
+def test_an_unsorted_test_part_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"no class of the validation part .* it has images"):
+        load_dataset(write_files(tmp_path, within("train") | {"val/images/0.png": grey(0)}))
+
+
+def test_odd_metadata_does_not_stop_a_sound_image(tmp_path):
+    fields = struct.pack("<HHII", 0x0112, 3, 1, 6) + struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + fields + bytes(4)
+    turned = read(encoded(PIXELS, "JPEG", exif=exif), (10, 6, 3), tmp_path)
+    plain = read(encoded(PIXELS, "JPEG"), (6, 10, 3), tmp_path)
+    np.testing.assert_array_equal(turned, np.rot90(plain, -1))
+    profiled = encoded(PIXELS, icc_profile=bytes(1_300_000))
+    np.testing.assert_array_equal(read(profiled, PIXELS.shape, tmp_path), PIXELS)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_each_orientation_is_pillows(orientation, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    content = encoded(PIXELS, exif=exif)
+    expected = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(content))))
+    np.testing.assert_array_equal(read(content, expected.shape, tmp_path), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("dim.png", encoded(PIXELS[..., 0].astype(np.uint16)), "16-bit image is nearly black"),
+        (
+            "pages.tif",
+            encoded(PIXELS, "TIFF", save_all=True, append_images=[Image.new("L", (2, 2))]),
+            "only the first",
+        ),
+    ],
+    ids=["8 bits in 16", "two pages"],
+)
+def test_doubtful_files_are_named_in_training_and_prediction(
+    name, content, message, tiny_run, tmp_path
+):
+    write_files(tmp_path, classes() | {f"a/{name}": content})
+    for use in (load_dataset, lambda folder: predict_files(tiny_run, folder)):
+        with pytest.warns(UserWarning, match=f"{name}: .*{message}"):
+            use(tmp_path)
+
+
+def test_a_class_that_max_examples_leaves_untrained_is_named():
+    data = np.zeros((306, 2, 2), np.uint8), np.repeat(list("abc"), [300, 3, 3])
+    with pytest.warns(UserWarning, match="no training images of the classes .*train_examples"):
+        load_dataset(data, max_examples=20)
+
+
+def test_a_cache_with_zeroed_bytes_is_decoded_again(tmp_path):
+    data = load_dataset(write_files(tmp_path, classes()))
+    checksum, path = data.checksum, Path(data.train._store.filename)
+    path.write_bytes(path.read_bytes()[:-320] + bytes(320))
+    assert load_dataset(tmp_path).checksum == checksum
+
+
+def test_a_read_only_cache_serves_what_it_has_and_is_named_otherwise(tmp_path, monkeypatch):
+    checksum = load_dataset(write_files(tmp_path, classes())).checksum
+
+    def refuse(*_, **__):  # Permissions would not stop root.
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr("filelock.FileLock", refuse)
+    assert load_dataset(tmp_path).checksum == checksum
+    with pytest.raises(InputError, match="set NPTN_CACHE_DIR"):
+        load_dataset(tmp_path, image_size=4)

@@ -8,7 +8,7 @@ from PIL import Image
 
 import nptn_jax
 from nptn_jax import InputError, load_dataset
-from tests.helpers import TINY, eth80_files, write_files
+from tests.helpers import TINY, eth80_files, finish, start, write_files
 
 
 @pytest.fixture(scope="module")
@@ -112,3 +112,13 @@ def test_the_eth80_builder(tmp_path):
         sorted(zip(d.test.labels, d.test.images[:, 0, 0, 0], strict=True)) for d in (data, native)
     )
     assert ours == theirs
+
+
+def test_a_missing_array_record_is_not_blamed_on_tensorflow(tmp_path):
+    code = """
+import sys, nptn_jax.cli
+sys.modules["array_record"] = None
+sys.exit(nptn_jax.cli.main(["train", "--workdir=w", "--dataset=tfds:eth80/image", "--data_dir=."]))
+"""
+    _, error = finish(start("-c", code, cwd=write_files(tmp_path, eth80_files())), 2)
+    assert "pip install array_record" in error

@@ -53,20 +53,25 @@ def _white_level(key: str, array: np.ndarray) -> int:
     return white
 
 
-def _as_images(key: str, array: np.ndarray, white: int, image_size: int | None) -> np.ndarray:
-    pixels = array[..., None] if array.ndim == 3 else array
-    if pixels.ndim != 4 or pixels.shape[-1] > MAX_IMAGE_CHANNELS or pixels.shape[1] in (1, 3):
+def _check_shape(key: str, shape: tuple[int, ...], image_size: int | None) -> None:
+    channels = shape[3] if len(shape) == 4 else 1
+    if len(shape) not in (3, 4) or channels > MAX_IMAGE_CHANNELS or shape[1] in (1, 3):
         raise InputError(
             f"{key} must have shape (N, H, W) or (N, H, W, C), with channels last and at most "
-            f"{MAX_IMAGE_CHANNELS}; got {array.shape}"
+            f"{MAX_IMAGE_CHANNELS}; got {shape}"
         )
+    if not image_size and max(shape[1:3]) > MAX_IMAGE_SIDE:
+        raise InputError(f"{key} is over {MAX_IMAGE_SIDE} pixels a side; set image_size")
+
+
+def _as_images(key: str, array: np.ndarray, white: int, image_size: int | None) -> np.ndarray:
+    _check_shape(key, array.shape, image_size)
+    pixels = array[..., None] if array.ndim == 3 else array
     if pixels.dtype != np.uint8:
         pixels = np.rint(pixels * np.float32(255 / white)).clip(0, 255).astype(np.uint8)
     if image_size:
         shape = (image_size, image_size, pixels.shape[-1])
         return np.stack([image_files.conform_array(image, shape) for image in pixels])
-    if max(pixels.shape[1:3]) > MAX_IMAGE_SIDE:
-        raise InputError(f"{key} is over {MAX_IMAGE_SIDE} pixels a side; set image_size")
     return pixels
 
 
@@ -143,15 +148,30 @@ def from_arrays(
     return Contents(name, class_names, parts)
 
 
+def _declared_shapes(path: Path) -> dict[str, tuple[int, ...]]:
+    """Of an .npz's arrays, from their headers alone."""
+    shapes = {}
+    with zipfile.ZipFile(path) as archive:
+        if (size := sum(item.file_size for item in archive.infolist())) > MAX_NPZ_BYTES:
+            raise ValueError(f"it unpacks to {size:,} bytes, over the limit of {MAX_NPZ_BYTES:,}")
+        for name in (name for name in archive.namelist() if name.endswith(".npy")):
+            with archive.open(name) as file:
+                old = np.lib.format.read_magic(file) == (1, 0)
+                header = getattr(np.lib.format, f"read_array_header_{1 if old else 2}_0")(file)
+            shapes[name.removesuffix(".npy").lower()] = header[0]
+    return shapes
+
+
 def load_npz(path: Path, image_size: int | None) -> Contents:
     try:
-        with zipfile.ZipFile(path) as archive:
-            if (size := sum(item.file_size for item in archive.infolist())) > MAX_NPZ_BYTES:
-                raise ValueError(
-                    f"it unpacks to {size:,} bytes, over the limit of {MAX_NPZ_BYTES:,}"
-                )
+        shapes = _declared_shapes(path)
+        for spellings in _KEYS.values():
+            if key := next((x for x, _ in spellings if x in shapes), None):
+                _check_shape(key, shapes[key], image_size)
         with np.load(path, allow_pickle=False) as file:
             arrays = dict(file)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
     except Exception as error:  # zipfile and NumPy raise many types for damaged files.
         raise InputError(f"{path} is not a readable .npz file: {error}") from error
     try:

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nptn_jax._src.data.images import DARKEST_WHITE
 from nptn_jax._src.errors import InputError
 
 MAX_CLASSES = 100_000
 TEST_FRACTION = 0.2
-_DARKEST_WHITE = 32  # Below this, images are likely 10 or 12 bits stored in 16.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,8 +46,8 @@ class Part:
     def take(self, index: np.ndarray | slice) -> np.ndarray:
         """A copy of some images."""
         images = np.asarray(self._store[self._rows[index]])
-        if isinstance(self._store.base, mmap.mmap):  # Unmap the pages, to keep the process small.
-            self._store.base.madvise(mmap.MADV_DONTNEED)
+        if isinstance(self._store.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            self._store.base.madvise(mmap.MADV_DONTNEED)  # It keeps the process small.
         return images
 
     def subset(self, index: np.ndarray | slice) -> "Part":
@@ -115,10 +115,8 @@ def channel_statistics(part: Part) -> tuple[list[float], list[float]]:
     for images in _chunks(part):
         for channel, histogram in enumerate(counts):
             histogram += np.bincount(images[..., channel].ravel(), minlength=256)
-    if not counts[:, _DARKEST_WHITE:].any():
-        message = (
-            f"no pixel reaches {_DARKEST_WHITE} of 255; rescale the images to their full range"
-        )
+    if not counts[:, DARKEST_WHITE:].any():
+        message = f"no pixel reaches {DARKEST_WHITE} of 255; rescale the images to their full range"
         warnings.warn(message, stacklevel=2)
     levels, total = np.arange(256), counts[0].sum()
     mean = counts @ levels / total
@@ -167,10 +165,13 @@ def from_parts(name: str, class_names: tuple[str, ...], parts: dict[str, Part]) 
     train, validation, test = (parts.get(key) for key in ("train", "validation", "test"))
     if train is None:
         raise InputError(f"{name} has no training images")
-    scored = np.concatenate([part.labels for part in parts.values()])
-    if untrained := [class_names[label] for label in np.setdiff1d(scored, train.labels)]:
-        message = f"{name} has no training images of the classes {', '.join(untrained[:10])}"
-        warnings.warn(message, stacklevel=2)
+    for key, part in parts.items():
+        if len(part) and len(train) and not np.isin(part.labels, train.labels).any():
+            found = ", ".join(class_names[label] for label in np.unique(part.labels)[:5])
+            raise InputError(
+                f"no class of the {key} part of {name} has training images; it has {found}. "
+                "Sort its images into the training classes, or take it away"
+            )
     if test is None:
         test, validation = validation, None
     if test is None:

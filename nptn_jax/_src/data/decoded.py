@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from tqdm.auto import tqdm
 
-from nptn_jax._src.files import atomic, cache_dir, lock
+from nptn_jax._src.files import atomic, cache_dir, lock, writing_to_cache
 
 
 def _digest(items: Iterable[object]) -> str:
@@ -16,6 +16,20 @@ def _digest(items: Iterable[object]) -> str:
     for item in items:
         digest.update(ascii(item).encode())
     return digest.hexdigest()[:16]
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def _whole(folder: Path, version: str) -> Path | None:
+    """A file is named VERSION-CHECKSUM.npy."""
+    with contextlib.suppress(FileNotFoundError):  # Another process is replacing it.
+        for path in folder.glob(f"{version}-*.npy"):
+            if path.stem == f"{version}-{_checksum(path)}":
+                return path
+    return None
 
 
 def _write(path: Path, count: int, images: Iterable[np.ndarray]) -> None:
@@ -35,13 +49,15 @@ def cached(
     decode: Callable[[], Iterable[np.ndarray]],
 ) -> np.ndarray:
     """The `count` images of `decode()`, which runs again only when the source's version changes."""
-    folder = cache_dir() / "decoded" / _digest(source)
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{_digest(version)}.npy"
-    with lock(folder / "lock"):
-        with contextlib.suppress(OSError, ValueError, EOFError):
-            return np.load(path, mmap_mode="r")
-        for outdated in folder.glob("*.npy"):
-            outdated.unlink()
-        _write(path, count, decode())
-        return np.load(path, mmap_mode="r")
+    folder, key = cache_dir() / "decoded" / _digest(source), _digest(version)
+    if found := _whole(folder, key):
+        return np.load(found, mmap_mode="r")
+    with writing_to_cache():
+        folder.mkdir(parents=True, exist_ok=True)
+        with lock(folder / "lock"):
+            if not (found := _whole(folder, key)):
+                for outdated in folder.glob("*.npy"):
+                    outdated.unlink()
+                _write(path := folder / f"{key}.npy", count, decode())
+                found = path.replace(folder / f"{key}-{_checksum(path)}.npy")
+            return np.load(found, mmap_mode="r")

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from nptn_jax._src.data import images, sources
+from nptn_jax._src.data import downloads, images, sources
 from nptn_jax._src.data.dataset import Dataset, Part, fixed_order
 from nptn_jax._src.errors import InputError
 
 DOWNLOADS = [
-    sources.Download(
+    downloads.Download(
         "https://datasets.d2.mpi-inf.mpg.de/eth80/eth80-cropped256.tgz",
         "sha256:3552a8199bbf011bcc795364496430dbf936816f89b96ddb7a28af67cc6e6c95",
     )
@@ -41,10 +41,10 @@ def find_views(root: Path) -> dict[str, bytes]:
 
 def read_views(root: Path | None) -> dict[str, bytes]:
     """`find_views`, which downloads where there is no root, and fails where there are no views."""
-    root = root or sources.download("eth80", DOWNLOADS)
+    root = root or downloads.download("eth80", DOWNLOADS)
     if views := find_views(root):
         return views
-    advice = sources.instructions("eth80", DOWNLOADS, root)
+    advice = downloads.instructions("eth80", DOWNLOADS, root)
     raise InputError(f"{root} has no images of ETH-80. {advice}")
 
 

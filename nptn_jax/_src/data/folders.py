@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import unicodedata
 import warnings
 from collections.abc import Iterator
@@ -24,15 +25,64 @@ def _subfolders(folder: Path) -> list[Path]:
     return [entry for entry in images.visible_entries(folder) if entry.is_dir()]
 
 
+def _class_folders(folder: Path) -> list[Path]:
+    return _subfolders(_unwrapped(folder))
+
+
+def _unwrapped(folder: Path) -> Path:
+    """Unpacking an archive often leaves seg_train/seg_train/."""
+    inner = folder / folder.name
+    return inner if _subfolders(folder) == [inner] and _subfolders(inner) else folder
+
+
+def _part_in_name(folder: Path) -> str | None:
+    """Of names such as training_set, seg_test or ValData."""
+    if folder.name.lower() in _PART_OF_FOLDER:
+        return _PART_OF_FOLDER[folder.name.lower()]
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", folder.name)
+    stems = (re.sub("(set|data|images)$", "", word.lower()) for word in words)
+    parts = {_PART_OF_FOLDER[stem] for stem in stems if stem in _PART_OF_FOLDER}
+    return parts.pop() if len(parts) == 1 else None
+
+
+def _shared_classes(folders: list[Path]) -> set[str]:
+    """The names of the subfolders that all of these have, if that is most of their content."""
+    names = [{entry.name for entry in _class_folders(folder)} for folder in folders]
+    loose = any(images.is_image(e) for f in folders for e in images.visible_entries(f))
+    shared = set.intersection(*names) if len(names) > 1 and not loose else set()
+    return shared if len(shared) > 1 and 2 * len(shared) > min(map(len, names)) else set()
+
+
+def _check_not_parts(root: Path, folders: list[Path]) -> None:
+    """Folders that all hold the same subfolders may be parts, whatever they are called."""
+    folders = [folder for folder in folders if _class_folders(folder)]
+    shared = sorted(_shared_classes(folders))
+    if shared and all(name.lower() in _PART_OF_FOLDER for name in shared):
+        message = f"{root}: {' and '.join(shared)} inside the classes are merged, and split anew"
+        warnings.warn(message, stacklevel=2)
+    elif shared and len(folders) == len(_subfolders(root)) <= 3:
+        raise InputError(
+            f"{root}: {', '.join(f.name for f in folders)} each hold {', '.join(shared[:5])}, so "
+            "they could be parts or classes. If they are parts, name them train, val or test. If "
+            "they are classes, move them into a folder named train"
+        )
+
+
 def _part_folders(root: Path) -> dict[str, Path]:
     subfolders = _subfolders(root)
     named = [folder for folder in subfolders if folder.name.lower() in _PART_OF_FOLDER]
+    hinted = [folder for folder in subfolders if _part_in_name(folder) and _class_folders(folder)]
+    exact = {_part_in_name(folder) for folder in named}
+    hinted = [folder for folder in hinted if folder in named or _part_in_name(folder) not in exact]
+    if _shared_classes(hinted):
+        named = sorted({*named, *hinted})
     # A train/ that holds only images is a class of vehicles.
     if not any(_subfolders(folder) for folder in named):
         if len(named) > 1:
             raise InputError(f"{named[0]} must hold a folder for each class, and holds none")
+        _check_not_parts(root, subfolders)
         return {"train": root}
-    parts = {_PART_OF_FOLDER[folder.name.lower()]: folder for folder in named}
+    parts = {str(_part_in_name(folder)): _unwrapped(folder) for folder in named}
     if len(parts) < len(named):
         raise InputError(f"{root} has two folders for one part: {', '.join(f.name for f in named)}")
     if others := [folder.name for folder in subfolders if folder not in named]:
@@ -83,7 +133,9 @@ def load(root: Path, image_size: int | None) -> Contents:
 
     def decode() -> Iterator[np.ndarray]:
         shape = images.common_shape(map(images.upright_shape, paths), image_size)
-        return (images.read(path, shape) for path in paths)
+        doubts = images.Doubts()
+        yield from (images.read(path, shape, doubts=doubts) for path in paths)
+        doubts.warn()
 
     store = decoded.cached((root, image_size), map(_stamp, paths), len(paths), decode)
     everything = Part.of(store, np.array(labels), np.fromiter(map(_lot, paths), np.uint32))

@@ -1,5 +1,6 @@
 """Decodes image files to the uint8 arrays that a network is trained on and predicts from."""
 
+import collections
 import contextlib
 import os
 import warnings
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, PngImagePlugin
 
 from nptn_jax._src.errors import InputError
 
@@ -18,6 +19,32 @@ SUFFIXES = {
 }
 DEFAULT_MAX_SIDE = 64
 _CLUTTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir")
+DARKEST_WHITE = 32  # of 255. Below this, an image is likely 8 to 12 bits stored in 16.
+
+# By EXIF orientation. Pillow's own exif_transpose rewrites the EXIF, and fails on any odd field.
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# Colour profiles and editing histories outgrow Pillow's limit of 1 MiB.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 32 * 2**20)
+
+
+class Doubts(collections.UserDict[str, list[object]]):
+    """The files that may not have been read as their owner meant, by the reason."""
+
+    def note(self, reason: str, file: object) -> None:
+        self.setdefault(reason, []).append(file)
+
+    def warn(self) -> None:
+        for reason, found in self.items():
+            others = f" and {len(found) - 1:,} more" * (len(found) > 1)
+            warnings.warn(f"{found[0]}{others}: {reason}", stacklevel=3)
 
 
 def visible_entries(folder: Path) -> list[Path]:
@@ -87,10 +114,23 @@ def conform_array(pixels: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     return conform(Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels), shape)
 
 
-def read(file: str | Path | IO[bytes], shape: Sequence[int], name: object = None) -> np.ndarray:
+def read(
+    file: str | Path | IO[bytes],
+    shape: Sequence[int],
+    name: object = None,
+    doubts: Doubts | None = None,
+) -> np.ndarray:
     """A file's image, upright and conformed to `shape`."""
+    doubts = Doubts() if doubts is None else doubts
     with _opened(file, name) as image:
-        return conform(ImageOps.exif_transpose(image), shape)
+        if getattr(image, "is_animated", False) and image.format != "MPO":  # a JPEG with previews
+            doubts.note("only the first of several pages or frames is read", name or file)
+        image.load()  # It turns a TIFF upright, and removes its orientation.
+        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        if image.mode.startswith("I") and 0 < np.max(np.asarray(image)) < 256 * DARKEST_WHITE:
+            reason = "a 16-bit image is nearly black; rescale it if it holds 8 or 12 bits"
+            doubts.note(reason, name or file)
+        return conform(image if turn is None else image.transpose(turn), shape)
 
 
 def upright_shape(path: str | Path) -> tuple[int, int, int]:

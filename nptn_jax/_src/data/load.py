@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -126,6 +127,12 @@ def select(contents: Contents, config: Config) -> Dataset:
     if limit := config.max_examples:
         parts: dict[str, Any] = {name: _at_most(part, limit) for name, part in data.parts().items()}
         data = dataclasses.replace(data, **parts)
+    present = np.concatenate([part.labels for part in contents.parts.values()])
+    if untrained := [data.class_names[label] for label in np.setdiff1d(present, data.train.labels)]:
+        advice = "; train_examples keeps every class, unlike max_examples" * bool(limit)
+        listed = ", ".join(untrained[:10])
+        message = f"{data.name} has no training images of the classes {listed}{advice}"
+        warnings.warn(message, stacklevel=2)
     if side := config.image_size:  # The built-in sets are read at their own size.
         data = conformed(data, (side, side, data.image_shape[-1]))
     return data

@@ -6,13 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from nptn_jax._src.data import sources
+from nptn_jax._src.data import downloads, sources
 from nptn_jax._src.data.dataset import Dataset, Part
 from nptn_jax._src.errors import InputError
 
 SAMPLE_DIR = Path(__file__).parent / "mnist_sample"
 DOWNLOADS = [
-    sources.Download(f"https://ossci-datasets.s3.amazonaws.com/mnist/{name}-ubyte.gz", f"md5:{md5}")
+    downloads.Download(
+        f"https://ossci-datasets.s3.amazonaws.com/mnist/{name}-ubyte.gz", f"md5:{md5}"
+    )
     for name, md5 in (
         ("train-images-idx3", "f68b3c2dcbeaaa9fbdd348bbdeb94873"),
         ("train-labels-idx1", "d53e105ee54ea40749a09fcbcd1e9432"),
@@ -48,7 +50,9 @@ def _locate(root: Path, stem: str) -> Path:
     names = [name + suffix for name in spellings for suffix in ("", ".gz", ".xz")]
     if path := sources.find(root, ("mnist", "MNIST/raw", "MNIST", "raw", "."), names):
         return path
-    raise InputError(f"{root} has no {stem}[.gz]. {sources.instructions('mnist', DOWNLOADS, root)}")
+    raise InputError(
+        f"{root} has no {stem}[.gz]. {downloads.instructions('mnist', DOWNLOADS, root)}"
+    )
 
 
 def _read_part(root: Path, prefix: str) -> Part:
@@ -61,5 +65,5 @@ def _read_part(root: Path, prefix: str) -> Part:
 
 
 def load(root: Path | None, name: str = "mnist") -> Dataset:
-    root = root or sources.download("mnist", DOWNLOADS)
+    root = root or downloads.download("mnist", DOWNLOADS)
     return Dataset(name, tuple("0123456789"), _read_part(root, "train"), _read_part(root, "t10k"))

@@ -1,7 +1,6 @@
 """Finds, downloads and opens the files of the built-in datasets."""
 
 import contextlib
-import dataclasses
 import gzip
 import lzma
 import os
@@ -12,19 +11,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from nptn_jax._src.errors import InputError
-from nptn_jax._src.files import PathLike, absolute, cache_dir
+from nptn_jax._src.files import PathLike, absolute
 
 MAX_FILE_BYTES = 2**30
-
-
-@dataclasses.dataclass(frozen=True)
-class Download:
-    url: str
-    checksum: str
-
-    @property
-    def name(self) -> str:
-        return self.url.rsplit("/", 1)[1]
 
 
 def given_data_dir(data_dir: PathLike | None) -> Path | None:
@@ -38,25 +27,6 @@ def find(root: Path, folders: Iterable[str], names: list[str]) -> Path | None:
     """The first of `names` that is a file in one of the `folders` of root."""
     paths = (root / folder / name for folder in folders for name in names)
     return next((path for path in paths if path.is_file()), None)
-
-
-def instructions(dataset: str, downloads: Iterable[Download], root: Path) -> str:
-    urls = "".join(f"\n  {download.url}" for download in downloads)
-    return f"Put these files into {root / dataset}, or name their folder with --data_dir:{urls}"
-
-
-def download(dataset: str, downloads: list[Download]) -> Path:
-    """Fetches what the cache lacks, and returns a folder to use as `data_dir`."""
-    import pooch
-
-    root = cache_dir() / "data"
-    for item in downloads:
-        try:
-            pooch.retrieve(item.url, item.checksum, item.name, root / dataset, progressbar=True)
-        except (OSError, ValueError) as error:
-            advice = instructions(dataset, downloads, root)
-            raise InputError(f"could not download {item.name}: {error}\n{advice}") from error
-    return root
 
 
 @contextlib.contextmanager

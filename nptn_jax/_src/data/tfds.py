@@ -27,7 +27,9 @@ def _explained(name: str) -> Iterator[None]:
         raise
     except Exception as error:  # TFDS and its builders raise many types.
         advice = ""
-        if isinstance(error, ImportError) and not importlib.util.find_spec("tensorflow"):
+        if isinstance(error, ImportError) and "array_record" in f"{error.name} {error}":
+            advice = "\nTFDS needs the package array_record for this: pip install array_record"
+        elif isinstance(error, ImportError) and not importlib.util.find_spec("tensorflow"):
             advice = (
                 "\nPreparing a stock set, or reading TFRecord files, needs TensorFlow. In the "
                 'project\'s folder, run: pip install ".[tensorflow]"'
