@@ -3,6 +3,7 @@ import dataclasses
 import pytest
 
 import nptn_jax
+from nptn_jax._src.cli import flagfiles
 from nptn_jax._src.cli.commands import COMMANDS
 from tests.helpers import finish, start
 
@@ -64,6 +65,8 @@ def test_bad_numbers_are_refused_by_name(name, value, nptn, tmp_path):
         ("train --workdir=w --translation=28", "out of sight"),
         ("train --workdir=w --process_id=0", "together"),
         ("train --workdir=w --flagfile=none.cfg", "none.cfg"),
+        ("train --workdir=gs://b/run", "is a URL"),
+        ("train --workdir=caf\udce9", "not UTF-8"),
         ("train --workdir=w mnist", "expected only flags"),
         ("study mnist --dry_run", "mnist_rotation, mnist_translation"),
         ("study eth80 --dry_run --variants=nptn", "conv, nptn_3_3"),
@@ -87,10 +90,36 @@ def test_a_flagfile_as_editors_save_it(encoding, end, nptn, tmp_path):
     lines = ["--conditions=image", "# 90°", "--seeds=1", "--variants=conv", "--dry_run"]
     (tmp_path / "flags").write_bytes(end.join(lines).encode(encoding))
     command = ("study", "eth80", f"--flagfile={tmp_path}/flags")
-    if encoding == "utf-8":
-        assert nptn(*command) == "conv-image-100ep-seed0\n"
-    else:
-        assert "UTF-8 without a byte-order mark" in nptn(*command, status=2)
+    assert nptn(*command) == "conv-image-100ep-seed0\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("--workdir=a --epochs=3", ["--workdir=a", "--epochs=3"]),
+        ("--workdir=a  # the folder --seed=1", ["--workdir=a"]),
+        ("--flip # mirror", ["--flip"]),
+        ("--flip --noprogress", ["--flip", "--noprogress"]),
+        ("--workdir='a # b' --dataset=\"c --d\" \\", ["--workdir=a # b", "--dataset=c --d"]),
+        ("--workdir=“a b”", ["--workdir=a b"]),
+        ("  --epochs 3", ["--epochs", "3"]),
+        ("   # --epochs=3", []),
+        (r"--dataset=C:\Bob's photos\#1", [r"--dataset=C:\Bob's photos\#1"]),
+        ('--model_options={"a": "b", "c": 1}', ['--model_options={"a": "b", "c": 1}']),
+        ("--workdir= --seed=1", ["--workdir=", "--seed=1"]),
+        ("eth80 --dry_run", ["eth80", "--dry_run"]),
+    ],
+)
+def test_a_flagfiles_line_is_read_as_it_was_meant(line, expected, tmp_path):
+    (tmp_path / "flags").write_text(line, encoding="utf-8")
+    assert flagfiles.expand(["--flagfile", f"{tmp_path}/flags"]) == expected
+
+
+def test_flagfiles_that_cannot_be_read_are_named(nptn, tmp_path):
+    path = tmp_path / "flags"
+    for content, message in ((b"# 90\xb0", "UTF-8"), (f"--flagfile={path}".encode(), "itself")):
+        path.write_bytes(content)
+        assert message in nptn("train", f"--flagfile={path}", status=2)
 
 
 def test_an_unknown_setting_in_python_suggests_the_right_one(tmp_path):
@@ -102,3 +131,7 @@ def test_a_list_flag_takes_commas_or_repeats(nptn):
     command = ("study", "mnist_rotation", "--dry_run", "--seeds=1", "--variants=conv")
     listed = nptn(*command, "--conditions=0,30", "--conditions=90").split()
     assert [name.split("-")[1] for name in listed] == ["0", "30", "90"]
+    with pytest.raises(
+        nptn_jax.InputError, match="unknown argument 'seed'; valid ones include seeds"
+    ):
+        nptn_jax.plan_study("eth80", seed=1)

@@ -10,10 +10,9 @@ from typing import Any
 
 from absl import flags
 
+from nptn_jax._src.cli import flagfiles
 from nptn_jax._src.config import Config
 from nptn_jax._src.errors import InputError
-
-_FLAGFILE_ENCODING = "the --flagfile must be saved as UTF-8 without a byte-order mark"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,7 +111,7 @@ class Command:
         for flag in self.flags:
             flag.define(values)
         try:
-            arguments = values([self.name, *argv])[1:]
+            arguments = values([self.name, *flagfiles.expand(argv)])[1:]
         except flags.UnrecognizedFlagError as error:
             names = [f"--{flag.name}" for flag in self.flags]
             valid = ", ".join(difflib.get_close_matches(f"--{error.flagname}", names) or names)
@@ -121,10 +120,6 @@ class Command:
             ) from error
         except flags.Error as error:
             raise InputError(str(error)) from error
-        except UnicodeDecodeError as error:
-            raise InputError(_FLAGFILE_ENCODING) from error
-        if any(argument.startswith("\ufeff") for argument in arguments):
-            raise InputError(_FLAGFILE_ENCODING)
         if not self.least <= len(arguments) <= self.most:
             raise InputError(
                 f"expected {self.arguments or 'only flags'}, got {arguments}\n{self.usage}"
