@@ -14,6 +14,7 @@ from nptn_jax._src.studies import catalog
 from nptn_jax._src.studies.grouping import tables_of
 from nptn_jax._src.studies.records import read_records
 from nptn_jax._src.studies.report import figure_names, page, table_figure
+from nptn_jax._src.studies.tables import Table
 
 ROOT = Path(__file__).parent.parent
 RECORDS, PAGE = ROOT / "experiments" / "results", ROOT / "docs" / "results.md"
@@ -42,8 +43,15 @@ def collect(folder: Path) -> None:
             shutil.copy(path, target)
 
 
+def _tables() -> list[Table]:
+    records, left_out = read_records(RECORDS)
+    if left_out:
+        sys.exit("\n".join(left_out))
+    return tables_of(records)
+
+
 def page_text() -> str:
-    tables = tables_of(read_records(RECORDS))
+    tables = _tables()
     devices = sorted(
         {record.result["devices"]["kind"] for table in tables for record in table.records}
     )
@@ -57,7 +65,7 @@ def main() -> None:
     for folder in sys.argv[1:]:
         collect(Path(folder))
     files.write_text(PAGE, page_text())
-    tables = tables_of(read_records(RECORDS))
+    tables = _tables()
     for name, table in zip(figure_names(tables), tables, strict=True):
         style.save(table_figure(table), PAGE.parent / "figures" / f"{name}.png")
 

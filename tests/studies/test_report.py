@@ -107,7 +107,7 @@ def test_unlike_runs_never_share_a_table(other, tmp_path):
     record(tmp_path, "nptn_12_3", [50.0, 51.0, 52.0], **other)
     found = [
         table.cells["nptn_12_3", "90"].values
-        for table in grouping.tables_of(records.read_records(tmp_path))
+        for table in grouping.tables_of(records.read_records(tmp_path)[0])
     ]
     assert sorted(found) == [(3.0, 3.1), (50.0, 51.0, 52.0)]
 

@@ -1,13 +1,14 @@
 """Reads the result records below a folder."""
 
 import dataclasses
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from nptn_jax._src import names, references
+from nptn_jax._src import files, names, references
 from nptn_jax._src.config import Resolved
-from nptn_jax._src.errors import check_choice, check_count
+from nptn_jax._src.errors import InputError, check_choice, check_count, check_number
 from nptn_jax._src.models.code import code_of
 from nptn_jax._src.runs import workdir
 from nptn_jax._src.runs.spec import stored_config
@@ -54,6 +55,8 @@ def _implied_overrides(config: Resolved) -> dict[str, Any]:
 
 def _record(path: Path, result: dict[str, Any]) -> Record:
     config = stored_config(result["config"])
+    workdir.check_scores(result)
+    result |= {key: str(result[key]) for key in ("data_checksum", *{"label"} & result.keys())}
     if "study" not in result:
         return Record(path, result, config)
     stored = references.plain(result["study"])
@@ -73,14 +76,35 @@ def _record(path: Path, result: dict[str, Any]) -> Record:
         dict(stored.get("tuned", {})),
         float(stored.get("defined_at", 0)),
     )
+    if not isinstance(place.overrides["reduction"] or "", str) or not isinstance(
+        place.overrides["dtype"], str
+    ):
+        raise ValueError("its reduction and dtype must be names")
+    if place.tuned:
+        check_number("validation_error", result["validation_error"])
     score(study, result)
     return Record(path, result, config, study, place)
 
 
-def read_records(folder: Path) -> list[Record]:
-    records = []
-    for path in sorted(folder.rglob(workdir.RESULT)):
-        result = workdir.read_result(path.parent)
-        assert result is not None
-        records.append(_record(path, result))
-    return records
+def read_records(folder: Path) -> tuple[list[Record], list[str]]:
+    """The runs below `folder`, through links too, and a note on everything that is left out."""
+    records, notes, seen = [], [], set()
+    walk = os.walk(folder, onerror=lambda error: notes.append(str(error)), followlinks=True)
+    for name, subfolders, entries in walk:
+        here, path = Path(name), Path(name, workdir.RESULT)
+        if here.resolve() in seen:
+            subfolders.clear()
+            continue
+        seen.add(here.resolve())
+        subfolders.sort()
+        notes += [f"{here / e} is a broken link" for e in entries if not (here / e).exists()]
+        if path.is_file():
+            try:
+                result = files.read_record(path)
+                with files.damaged(path):
+                    records.append(_record(path, result))
+            except (InputError, OSError) as error:
+                notes.append(str(error))
+        elif workdir.SPEC in entries:
+            notes.append(f"{here} is unfinished")
+    return records, [note.replace(f"{folder}{os.sep}", "") for note in notes]

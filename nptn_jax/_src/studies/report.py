@@ -95,10 +95,11 @@ def report(folder: files.PathLike, *, output: files.PathLike | None = None) -> R
     from nptn_jax._src.figures import style
 
     folder = files.absolute(folder)
-    tables = tables_of(read_records(folder))
+    records, notes = read_records(folder)
+    tables = tables_of(records)
     if not tables:
-        raise InputError(f"{folder} holds no finished run")
-    notes = dict.fromkeys(
+        raise InputError("\n  ".join([f"{folder} holds no finished run", *notes]))
+    notes += dict.fromkeys(
         f"{record.path.parent.relative_to(folder)} repeats another run's settings and seed"
         for table in tables
         for record in table.repeats()
