@@ -175,3 +175,32 @@ def test_bad_arguments_are_named(change, message):
     arguments = {"x": np.ones((2, 6, 6, 2)), "kernel": np.ones((3, 3, 2, 4, 3))} | change
     with pytest.raises(InputError, match=message):
         nptn_conv(**arguments)
+
+
+@every_implementation
+@pytest.mark.parametrize(("side", "stride", "dilation"), [(8, 2, 1), (9, 4, 1), (14, 4, 2)])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_pixels_that_no_window_reads_reach_nothing(implementation, side, stride, dilation, value):
+    options = {"strides": stride, "padding": "VALID", "kernel_dilation": dilation}
+    x, kernel, bias = normal(0, 1, side, side, 2), normal(1, 3, 3, 2, 3, 2), normal(2, 2, 3, 2)
+    tops = np.arange(0, side - 2 * dilation, stride)
+    dy = normal(3, 1, len(tops), len(tops), 3)
+    unread = ~np.isin(np.arange(side), np.add.outer(tops, np.arange(3) * dilation))
+    spoiled = np.where((unread[:, None] | unread)[None, ..., None], np.float32(value), x)
+    expected = oracle.solve(
+        oracle.Case(x, kernel, bias, dy, (stride,) * 2, ((0, 0),) * 2, (dilation,) * 2)
+    )
+    assert_close(solve(implementation, spoiled, kernel, bias, dy, **options), expected)
+
+
+@cpu_only
+def test_one_long_row_takes_the_memory_of_a_signal():
+    def planned(*ones):
+        arrays = normal(0, 1, *ones, 4000, 4), normal(1, *ones, 3, 4, 4, 3)
+        gradient = jax.grad(lambda *arrays: jnp.square(nptn_conv(*arrays)).sum(), (0, 1))
+        compiled = jax.jit(gradient).lower(*arrays).compile()
+        return compiled.memory_analysis().temp_size_in_bytes, [a.ravel() for a in compiled(*arrays)]
+
+    (row, of_row), (signal, of_signal) = planned(1), planned()
+    assert row < 2 * signal
+    assert_close(of_row, of_signal)

@@ -1,5 +1,6 @@
 """The fused C++ implementation."""
 
+import dataclasses
 import math
 
 import jax
@@ -10,6 +11,8 @@ from nptn_jax._src.ops.cpu.calls import CpuCalls
 from nptn_jax._src.ops.cpu.layout import Layout
 from nptn_jax._src.ops.fused import partitioning, primitives
 from nptn_jax._src.ops.geometry import Geometry
+
+_MOST_LANES = 16
 
 
 def why_unsupported(batch: int, nodes: tuple[int, ...], geometry: Geometry) -> str | None:
@@ -39,6 +42,13 @@ def _pack_weights(kernel: jax.Array, bias: jax.Array, layout: Layout) -> jax.Arr
 
 def convolve(x: jax.Array, kernel: jax.Array, bias: jax.Array, geometry: Geometry) -> jax.Array:
     """x (B, *spatial, M), kernel (*window, M, N, G) and bias (M, N, G) to (B, *output, N)."""
+    rows, longest = geometry.output_shape[0], max(geometry.output_shape)
+    if len(x) * rows < _MOST_LANES and longest >= 4 * rows:  # Strips of rows could not fill them.
+        axis = geometry.output_shape.index(longest)
+        order = [axis, *range(1, axis), 0, *range(axis + 1, len(geometry.window))]
+        turned = Geometry(*(tuple(f[i] for i in order) for f in dataclasses.astuple(geometry)))
+        y = convolve(x.swapaxes(1, 1 + axis), kernel.swapaxes(0, axis), bias, turned)
+        return y.swapaxes(1, 1 + axis)
     on_cpu = jax.default_backend() == "cpu"
     partitionable = on_cpu and jax.device_count() > 1 and partitioning.outside_shard_map()
     by_image = partitionable or not on_cpu

@@ -109,8 +109,15 @@ class Layout:
             )
 
         rows, corner = self.strip_output[0], [-low for low, _ in geometry.padding]
+        inputs = pixels(self.strip_input, corner, rows * geometry.strides[0], geometry.input_shape)
+        # Spare windows fill the last strips. Their gradient is zero, but that times a NaN is not,
+        # so the rows that only they would read are left out.
+        for i, strip in enumerate(inputs.reshape(self.strips, self.strip_input[0], -1)):
+            tops = np.arange(min(rows, geometry.output_shape[0] - i * rows)) * geometry.strides[0]
+            read = np.add.outer(tops, np.arange(geometry.window[0]) * geometry.dilation[0])
+            strip[~np.isin(np.arange(len(strip)), read)] = -1
         return [
-            pixels(self.strip_input, corner, rows * geometry.strides[0], geometry.input_shape),
+            inputs,
             pixels(self.strip_output, [0] * len(corner), rows, geometry.output_shape),
             grid(geometry.window, geometry.dilation),
             grid(self.strip_output, geometry.strides),
