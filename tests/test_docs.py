@@ -46,7 +46,7 @@ def test_links_lead_somewhere(name):
 def test_every_public_name_and_command_is_in_the_reference():
     text = PAGES["api.md"].read_text()
     names = [*nptn_jax.__all__, *(f"nptn {name}" for name in COMMANDS)]
-    assert [name for name in names if f"`{name}" not in text] == []
+    assert [name for name in names if not re.search(f"`{name}[`(]", text)] == []
 
 
 @pytest.mark.parametrize("command", commands())
