@@ -39,7 +39,7 @@ def test_the_accelerators_branches_are_the_same_function(branch, monkeypatch):
     monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, **by: by[branch](*args))
     case = oracle.random_case(0)
     options = {"geometry": case.resolved, "precision": None, "implementation": None}
-    layer = jax.jit(functools.partial(dispatch.convolve.__wrapped__, **options))
+    layer = jax.jit(functools.partial(dispatch.convolve_nodes.__wrapped__, **options))
     y, backward = jax.vjp(layer, case.x, case.kernel, case.bias)
     assert_close((y, *backward(case.dy)), oracle.solve(case))
 
