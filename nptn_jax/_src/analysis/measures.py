@@ -160,7 +160,10 @@ def _responses(
             pairs.append((y, in_view > 0.999))
         return pairs
 
-    stacks = [y * seen.all(axis=0, keepdims=True) for y, seen in jax.lax.map(respond, amounts)]
+    stacks = [
+        jnp.where(seen.all(axis=0, keepdims=True), y, 0)
+        for y, seen in jax.lax.map(respond, amounts)
+    ]
     return [(stack.var(axis=0, ddof=1).sum(axis=0), stack.swapaxes(0, 1)) for stack in stacks]
 
 

@@ -165,13 +165,6 @@ def from_parts(name: str, class_names: tuple[str, ...], parts: dict[str, Part]) 
     train, validation, test = (parts.get(key) for key in ("train", "validation", "test"))
     if train is None:
         raise InputError(f"{name} has no training images")
-    for key, part in parts.items():
-        if len(part) and len(train) and not np.isin(part.labels, train.labels).any():
-            found = ", ".join(class_names[label] for label in np.unique(part.labels)[:5])
-            raise InputError(
-                f"no class of the {key} part of {name} has training images; it has {found}. "
-                "Sort its images into the training classes, or take it away"
-            )
     if test is None:
         test, validation = validation, None
     if test is None:

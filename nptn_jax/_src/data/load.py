@@ -112,9 +112,22 @@ def load(source: Source, config: Config, data_dir: PathLike | None) -> Dataset:
     return select(read(source, config, data_dir), config)
 
 
+def _check_classes(name: str, class_names: tuple[str, ...], parts: dict[str, Part]) -> None:
+    train = parts["train"]
+    for key, part in parts.items():
+        if len(part) and len(train) and not np.isin(part.labels, train.labels).any():
+            found = ", ".join(class_names[label] for label in np.unique(part.labels)[:5])
+            raise InputError(
+                f"no class of the {key} part of {name} has training images; it has {found}. "
+                "Sort its images into the training classes, or take it away"
+            )
+
+
 def select(contents: Contents, config: Config) -> Dataset:
     """The images that a run of `config` sees."""
     data = dataclasses.replace(from_parts(*contents), _settings=data_settings(config))
+    if contents.name not in DATASETS:
+        _check_classes(*contents)
     if config.validation_fraction:
         if data.validation is not None:
             raise InputError(

@@ -56,7 +56,8 @@ def _implied_overrides(config: Resolved) -> dict[str, Any]:
 def _record(path: Path, result: dict[str, Any]) -> Record:
     config = stored_config(result["config"])
     workdir.check_scores(result)
-    result |= {key: str(result[key]) for key in ("data_checksum", *{"label"} & result.keys())}
+    if not isinstance(result["data_checksum"], str) or not isinstance(result.get("label", ""), str):
+        raise ValueError("data_checksum and label must be text")
     if "study" not in result:
         return Record(path, result, config)
     stored = references.plain(result["study"])

@@ -80,7 +80,10 @@ def train_steps(spec: Spec, state: State, seed: jax.Array, batches: Batches) -> 
 
         gradients, (totals, updated) = jax.grad(objective, has_aux=True)(state["params"])
         gradients = jax.lax.pmean(gradients, AXIS)
-        updates, optimizer_state = optimizer.update(gradients, state["optimizer"], state["params"])
+        with jax.numpy_dtype_promotion("standard"):  # Optax mixes its step count with floats.
+            updates, optimizer_state = optimizer.update(
+                gradients, state["optimizer"], state["params"]
+            )
         stepped = {
             **state,
             **updated,
