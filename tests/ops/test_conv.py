@@ -204,3 +204,13 @@ def test_one_long_row_takes_the_memory_of_a_signal():
     (row, of_row), (signal, of_signal) = planned(1), planned()
     assert row < 2 * signal
     assert_close(of_row, of_signal)
+
+
+@every_implementation
+@pytest.mark.parametrize("window", [3, 4])
+def test_a_layer_without_filter_biases_agrees_with_the_loop(implementation, window):
+    case = oracle.square_case(window)
+    case.bias = np.zeros_like(case.bias)
+    layer = functools.partial(nptn_conv, implementation=implementation, **case.geometry)
+    y, backward = jax.vjp(jax.jit(layer), case.x, case.kernel)
+    assert_close((y, *backward(case.dy)), oracle.solve(case)[:3])

@@ -6,7 +6,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 
@@ -71,15 +70,11 @@ def build(command, folder, *more):
 def exchange(case, lanes):
     """The arrays that the harness reads, and those that it should write."""
     layout = Layout(case.resolved, len(case.x), *case.bias.shape, lanes)
-    weights = np.asarray(
-        jax.jit(cpu._pack_weights, static_argnums=2)(case.kernel, case.bias, layout)
-    )
+    weights = np.concatenate([case.kernel.reshape(-1, *case.bias.shape), case.bias[None]])
     names = ("packed_x", "packed_x", "packed_y", "winners", "y", "y", "x", "weights")
     unset = [np.full(math.prod(layout.shape(name)), np.nan, np.float32) for name in names]
     y, dx, dkernel, dbias = oracle.solve(case)
-    rows = np.concatenate([dkernel.reshape(-1, *dbias.shape), dbias[None]])
-    rows = np.pad(rows, [(0, 0)] * 3 + [(0, layout.chunks * layout.width - layout.transforms)])
-    dweights = np.moveaxis(rows.reshape(*rows.shape[:3], layout.chunks, -1), 0, 3)
+    dweights = np.concatenate([dkernel.reshape(-1, *dbias.shape), dbias[None]])
     given = [layout.sizes(1), *layout.tables(), case.x, weights, case.dy, *unset]
     return given, [y, y, dx, dweights]
 
@@ -91,6 +86,7 @@ def test_agrees_with_the_loop(name, tmp_path):
     program = build(command, tmp_path)
     cases = [exchange(oracle.random_case(seed, seed >= 28), lanes) for seed in range(56)]
     cases += [exchange(oracle.wide_case(transforms), lanes) for transforms in (1, 3)]
+    cases += [exchange(oracle.square_case(window), lanes) for window in (4, 6, 8)]
     harness.assert_right(harness.run([*emulator, program], cases), cases)
 
 

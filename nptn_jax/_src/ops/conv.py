@@ -114,7 +114,9 @@ def nptn_conv(
         return jnp.zeros(shape, dtype)
 
     def convolve(x: jax.Array, kernel: jax.Array, bias: jax.Array) -> jax.Array:
-        return dispatch.convolve_nodes(x, kernel, bias, geometry, precision, implementation)
+        return dispatch.convolve_nodes(
+            x, kernel, bias, geometry, precision, implementation, filter_bias is not None
+        )
 
     if groups == 1:
         y = convolve(x, kernel, bias)

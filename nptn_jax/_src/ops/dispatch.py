@@ -50,7 +50,7 @@ def implementations_in(lowered: Any) -> list[str]:
     return sorted(set(re.findall(r"\bnptn\.(\w+)/", lowered.as_text(debug_info=True))))
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+@functools.partial(jax.jit, static_argnums=(3, 4, 5, 6))
 def convolve_nodes(
     x: jax.Array,
     kernel: jax.Array,
@@ -58,10 +58,11 @@ def convolve_nodes(
     geometry: Geometry,
     precision: jax.lax.PrecisionLike,
     implementation: str | None,
+    biased: bool = True,
 ) -> jax.Array:
     """x (B, *spatial, M), kernel (*window, M, N, G) and bias (M, N, G) to (B, *output, N).
 
-    The result is float32, or float64 for float64 input.
+    The result is float32, or float64 for float64 input. Unless it is `biased`, the bias is zero.
     """
     x, kernel, bias = partitioning.vary_together(x, kernel, bias)
 
@@ -69,7 +70,7 @@ def convolve_nodes(
         return jax.named_scope(f"nptn.{name}")(functools.partial(function, **options))
 
     def fused(name: str) -> Any:
-        on_shard = named(name, _KERNELS[name].convolve, geometry=geometry)
+        on_shard = named(name, _KERNELS[name].convolve, geometry=geometry, biased=biased)
         return functools.partial(partitioning.by_batch, on_shard)
 
     def plain(budget: int) -> Any:

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 
 from nptn_jax._src.ops.cpu import build
 from nptn_jax._src.ops.cpu.calls import CpuCalls
-from nptn_jax._src.ops.cpu.layout import Layout
 from nptn_jax._src.ops.fused import partitioning, primitives
 from nptn_jax._src.ops.geometry import Geometry
 
@@ -27,33 +26,26 @@ def why_unavailable() -> str | None:
     return build.load().failure if jax.default_backend() == "cpu" else build.why_no_compiler()
 
 
-def _pack_weights(kernel: jax.Array, bias: jax.Array, layout: Layout) -> jax.Array:
-    """To (M, N, chunks, taps + 1, width), with the bias as each filter's last row."""
+def convolve(
+    x: jax.Array, kernel: jax.Array, bias: jax.Array, geometry: Geometry, biased: bool
+) -> jax.Array:
+    """x (B, *spatial, M), kernel (*window, M, N, G) and bias (M, N, G) to (B, *output, N).
 
-    def pack(rows: jax.Array) -> jax.Array:
-        # Spare slots repeat the last filter, which wins the tie, so they are never chosen.
-        spare = layout.chunks * layout.width - layout.transforms
-        rows = jnp.concatenate([rows] + [rows[..., -1:]] * spare, axis=-1)
-        rows = rows.reshape(-1, layout.inputs, layout.outputs, layout.chunks, layout.width)
-        return jnp.moveaxis(rows, 0, 3)
-
-    return jnp.concatenate([pack(kernel), pack(bias)], axis=3)
-
-
-def convolve(x: jax.Array, kernel: jax.Array, bias: jax.Array, geometry: Geometry) -> jax.Array:
-    """x (B, *spatial, M), kernel (*window, M, N, G) and bias (M, N, G) to (B, *output, N)."""
+    Unless it is `biased`, the bias is zero, and the kernel is used where it lies.
+    """
     rows, longest = geometry.output_shape[0], max(geometry.output_shape)
     if len(x) * rows < _MOST_LANES and longest >= 4 * rows:  # Strips of rows could not fill them.
         axis = geometry.output_shape.index(longest)
         order = [axis, *range(1, axis), 0, *range(axis + 1, len(geometry.window))]
         turned = Geometry(*(tuple(f[i] for i in order) for f in dataclasses.astuple(geometry)))
-        y = convolve(x.swapaxes(1, 1 + axis), kernel.swapaxes(0, axis), bias, turned)
+        y = convolve(x.swapaxes(1, 1 + axis), kernel.swapaxes(0, axis), bias, turned, biased)
         return y.swapaxes(1, 1 + axis)
     on_cpu = jax.default_backend() == "cpu"
     partitionable = on_cpu and jax.device_count() > 1 and partitioning.outside_shard_map()
     by_image = partitionable or not on_cpu
     inputs, outputs, transforms = bias.shape
-    calls = CpuCalls(geometry, len(x), inputs, outputs, transforms, partitionable, by_image)
-    weights = _pack_weights(kernel, bias, calls.layout(lanes=1)).astype(jnp.float32)
+    calls = CpuCalls(geometry, len(x), inputs, outputs, transforms, partitionable, by_image, biased)
+    weights = kernel.reshape(geometry.taps, *bias.shape)
+    weights = (jnp.concatenate([weights, bias[None]]) if biased else weights).astype(jnp.float32)
     y = primitives.convolve(x.reshape(calls.shape("x")).astype(jnp.float32), weights, calls)
     return y.reshape(len(x), *geometry.output_shape, outputs)

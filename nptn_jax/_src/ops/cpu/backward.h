@@ -1,7 +1,7 @@
 // The gradients of the input and of the weights, given the winners.
 #pragma once
 
-#include "layout.h"
+#include "sparse_gradient.h"
 
 namespace nptn {
 
@@ -64,7 +64,8 @@ inline Stage InputGradient(const Layout& l, const float* weights, const Floats* 
             for (int64_t at = 0; at < l.in.positions; ++at) plane[at] = Floats{};
             for (int64_t word = 0; word < l.words; ++word) {
               const int64_t first = word * l.per_word, count = l.ChannelsInWord(word);
-              const float* filters = weights + l.Weight(tile / l.tiles, m, first);
+              float* filters = RoomForNodes(l, count);
+              GatherNodes(l, weights, tile / l.tiles, m, first, count, count, filters);
               const Floats* gradient = dy + Plane(l.out, tile, first);
               if (l.width == 1) {
                 ForGroups<kManyRegisters ? 9 : 6>(l.taps, [&](auto size, int64_t tap) {
@@ -91,11 +92,6 @@ struct MaskedWindows {
   static constexpr int kCapacity = kLanes == 16 ? 48 : 96;
   Floats dy[kCapacity][F];
   const Floats* window[kCapacity];
-};
-
-// Wrapped so that a std::vector keeps the element's attributes.
-struct alignas(sizeof(Floats)) Sum {
-  Floats lanes;
 };
 
 // Adds the run's share to the sums (T, F) of T taps.
@@ -181,7 +177,7 @@ Stage WeightGradientOf(const Layout& l, const Floats* x, const Floats* dy, const
             const int64_t problem = task / blocks / l.in.channels, m = task / blocks % l.in.channels;
             const int64_t begin = task % blocks * nodes;
             const int64_t end = std::min(begin + nodes, l.out.channels);
-            float* to = dweights + l.Weight(problem, m, begin);
+            float *const nodes_of_task = RoomForNodes(l, end - begin), *to = nodes_of_task;
             std::vector<Sum> sums(l.Rows() * F);
             for (int64_t n = begin; n < end; n += kStep) {
               for (int64_t chunk = 0; chunk < l.chunks; ++chunk) {
@@ -193,11 +189,18 @@ Stage WeightGradientOf(const Layout& l, const Floats* x, const Floats* dy, const
                 }
               }
             }
+            ScatterNodes(l, nodes_of_task, problem, m, begin, end - begin, dweights);
           }};
 }
 
 inline Stage WeightGradient(const Layout& l, const Floats* x, const Floats* dy,
                             const Words* winners, bool with_bias, float* dweights) {
+  // The dense way costs G products a tap, and ends each sum by adding up its lanes.
+  const bool many_filters = l.chunks > 1 && l.taps >= 8;
+  const bool few_windows = l.width > 1 && l.tiles * l.out.positions <= 32;
+  if (many_filters || few_windows) {
+    return SparseWeightGradient(l, x, dy, winners, with_bias, dweights);
+  }
   const auto stage = l.width == 1   ? WeightGradientOf<kPlainChannels, true>
                      : l.width == 2 ? WeightGradientOf<2>
                      : l.width == 3 ? WeightGradientOf<3>

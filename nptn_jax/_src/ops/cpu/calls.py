@@ -35,6 +35,7 @@ class CpuCalls(Calls):
 
     name = platform = "cpu"
     by_image: bool
+    biased: bool  # The weights have a last row of filter biases.
 
     def layout(self, lanes: int | None = None) -> Layout:
         """For the built kernel. The shapes of x, y and the weights do not depend on `lanes`."""
@@ -43,7 +44,7 @@ class CpuCalls(Calls):
                 f"the CPU kernel is missing, so use implementation='blocked': {failure}"
             )
         sizes = (self.batch, self.inputs, self.outputs, self.transforms)
-        return Layout(self.geometry, *sizes, lanes or build.load().lanes)
+        return Layout(self.geometry, *sizes, lanes or build.load().lanes, self.biased)
 
     def batch_axis(self, name: str) -> int:
         return 1

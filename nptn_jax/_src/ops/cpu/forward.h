@@ -1,7 +1,7 @@
 // The layer's output: choosing the winners, or replaying ones chosen before.
 #pragma once
 
-#include "layout.h"
+#include "weights.h"
 
 namespace nptn {
 
@@ -83,14 +83,15 @@ struct Block {
 // sums. A task is one word of output channels over a span of one tile.
 template <int P, typename Add>
 Stage Output(const Layout& l, const Floats* x, const float* weights, float* y, Add add) {
-  constexpr int64_t kSpan = 48;
-  const int64_t spans = CeilDiv(l.out.positions, kSpan);
+  // Longer spans repay the gathering of the weights better, if enough tasks remain.
+  const int64_t span = 48 * std::clamp<int64_t>(l.AllTiles() * l.words * l.out.positions / 1536, 1, 4);
+  const int64_t spans = CeilDiv(l.out.positions, span);
   return {l.AllTiles() * l.words * spans, [=](int64_t task) {
             const int64_t tile = task / spans / l.words, word = task / spans % l.words;
-            const int64_t begin = task % spans * kSpan;
-            const int64_t end = std::min(begin + kSpan, l.out.positions);
+            const int64_t begin = task % spans * span;
+            const int64_t end = std::min(begin + span, l.out.positions);
             const int64_t first = word * l.per_word, count = l.ChannelsInWord(word);
-            const int64_t problem = tile / l.tiles;
+            float* filters = RoomForNodes(l, l.in.channels * count);
             TilePixels pixels(l, l.out, tile, y);
             for (int64_t at = begin; at < end; at += P) {
               Block<P> block{tile, word, at, int(std::min<int64_t>(P, end - at)), {}};
@@ -99,7 +100,11 @@ Stage Output(const Layout& l, const Floats* x, const float* weights, float* y, A
                 NPTN_UNROLL for (int p = 0; p < P; ++p) {
                   window[p] = x + Plane(l.in, tile, m) + l.window_corner[std::min(at + p, end - 1)];
                 }
-                add(block, m, window, weights + l.Weight(problem, m, first));
+                float* nodes = filters + m * count * l.NodeSize();
+                if (at == begin) {
+                  GatherNodes(l, weights, tile / l.tiles, m, first, count, l.out.channels, nodes);
+                }
+                add(block, m, window, nodes);
               }
               for (int p = 0; p < block.valid; ++p) {
                 LanesToPixels<false>(&block.sum[0][p], P, count, pixels.At(at + p, first));

@@ -57,7 +57,8 @@ struct Layout {
   int64_t problems, batch;  // independent layers (from vmap or feature groups); images in each
   int64_t strips, tiles;    // strips an image; tiles a problem
   Side in, out;
-  int64_t taps;
+  int64_t taps, transforms;
+  int64_t stored_rows;           // the taps, and one more if there are filter biases
   const int32_t* tap_offset;     // (taps): input position, relative to the window's corner
   const int32_t* window_corner;  // (out.positions): input position
   // A node's G filters come in `chunks` of `width` <= 4. A winner's code is 4 * chunk + filter;
@@ -69,9 +70,12 @@ struct Layout {
   // The last row of a filter is its bias.
   int64_t Rows() const { return taps + 1; }
 
-  // Into weights (problems, M, N, chunks, rows, width).
-  int64_t Weight(int64_t problem, int64_t m, int64_t n) const {
-    return ((problem * in.channels + m) * out.channels + n) * chunks * Rows() * width;
+  // Of a gathered node (chunks, rows, width).
+  int64_t NodeSize() const { return chunks * Rows() * width; }
+
+  // Into weights (problems, stored rows, M, N, G).
+  int64_t Weight(int64_t problem, int64_t row, int64_t m, int64_t n) const {
+    return (((problem * stored_rows + row) * in.channels + m) * out.channels + n) * transforms;
   }
 
   // Into winners (all tiles, M, words, out.positions), in vectors.
@@ -83,6 +87,9 @@ struct Layout {
     return std::min(per_word, out.channels - word * per_word);
   }
 
+  // One more than the largest code.
+  int64_t Slots() const { return 4 * (chunks - 1) + width; }
+
   uint32_t CodeMask() const { return (1u << bits) - 1; }
 };
 
@@ -93,7 +100,7 @@ inline Layout ReadLayout(const int64_t* sizes, const int32_t* in_index, const in
   for (int64_t* field :
        {&l.problems, &l.batch, &l.strips, &l.tiles, &l.in.size, &l.in.channels, &l.in.positions,
         &l.in.plane, &l.out.size, &l.out.channels, &l.out.positions, &l.out.plane, &l.taps,
-        &l.chunks, &l.width, &l.bits, &l.words, &l.per_word}) {
+        &l.transforms, &l.stored_rows, &l.chunks, &l.width, &l.bits, &l.words, &l.per_word}) {
     *field = *sizes++;
   }
   l.in.index = in_index, l.out.index = out_index;

@@ -36,6 +36,7 @@ class Layout:
     outputs: int
     transforms: int
     lanes: int
+    biased: bool = True
 
     @functools.cached_property
     def strips(self) -> int:
@@ -86,7 +87,13 @@ class Layout:
                 *(problems, self.batch, self.strips, self.tiles),
                 *(math.prod(geometry.input_shape), self.inputs, reads, _plane(reads)),
                 *(math.prod(geometry.output_shape), self.outputs, writes, _plane(writes)),
-                *(geometry.taps, self.chunks, self.width),
+                *(
+                    geometry.taps,
+                    self.transforms,
+                    geometry.taps + self.biased,
+                    self.chunks,
+                    self.width,
+                ),
                 *(self.bits, self.words, _ceil_div(self.outputs, self.words)),
             ],
             np.int64,
@@ -125,13 +132,13 @@ class Layout:
 
     def shape(self, name: str) -> tuple[int, ...]:
         """The shape of a named buffer, for one problem."""
-        m, n, rows = self.inputs, self.outputs, self.geometry.taps + 1
+        m, n, rows = self.inputs, self.outputs, self.geometry.taps + self.biased
         reads, writes = math.prod(self.strip_input), math.prod(self.strip_output)
         words = self.words if self.transforms > 1 else 0
         return {
             "x": (self.batch, math.prod(self.geometry.input_shape), m),
             "y": (self.batch, math.prod(self.geometry.output_shape), n),
-            "weights": (m, n, self.chunks, rows, self.width),
+            "weights": (rows, m, n, self.transforms),
             "packed_x": (self.tiles, m, _plane(reads), self.lanes),
             "packed_y": (self.tiles, n, _plane(writes), self.lanes),
             "winners": (self.tiles, m, words, writes, self.lanes),

@@ -38,10 +38,13 @@ def pack_weights(kernel: jax.Array, bias: jax.Array) -> jax.Array:
     return rows.reshape(len(rows), inputs, -1, GROUP, transforms).transpose(1, 2, 0, 4, 3)
 
 
-def convolve(x: jax.Array, kernel: jax.Array, bias: jax.Array, geometry: Geometry) -> jax.Array:
+def convolve(
+    x: jax.Array, kernel: jax.Array, bias: jax.Array, geometry: Geometry, biased: bool
+) -> jax.Array:
     """x (B, *spatial, M), kernel (*window, M, N, G) and bias (M, N, G) to (B, *output, N).
 
     XLA rearranges and widens the arrays, so that it can fuse that with the neighbouring layers.
+    The packed weights have a bias row, whether or not the layer is `biased`.
     """
     inputs, outputs, transforms = bias.shape
     partitionable = partitioning.outside_shard_map()
