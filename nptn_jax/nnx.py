@@ -1,5 +1,6 @@
-"""The layer for `flax.nnx`."""
+"""The layers for `flax.nnx`."""
 
-from nptn_jax._src.layers.nnx import NPTN
+from nptn_jax._src.layers.nnx import NPTN, TN
+from nptn_jax._src.layers.nnx_convert import convert
 
-__all__ = ["NPTN"]
+__all__ = ["NPTN", "TN", "convert"]

@@ -52,6 +52,7 @@ def describe():
             elif inspect.isfunction(value) or dataclasses.is_dataclass(value):
                 yield from arguments(name, value)
     yield from arguments("nptn_jax.nnx.NPTN", nptn_jax.nnx.NPTN.__init__)
+    yield from arguments("nptn_jax.nnx.TN", nptn_jax.nnx.TN.__init__)
     yield from (line for line in arguments("selection", plan.plan) if "keyword_only" in line)
     for command in COMMANDS.values():
         yield from (f"nptn {command.name} --{f.name} = {f.default}" for f in command.flags)

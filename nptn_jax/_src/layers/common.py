@@ -45,12 +45,16 @@ def convolve(
     kernel: jax.Array,
     filter_bias: jax.Array | None,
     bias: jax.Array | None,
+    output_type: Any = None,
 ) -> jax.Array:
     """`nptn_conv` with the options of `layer`, then the output bias."""
     # A cast to the layer's dtype would hide complex numbers from nptn_conv's own check.
     if jnp.iscomplexobj(x) or jnp.iscomplexobj(kernel):
         raise InputError("complex inputs and parameters are not supported: they have no maximum")
     x, kernel, filter_bias, bias = promote_dtype(x, kernel, filter_bias, bias, dtype=layer.dtype)
+    if output_type is not None:  # The rounding to the layer's dtype stays; that of the sum goes.
+        wide = jnp.promote_types(x.dtype, output_type)
+        x, kernel, filter_bias, bias = promote_dtype(x, kernel, filter_bias, bias, dtype=wide)
     y = nptn_conv(
         x,
         kernel,
@@ -64,4 +68,5 @@ def convolve(
         precision=layer.precision,
         implementation=layer.implementation,
     )
-    return y if bias is None else y + jnp.broadcast_to(bias, y.shape)
+    y = y if bias is None else y + jnp.broadcast_to(bias, y.shape)
+    return y if output_type is None else y.astype(output_type)

@@ -1,5 +1,6 @@
 """From a ConvNet to an NPTN: its trained parameters, or its widths."""
 
+import collections
 import itertools
 import math
 import re
@@ -7,8 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
+from flax import linen as nn
 
 from nptn_jax._src.errors import InputError, check_count
+from nptn_jax._src.layers.sharding import unboxed
+
+# Linen's automatic name for a Conv, after those of any transforms such as nn.remat.
+_AUTOMATIC = re.compile(r"((?:Checkpoint|Remat|Jit|Vmap|Scan|Map_variables)*)Conv_(\d+)")
 
 
 def params_from_conv(
@@ -25,7 +31,8 @@ def params_from_conv(
 
     Args:
         params: Of one Conv or a whole model: linen parameters or variables, or an NNX pure dict.
-            Linen's automatic names `Conv_i` become `NPTN_i`. All else is kept.
+            Linen's automatic names `Conv_i` become `NPTN_i`, also under `nn.remat`. Partitioned
+            kernels stay so. All else is kept.
         num_transforms: G.
         use_filter_bias: Whether to add filter biases, of zero.
         where: Chooses layers by their path of keys. The default takes every kernel of three or
@@ -37,24 +44,33 @@ def params_from_conv(
         (3, 3, 2, 4, 3)
     """
     check_count("num_transforms", num_transforms)
+    if callable(params) or not isinstance(params, Mapping):
+        raise InputError(
+            f"params must be a dict of parameters, got a {type(params).__name__}. For an NNX "
+            "module use nptn_jax.nnx.convert; for a linen one, pass what its init returned"
+        )
     converted = set()
 
     def convert(node: Any, path: tuple[Any, ...]) -> Any:
         if not isinstance(node, Mapping):
             return node
-        if getattr(node.get("kernel"), "ndim", 0) >= 3 and (where is None or where(path)):
+        array: Any
+        array, box = node.get("kernel"), lambda array: array
+        if isinstance(array, nn.meta.AxisMetadata):
+            array, box = unboxed(array)
+        if getattr(array, "ndim", 0) >= 3 and (where is None or where(path)):
             converted.add(path)
-            kernel = jnp.repeat(node["kernel"][..., None], num_transforms, axis=-1)
-            zeros = jnp.zeros(kernel.shape[-3:], kernel.dtype)
-            return {**node, "kernel": kernel} | ({"filter_bias": zeros} if use_filter_bias else {})
+            kernel = jnp.repeat(array[..., None], num_transforms, axis=-1)
+            zeros = {"filter_bias": jnp.zeros(kernel.shape[-3:], kernel.dtype)}
+            return {**node, "kernel": box(kernel)} | (zeros if use_filter_bias else {})
         children = {key: convert(child, (*path, key)) for key, child in node.items()}
         # Linen numbers each class apart, so the Convs that remain are renumbered too.
-        automatic = [key for key in node if re.fullmatch(r"Conv_\d+", str(key))]
-        counters = {"Conv": itertools.count(), "NPTN": itertools.count()}
+        automatic = [found for key in node if (found := _AUTOMATIC.fullmatch(str(key)))]
+        counters: dict[str, Any] = collections.defaultdict(itertools.count)
         names = {}
-        for key in sorted(automatic, key=lambda key: int(key[5:])):
-            kind = "NPTN" if (*path, key) in converted else "Conv"
-            names[key] = f"{kind}_{next(counters[kind])}"
+        for found in sorted(automatic, key=lambda found: int(found[2])):
+            kind = found[1] + ("NPTN" if (*path, found[0]) in converted else "Conv")
+            names[found[0]] = f"{kind}_{next(counters[kind])}"
         return {names.get(key, key): child for key, child in children.items()}
 
     result = convert(params, ())

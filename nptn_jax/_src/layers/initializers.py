@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from flax.typing import Initializer
 
 from nptn_jax._src.errors import InputError
+from nptn_jax._src.layers.sharding import unboxed
 
 # The mean of a layer's initial output, in deviations of that output.
 _OUTPUT_MEAN = 0.2
@@ -35,13 +36,14 @@ def filter_sets(kernel_init: Initializer, spread: float | None) -> Initializer:
 
     def init(key: jax.Array, shape: Sequence[int], dtype: Any = jnp.float32) -> jax.Array:
         *conv_shape, transforms = shape
-        shared = kernel_init(key, tuple(conv_shape), dtype)[..., None]
+        first, box = unboxed(kernel_init(key, tuple(conv_shape), dtype))
+        shared = first[..., None]
         if transforms == 1:
-            return shared
+            return box(shared)
         keys = jax.random.split(jax.random.fold_in(key, 1), transforms)
-        own = jax.vmap(lambda k: kernel_init(k, tuple(conv_shape), dtype), out_axes=-1)(keys)
+        own = jax.vmap(lambda k: unboxed(kernel_init(k, tuple(conv_shape), dtype))[0], 0, -1)(keys)
         weight = default_spread(shape[-3], transforms) if spread is None else spread
-        return (1 - weight) * shared + weight * own
+        return box((1 - weight) * shared + weight * own)
 
     return init
 

@@ -1,6 +1,6 @@
-"""The NPTN layer for `flax.nnx`."""
+"""The NPTN and TN layers for `flax.nnx`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,12 +11,44 @@ from flax.typing import Dtype, Initializer
 from nptn_jax._src.errors import check_count
 from nptn_jax._src.layers import common
 from nptn_jax._src.layers.initializers import filter_sets
+from nptn_jax._src.layers.orbit import orbit
+from nptn_jax._src.layers.sharding import extended_metadata
+from nptn_jax._src.layers.transformations import Transformation, quarter_turns
 from nptn_jax._src.ops.geometry import Padding, PerAxis
 
 _LECUN_NORMAL = nnx.initializers.lecun_normal()
+_QUARTER_TURNS = quarter_turns()
 
 
-class NPTN(nnx.Module):
+def _param(
+    used: bool, init: Initializer, shape: Any, dtype: Any, rngs: nnx.Rngs, metadata: Any = None
+) -> Any:
+    if not used:
+        return nnx.data(None)
+    return nnx.Param(init(rngs.params(), shape, dtype), **(metadata or {}))
+
+
+class _ConvLike(nnx.Module):
+    """What the two layers share: Conv's options, and the way from filters to the output."""
+
+    bias: Any
+    dtype: Any
+    mask: Any
+    preferred_element_type: Any
+
+    def _keep(self, **options: Any) -> None:
+        for name, value in options.items():
+            setattr(self, name, common.hashable(value))
+
+    def _convolve(
+        self, inputs: jax.Array, kernel: jax.Array, filter_bias: Any, out_sharding: Any
+    ) -> jax.Array:
+        bias = None if self.bias is None else self.bias[...]
+        y = common.convolve(self, inputs, kernel, filter_bias, bias, self.preferred_element_type)
+        return y if out_sharding is None else jax.sharding.reshard(y, out_sharding)
+
+
+class NPTN(_ConvLike):
     """A non-parametric transformation layer, to use in place of `flax.nnx.Conv`.
 
         y[p, n] = bias[n] + sum_m max_g (<patch(x_m, p), kernel[:, m, n, g]> + filter_bias[m, n, g])
@@ -54,27 +86,79 @@ class NPTN(nnx.Module):
         filter_bias_init: Initializer = nnx.initializers.zeros,
         filter_spread: float | None = None,
         implementation: str | None = None,
+        preferred_element_type: Dtype | None = None,
+        kernel_metadata: Mapping[str, Any] | None = None,
+        bias_metadata: Mapping[str, Any] | None = None,
         rngs: nnx.Rngs,
     ) -> None:
         conv_shape = common.conv_shape(kernel_size, in_features, out_features, feature_group_count)
         shape = (*conv_shape, check_count("num_transforms", num_transforms))
+        init = filter_sets(kernel_init, filter_spread)
+        metadata = extended_metadata(kernel_metadata or {}, len(conv_shape))
+        self.kernel = _param(True, init, shape, param_dtype, rngs, metadata)
+        self.bias = _param(use_bias, bias_init, (out_features,), param_dtype, rngs, bias_metadata)
+        self.filter_bias = _param(use_filter_bias, filter_bias_init, shape[-3:], param_dtype, rngs)
+        self._keep(in_features=in_features, out_features=out_features, kernel_size=shape[:-3])
+        self._keep(strides=strides, padding=padding, feature_group_count=feature_group_count)
+        self._keep(input_dilation=input_dilation, kernel_dilation=kernel_dilation, mask=mask)
+        self._keep(dtype=dtype, param_dtype=param_dtype, precision=precision, use_bias=use_bias)
+        self._keep(preferred_element_type=preferred_element_type, num_transforms=num_transforms)
+        self._keep(reduction=reduction, implementation=implementation)
 
-        def param(used: bool, init: Initializer, shape: tuple[int, ...]) -> Any:
-            return nnx.Param(init(rngs.params(), shape, param_dtype)) if used else nnx.data(None)
-
-        self.kernel = param(True, filter_sets(kernel_init, filter_spread), shape)
-        self.bias = param(use_bias, bias_init, (out_features,))
-        self.filter_bias = param(use_filter_bias, filter_bias_init, shape[-3:])
-        self.in_features, self.out_features = in_features, out_features
-        self.kernel_size, self.num_transforms = shape[:-3], num_transforms
-        self.strides, self.padding = common.hashable(strides), common.hashable(padding)
-        self.input_dilation = common.hashable(input_dilation)
-        self.kernel_dilation = common.hashable(kernel_dilation)
-        self.feature_group_count, self.mask = feature_group_count, mask
-        self.dtype, self.param_dtype, self.precision = dtype, param_dtype, precision
-        self.reduction, self.implementation = reduction, implementation
-
-    def __call__(self, inputs: jax.Array) -> jax.Array:
-        filter_bias, bias = (None if p is None else p[...] for p in (self.filter_bias, self.bias))
+    def __call__(self, inputs: jax.Array, out_sharding: Any = None) -> jax.Array:
+        filter_bias = None if self.filter_bias is None else self.filter_bias[...]
         kernel = common.masked(self.kernel[...], self.mask)
-        return common.convolve(self, inputs, kernel, filter_bias, bias)
+        return self._convolve(inputs, kernel, filter_bias, out_sharding)
+
+
+class TN(_ConvLike):
+    """A layer whose G filters are given transformations of one `template`, for `flax.nnx`.
+
+    It takes Conv's arguments; `nptn_jax.TN` describes the others.
+
+    Example:
+        >>> layer = TN(5, 8, (3, 3), rngs=nnx.Rngs(0))
+        >>> layer(jnp.ones((2, 6, 6, 5))).shape, layer.template.shape
+        ((2, 6, 6, 8), (3, 3, 5, 8))
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        kernel_size: int | Sequence[int],
+        strides: PerAxis = 1,
+        *,
+        padding: Padding = "SAME",
+        input_dilation: PerAxis = 1,
+        kernel_dilation: PerAxis = 1,
+        feature_group_count: int = 1,
+        use_bias: bool = True,
+        mask: Any = None,
+        dtype: Dtype | None = None,
+        param_dtype: Dtype = jnp.float32,
+        precision: jax.lax.PrecisionLike = None,
+        kernel_init: Initializer = _LECUN_NORMAL,
+        bias_init: Initializer = nnx.initializers.zeros,
+        transformations: Sequence[Transformation] = _QUARTER_TURNS,
+        reduction: str = "sum",
+        implementation: str | None = None,
+        preferred_element_type: Dtype | None = None,
+        kernel_metadata: Mapping[str, Any] | None = None,
+        bias_metadata: Mapping[str, Any] | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        shape = common.conv_shape(kernel_size, in_features, out_features, feature_group_count)
+        self.template = _param(True, kernel_init, shape, param_dtype, rngs, kernel_metadata)
+        self.bias = _param(use_bias, bias_init, (out_features,), param_dtype, rngs, bias_metadata)
+        self._keep(in_features=in_features, out_features=out_features, kernel_size=shape[:-2])
+        self._keep(strides=strides, padding=padding, feature_group_count=feature_group_count)
+        self._keep(input_dilation=input_dilation, kernel_dilation=kernel_dilation, mask=mask)
+        self._keep(dtype=dtype, param_dtype=param_dtype, precision=precision, use_bias=use_bias)
+        self._keep(preferred_element_type=preferred_element_type)
+        self._keep(reduction=reduction, implementation=implementation)
+        self.transformations = tuple(transformations)
+
+    def __call__(self, inputs: jax.Array, out_sharding: Any = None) -> jax.Array:
+        template = common.masked(self.template[...][..., None], self.mask)[..., 0]
+        return self._convolve(inputs, orbit(template, self.transformations), None, out_sharding)

@@ -5,12 +5,14 @@ all M * N * G filters are never kept. The batch axis is never sliced or looped o
 major part where it is merged, so a sharded batch stays sharded.
 """
 
+import dataclasses
 import functools
 import math
 
 import jax
 import jax.numpy as jnp
 
+from nptn_jax._src.ops import reference
 from nptn_jax._src.ops.geometry import Geometry
 
 # Bytes of patches and responses in one block. A CPU is fastest on what stays in its cache; an
@@ -112,6 +114,30 @@ def _block_output(
     return best.sum(axis=0)
 
 
+def _channel_by_channel(
+    x: jax.Array,
+    kernel: jax.Array,
+    bias: jax.Array,
+    geometry: Geometry,
+    precision: jax.lax.PrecisionLike,
+) -> jax.Array:
+    """For images of symbolic size, which a convolution takes and slicing does not."""
+    margins = [(low, high, 0) for low, high in ((0, 0), *geometry.padding, (0, 0))]
+    x = jax.lax.pad(x, jnp.zeros((), x.dtype), margins)
+    geometry = dataclasses.replace(geometry, padding=((0, 0),) * len(geometry.window))
+
+    def channel(m: int | jax.Array) -> jax.Array:
+        plane, filters, biases = (
+            jax.lax.dynamic_slice_in_dim(array, m, 1, array.ndim - from_end)
+            for array, from_end in ((x, 1), (kernel, 3), (bias, 3))
+        )
+        return first_max(reference.responses(plane, filters, biases, geometry, precision), -1)[
+            ..., 0, :
+        ]
+
+    return jax.lax.fori_loop(1, len(bias), lambda m, total: total + channel(m), channel(0))
+
+
 def block_size(batch: int, nodes: tuple[int, ...], geometry: Geometry, budget: int) -> int:
     """Input channels a block, for a layer with `nodes` = (M, N, G)."""
     if jax.export.is_symbolic_dim(batch):
@@ -133,6 +159,8 @@ def convolve(
     budget: int,
 ) -> jax.Array:
     """x (B, *spatial, M), kernel (*window, M, N, G) and bias (M, N, G) to (B, *output, N)."""
+    if any(map(jax.export.is_symbolic_dim, geometry.input_shape)):
+        return _channel_by_channel(x, kernel, bias, geometry, precision)
     inputs, size = len(bias), block_size(x.shape[0], bias.shape, geometry, budget)
     filters = kernel.reshape(-1, *bias.shape).transpose(1, 3, 2, 0)
     operands = (jnp.moveaxis(x, -1, 0), filters, bias.swapaxes(1, 2))

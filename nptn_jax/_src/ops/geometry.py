@@ -40,7 +40,8 @@ class Geometry:
     @property
     def output_shape(self) -> tuple[int, ...]:
         axes = zip(self.input_shape, self.padding, self.extent, self.strides, strict=True)
-        return tuple(max(0, (n + sum(pad) - k) // stride + 1) for n, pad, k, stride in axes)
+        sizes = ((n + sum(pad) - k) // stride + 1 for n, pad, k, stride in axes)
+        return tuple(jax.core.max_dim(0, size) for size in sizes)
 
 
 def _extent(window: Sequence[int], dilation: Sequence[int]) -> tuple[int, ...]:
@@ -102,7 +103,8 @@ def resolve(
         pairs = ((0, 0),) * rank
     else:
         pads = jax.lax.padtype_to_pads(x.shape[1:-1], extent, strides, name)
-        pairs = tuple((int(low), int(high)) for low, high in pads)
+        # With a symbolic size and a stride, the padding is symbolic too.
+        pairs = tuple(tuple(int(n) if _is_int(n) else n for n in pair) for pair in pads)  # type: ignore[misc]
 
     if dilated:
         gaps = [(0, 0, step - 1) for step in (1, *spacing, 1)]
