@@ -15,6 +15,7 @@ _TITLES = {
     "shapes": "Other shapes, forward and backward",
     "scaling": "Growth of one layer's cost",
     "steps": "Whole training steps, G = 3 against the ConvNet with as many filters",
+    "resnet": "ResNet-18's layers at 128 pixels, with G = 3, forward and backward",
     "compiled": "Compiled for an H100, not run: launches, MB moved and temporary MiB",
 }
 

@@ -44,7 +44,7 @@ def run_suite(suite: str, kernel: str, repeats: int) -> dict[str, Any]:
     if suite == "compiled":
         return compiled.run_suite()
     if suite == "steps":
-        networks = progress(steps.NETWORKS)
+        networks = progress(steps.NETWORKS | steps.FINE_TUNING)
         return {name: time_in_turns(steps.candidates(name, kernel), repeats) for name in networks}
     if (
         suite == "scaling"
@@ -57,6 +57,11 @@ def run_suite(suite: str, kernel: str, repeats: int) -> dict[str, Any]:
         results = time_in_turns(candidates, repeats)
         return {case: {name: results[f"{case}/{name}"] for name in ours} for case in shapes.SCALING}
     cases, names = shapes.OTHERS, ["floor", "conv", *ours]
+    if suite == "resnet":
+        cases, names = (
+            shapes.RESNET,
+            ["floor", "conv", *["pytorch"] * torch_peer.available(), kernel],
+        )
     if suite == "layer":
         cases = shapes.MAIN
         names[2:2] = ["pytorch"] * torch_peer.available() + ["reference"]
@@ -85,7 +90,8 @@ def benchmark(
 
     Args:
         suites: Any of "layer" (the five main shapes, with every implementation), "shapes" (other
-            shapes), "scaling" (ten times each size), "steps" (whole training steps) and "compiled"
+            shapes), "scaling" (ten times each size), "steps" (whole training steps), "resnet"
+            (ResNet-18's layers) and "compiled"
             (launches, bytes and memory on an H100; it needs the extra `cuda`, and no GPU).
         repeats: Rounds in which the candidates take turns. A slow one sits out the later rounds.
         output: A file for the JSON record.

@@ -48,6 +48,18 @@ OTHERS = {
     "4x4 maps": Shape(32, 4, 96, 96, 3, 3),
     "1x1": Shape(32, 16, 64, 64, 3, 1),
     **{f"G = {g}": Shape(32, 16, 24, 24, g, 3) for g in (1, 2, 4, 5, 6, 7, 8)},
+    **{f"5x5, G = {g}": Shape(32, 16, 24, 24, g, 5) for g in (5, 8)},
+}
+# ResNet-18's on images of 128 pixels, each as (size, inputs, outputs, window, stride).
+_RESNET = [
+    (128, 3, 64, 7, 2),
+    *((2048 // width, width, width, 3, 1) for width in (64, 128, 256, 512)),
+    *((2048 // width, width, 2 * width, 3, 2) for width in (64, 128, 256)),
+]
+RESNET = {
+    f"batch {batch}, {m} to {n}": Shape(batch, size, m, n, 3, window, stride)
+    for batch in (32, 1)
+    for size, m, n, window, stride in sorted(_RESNET, key=lambda layer: layer[1:3])
 }
 _BASE = Shape(32, 16, 16, 16, 4, 3)
 SCALING = {

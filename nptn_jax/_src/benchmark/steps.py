@@ -24,6 +24,16 @@ NETWORKS: dict[str, dict[str, Any]] = {
     "capsules": {"dataset": "mnist", "model": "capsnet"},
     "resnet20": {"dataset": "cifar10", "model": "resnet"},
 }
+# Here the ConvNet has the same widths, and so a third of the filters.
+FINE_TUNING: dict[str, dict[str, Any]] = {
+    "resnet18, same widths": {
+        "dataset": "cifar10",
+        "model": "resnet18",
+        "image_size": 128,
+        "batch_size": 32,
+        "optimizer": "adamw",
+    }
+}
 _IMAGES = {"mnist": (28, 28, 1), "cifar10": (32, 32, 3), "eth80": (50, 50, 1)}
 
 
@@ -31,7 +41,9 @@ def on_noise(config: Config) -> tuple[Spec, Part]:
     """The run that `config` describes, with random images in place of its dataset's."""
     random = np.random.default_rng(0)
     classes = 8 if config.dataset == "eth80" else 10
-    images = random.integers(256, size=(1024, *_IMAGES[config.dataset]), dtype=np.uint8)
+    *sides, channels = _IMAGES[config.dataset]
+    shape = (*(config.image_size or side for side in sides), channels)
+    images = random.integers(256, size=(1024, *shape), dtype=np.uint8)
     part = Part.of(images, random.integers(classes, size=len(images)))
     return make_spec(
         config, Dataset(config.dataset, tuple("0123456789"[:classes]), part, part)
@@ -81,7 +93,7 @@ def _training(spec: Spec, part: Part) -> Candidate:
 
 def candidates(network: str, implementation: str) -> dict[str, Candidate]:
     """Where the NPTN's `implementation` is the CPU kernel, a ConvNet runs on that too."""
-    config = Config(**NETWORKS[network])
+    config = Config(**(NETWORKS | FINE_TUNING)[network])
     spec, part = on_noise(dataclasses.replace(config, implementation=implementation))
     found = {
         "nptn": _training(spec, part),
