@@ -14,6 +14,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from nptn_jax._src import names
+
 ROOT = Path(__file__).parent.parent
 ON_CPU = jax.default_backend() == "cpu"
 IMPLEMENTATIONS = (
@@ -23,6 +25,9 @@ cpu_only = pytest.mark.skipif(not ON_CPU, reason="tests the CPU kernel")
 needs_cuda_extra = pytest.mark.skipif(
     not importlib.util.find_spec("jax_cuda13_plugin"), reason="the cuda extra is not installed"
 )
+
+# The deeper ImageNet ResNets are the same code as resnet18, and slow to trace.
+MODEL_FAMILIES = [name for name in names.MODELS if name not in ("resnet34", "resnet50")]
 
 # A run of 12 steps. Tests share it, and so its compilation.
 TINY = {"max_examples": 64, "batch_size": 16, "epochs": 3, "channels": 2, "rotation": 30}

@@ -31,7 +31,9 @@ def test_the_layer_and_its_derivatives(implementation, dtype):
 @pytest.mark.parametrize(
     "settings",
     [
-        *({"model": name} for name in names.MODELS),
+        *({"model": name} for name in ("two_layer", "eth80", "capsnet")),
+        # Flax's own BatchNorm promotes bfloat16.
+        *({"model": name, "dtype": "float32"} for name in ("resnet", "resnet18")),
         *({"layer": name} for name in names.LAYERS),
         {"optimizer": "adamw", "schedule": "cosine", "warmup_epochs": 1, "label_smoothing": 0.1},
     ],

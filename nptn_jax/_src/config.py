@@ -79,6 +79,9 @@ class Config:
     model_options: Mapping[str, Any] | None = _options("More arguments of the network, as JSON.")
     layer_options: Mapping[str, Any] | None = _options("More arguments of the layer, as JSON.")
     init_from: str | None = _setting(None, str, "A run whose weights to start from.")
+    pretrained: str | None = _setting(
+        None, str, "timm's weights for resnet18, 34 or 50: a name on the model hub, or a folder."
+    )
     num_transforms: int | None = _count(None, 1, 1024, "G, the filters of each node (3 for nptn).")
     channels: int | None = _count(
         None,
@@ -122,6 +125,8 @@ class Config:
             value = getattr(self, field.name)
             if value is not None or not (field.default is None or field.name == "layer"):
                 object.__setattr__(self, field.name, _checked(field.name, value, field.metadata))
+        if self.pretrained and self.init_from:
+            raise InputError("pretrained and init_from both give the first weights; choose one")
         if self.split and self.dataset != "eth80":
             raise InputError("split applies only to the dataset eth80")
         for name in TFDS_SETTINGS:

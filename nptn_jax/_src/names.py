@@ -6,7 +6,7 @@ REDUCTIONS = ("sum", "mean")
 OPTIMIZERS = ("sgd", "adam", "adamw")
 SCHEDULES = ("step", "constant", "cosine")
 DATASETS = ("mnist_sample", "mnist", "cifar10", "eth80")
-BENCHMARK_SUITES = ("layer", "shapes", "scaling", "steps", "compiled")
+BENCHMARK_SUITES = ("layer", "shapes", "scaling", "steps", "resnet", "compiled")
 PRESETS = ("smoke", "cpu", "paper")
 
 # Where each built-in is, as module:name below this package. A new one takes a line here.
@@ -15,6 +15,9 @@ MODELS = {
     "eth80": "models.eth80:Eth80Net",
     "capsnet": "models.capsnet:CapsNet",
     "resnet": "models.resnet:ResNet",
+    "resnet18": "models.imagenet_resnet:ResNet18",
+    "resnet34": "models.imagenet_resnet:ResNet34",
+    "resnet50": "models.imagenet_resnet:ResNet50",
 }
 LAYERS = {
     "nptn": "layers.linen:nptn",

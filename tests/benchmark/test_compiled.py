@@ -3,9 +3,8 @@
 import pytest
 
 from nptn_jax import NptnError
-from nptn_jax._src import names
 from nptn_jax._src.benchmark import h100, render
-from tests.helpers import finish, needs_cuda_extra, start
+from tests.helpers import MODEL_FAMILIES, finish, needs_cuda_extra, start
 
 HLO = """
 %body (p: f32[10]) -> f32[10] {
@@ -58,5 +57,5 @@ for model in sys.argv[2:]:
 @pytest.mark.parametrize("count", [1, 4])
 def test_every_models_step_compiles_for_h100s(count):
     options = {"JAX_PLATFORMS": "cpu", "NPTN_CUDA_ARCH": 90, "JAX_DISABLE_MOST_OPTIMIZATIONS": 0}
-    out, _ = finish(start("-c", COMPILE, count, *names.MODELS, **options))
-    assert out.splitlines() == [f"{model} True {count > 1} False" for model in names.MODELS]
+    out, _ = finish(start("-c", COMPILE, count, *MODEL_FAMILIES, **options))
+    assert out.splitlines() == [f"{model} True {count > 1} False" for model in MODEL_FAMILIES]

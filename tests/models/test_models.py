@@ -12,7 +12,7 @@ from nptn_jax._src.models.census import census
 from nptn_jax._src.models.network import Network
 from nptn_jax._src.studies import catalog, plan
 from nptn_jax._src.training.resolve import network_code, resolve
-from tests.helpers import assert_close, cpu_only, normal
+from tests.helpers import MODEL_FAMILIES, assert_close, cpu_only, normal
 
 SHAPES = {"mnist": (28, 28, 1), "cifar10": (32, 32, 3), "eth80": (50, 50, 1)}
 
@@ -70,7 +70,7 @@ def test_an_nptn_resnet_matches_its_convnets_filters():
 
 
 @pytest.mark.parametrize("layer", names.LAYERS)
-@pytest.mark.parametrize("model", names.MODELS)
+@pytest.mark.parametrize("model", MODEL_FAMILIES)
 def test_every_model_takes_every_layer(model, layer):
     network = network_of(Config(model=model, layer=layer, dtype="bfloat16"), (20, 23, 2), 7)
     scores = jax.eval_shape(network.scores, network.variable_shapes, np.ones((3, 20, 23, 2)))
@@ -151,7 +151,7 @@ def test_the_fused_convolution_is_flaxs(stride, padding, use_bias):
 
 
 @cpu_only
-@pytest.mark.parametrize("model", names.MODELS)
+@pytest.mark.parametrize("model", MODEL_FAMILIES)
 def test_every_convnet_can_run_on_the_kernel_with_the_same_variables(model):
     def traced(implementation):
         config = Config(model=model, layer="conv", implementation=implementation)
@@ -194,3 +194,11 @@ def test_a_capsule_prediction_does_not_depend_on_its_batch():
     assert_close(
         apply(variables, x[:1]), apply(variables, x * np.float32([1, 9, 9]).reshape(3, 1, 1, 1))[:1]
     )
+
+
+@pytest.mark.parametrize(
+    ("depth", "params"), [(18, 11_689_512), (34, 21_797_672), (50, 25_557_032)]
+)
+def test_the_imagenet_resnets_have_the_known_parameters(depth, params):
+    network = network_of(Config(model=f"resnet{depth}", layer="conv"), (32, 32, 3), 1000)
+    assert census(network)["num_params"] == params

@@ -10,10 +10,9 @@ import numpy as np
 import pytest
 
 import nptn_jax
-from nptn_jax._src import names
 from nptn_jax._src.benchmark.steps import trace
 from nptn_jax._src.training import feed, parallel
-from tests.helpers import TINY, assert_close, devices, finish, flags, start
+from tests.helpers import MODEL_FAMILIES, TINY, assert_close, devices, finish, flags, start
 
 slow = pytest.mark.slow
 
@@ -128,7 +127,7 @@ time.sleep(5)
     finish(start("-c", code), -signal.SIGTERM)
 
 
-@pytest.mark.parametrize("model", names.MODELS)
+@pytest.mark.parametrize("model", MODEL_FAMILIES)
 def test_a_step_lowers_for_accelerators_without_the_cpu_kernel(model):
     depth = 8 if model == "resnet" else None
     traced = trace(nptn_jax.Config(dataset="mnist", model=model, depth=depth), jax.devices())
@@ -145,4 +144,4 @@ def test_steps_compile_for_four_tpu_chips_in_little_memory():
     out, _ = finish(
         start("-m", "scripts.compile_step", JAX_DISABLE_MOST_OPTIMIZATIONS=0), timeout=1200
     )
-    assert all(model in out for model in names.MODELS)
+    assert all(model in out for model in ("two_layer", "eth80", "capsnet", "resnet"))

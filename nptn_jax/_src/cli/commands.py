@@ -52,6 +52,7 @@ def train(**options: Any) -> None:
       nptn train --workdir=runs/first
       nptn train --workdir=runs/rot --dataset=mnist --rotation=90 --epochs=8
       nptn train --workdir=runs/mine --dataset=photos/ --image_size=48 --flip
+      nptn train --workdir=runs/tuned --dataset=photos/ --pretrained=timm/resnet18.a1_in1k
       nptn train --workdir=runs/own --model=my_file:MyNet --layer=my_file:MyLayer
       nptn train --workdir=runs/more --init_from=runs/first --learning_rate=0.01
     """

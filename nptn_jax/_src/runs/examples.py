@@ -22,7 +22,9 @@ def own_data(run: Run, source: load.Source | None, data_dir: Any) -> Dataset:
     if not isinstance(data, Dataset):
         data = load.load(source or run.config.dataset, run.config, data_dir)
     if data.checksum != run._spec.data_checksum:
-        resized = run.config.init_from or data.image_shape == run.image_shape
+        resized = (
+            run.config.init_from or run.config.pretrained or data.image_shape == run.image_shape
+        )
         if data.class_names != run.class_names or not resized:
             raise InputError(f"{data.name} has other classes or image sizes than {run.workdir}")
         message = f"{data.name} is not the data that {run.workdir} was run on"

@@ -1,4 +1,4 @@
-"""`init_from`: the settings and the weights that a run takes over from another."""
+"""The settings and the weights that a run takes over: from `init_from`, or from `pretrained`."""
 
 import dataclasses
 import functools
@@ -21,14 +21,32 @@ from nptn_jax._src.data.dataset import Dataset
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.models.code import NetworkCode
 from nptn_jax._src.models.network import Network, Variables
+from nptn_jax._src.names import DATASETS, MODELS
 from nptn_jax._src.runs.run import Run, load_run, stored_spec
 from nptn_jax._src.runs.spec import Spec
+from nptn_jax._src.training import pretrained
 
 Path = tuple[str, ...]
 
 
+def _with_pretrained_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    source, dataset = pretrained.source_name(given["pretrained"]), given.get("dataset")
+    settings = {name: value for name, value in given.items() if value is not None}
+    if "model" not in settings:
+        settings["model"] = pretrained.describe(source).architecture
+        if settings["model"] not in MODELS:
+            raise InputError(f"{source} holds a {settings['model']}, which is not built in")
+    if not isinstance(dataset, Dataset):
+        small = dataset is None or (isinstance(dataset, str) and dataset in DATASETS)
+        usual = pretrained.IMAGE_SIZE_FOR_SMALL_SETS if small else pretrained.IMAGE_SIZE
+        settings.setdefault("image_size", usual)
+    return settings | {"pretrained": source}
+
+
 def with_inherited_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     """`given`, over the network of its `init_from` run and, with no dataset given, its data."""
+    if given.get("pretrained"):
+        return _with_pretrained_settings(given)
     origin = given.get("init_from")
     if not isinstance(origin, Run | str | os.PathLike) or origin == "":
         return dict(given)
@@ -74,8 +92,8 @@ def _converted(name: str, shape: tuple[int, ...], old: Mapping[str, Any], has_bi
     return None
 
 
-def starting_variables(spec: Spec, fresh: Variables) -> Variables:
-    """The `init_from` run's variables in this run's network. New classes get a `fresh` head."""
+def _from_run(spec: Spec) -> tuple[dict[Path, Any], bool]:
+    """The `init_from` run's variables, at this network's paths, and whether its head serves."""
     network, code = spec.network, spec.network.code
     given = {
         c.role: functools.partial(c.target, **c.options) for c in (code.model, code.layer) if c
@@ -83,25 +101,41 @@ def starting_variables(spec: Spec, fresh: Variables) -> Variables:
     source = load_run(str(spec.config.init_from), **given)
     # Linen names modules after their classes, so those of another layer are matched by order.
     ours, theirs = network.modules_in_order(), source._network.modules_in_order()
-    places = dict(zip(ours, theirs, strict=True)) if len(ours) == len(theirs) else {}
+    places = dict(zip(theirs, ours, strict=True)) if len(ours) == len(theirs) else {}
+    arrays = {
+        (path[0], *places.get(path[1:-1], path[1:-1]), path[-1]): array
+        for path, array in traverse_util.flatten_dict(source.variables).items()
+    }
+    return arrays, source.class_names == spec.class_names
+
+
+def _from_pretrained(spec: Spec) -> tuple[dict[Path, Any], bool]:
+    arrays = pretrained.variables(str(spec.config.pretrained))
+    head = np.shape(arrays.get(("params", "head", "bias"), ()))
+    return arrays, head == (len(spec.class_names),) == (1000,)  # ImageNet's
+
+
+def starting_variables(spec: Spec, fresh: Variables) -> Variables:
+    """The variables that are taken over, in this network. New classes get a `fresh` head."""
+    config, arrays = spec.config, traverse_util.flatten_dict(fresh)
+    given, same_classes = (_from_pretrained if config.pretrained else _from_run)(spec)
+    misfit = f"{config.pretrained or config.init_from} does not fit this network"
     old: dict[Path, dict[str, Any]] = {}
-    for path, array in traverse_util.flatten_dict(source.variables).items():
+    for path, array in given.items():
         old.setdefault(path[:-1], {})[path[-1]] = array
-    head = _head(network) if source.class_names != spec.class_names else set()
-    arrays = traverse_util.flatten_dict(fresh)
-    for path in arrays.keys() - head:
-        (collection, *module, name), like = path, arrays[path]
-        found = old.get((collection, *places.get(tuple(module), module)), {})
+    if spare := sorted(old.keys() - {path[:-1] for path in arrays}):
+        raise InputError(f"{misfit}, which has no {'.'.join(spare[0])}")
+    for path in sorted(arrays.keys() - (set() if same_classes else _head(spec.network))):
+        name, like, found = path[-1], arrays[path], old.get(path[:-1], {})
         array = found.get(name)
         if array is None or array.shape != like.shape:
             array = _converted(name, like.shape, found, (*path[:-1], "bias") in arrays)
-            if array is not None and spec.config.reduction == "mean" and name != "bias":
+            if array is not None and config.reduction == "mean" and name != "bias":
                 array = array * like.shape[-3]
         if array is None:
             there = f"has shape {np.shape(found[name])}" if name in found else "is missing"
             raise InputError(
-                f"init_from {source.workdir} does not fit this network: {'.'.join(path)} {there} "
-                f"there, and has shape {like.shape} here"
+                f"{misfit}: {'.'.join(path)} {there} there, and has shape {like.shape} here"
             )
         arrays[path] = np.asarray(array, like.dtype)
     return jax.tree.map_with_path(lambda path, _: arrays[tuple(k.key for k in path)], fresh)

@@ -58,7 +58,7 @@ class Trainer:
             state = checkpoints.from_arrays(saved[0], steps.state_shapes(spec), folder)
         else:
             variables = spec.network.initial_variables(spec.config.seed)
-            if spec.config.init_from:
+            if spec.config.init_from or spec.config.pretrained:
                 variables = continuing.starting_variables(spec, variables)
             state = jax.jit(functools.partial(steps.initial_state, spec))(variables)
         self._state = self.replicas.replicate(state)
@@ -186,7 +186,8 @@ class Trainer:
 
     def _finish_epoch(self, feeds: dict[str, Feed], signals: list[int]) -> None:
         step = self._step()
-        rate = float(np.float32(optimizers.learning_rate(self._spec)(step - 1)))
+        with jax.numpy_dtype_promotion("standard"):
+            rate = float(np.float32(optimizers.learning_rate(self._spec)(step - 1)))
         row = {"epoch": len(self.history) + 1, "step": step, "learning_rate": float(f"{rate:.6g}")}
         row |= _scores("train", parallel.first(self._state["totals"]))
         for name in list(feeds)[1:]:

@@ -19,6 +19,7 @@ from nptn_jax._src.models.code import Code, NetworkCode
 from nptn_jax._src.names import IMPLEMENTATIONS
 from nptn_jax._src.runs.run import stored_spec
 from nptn_jax._src.runs.spec import Spec
+from nptn_jax._src.training import pretrained
 from nptn_jax._src.training.optimizers import OPTIMIZERS
 
 _PAPER = {"optimizer": "sgd", "batch_size": 64, "epochs": 300}
@@ -125,6 +126,17 @@ def make_spec(config: Config, data: Dataset) -> Spec:
         source = stored_spec(files.absolute(config.init_from))
         shape = (*(shape if config.image_size else source.image_shape)[:2], source.image_shape[2])
         mean, deviation = source.mean, source.deviation
+    elif config.pretrained:
+        if not code.model.fact("takes_timm_weights"):
+            raise InputError(
+                f"pretrained needs resnet18, resnet34 or resnet50, got {code.model.name}"
+            )
+        weights = pretrained.describe(config.pretrained)
+        if weights.architecture != code.model.name:
+            raise InputError(
+                f"{config.pretrained} holds a {weights.architecture}, not a {code.model.name}"
+            )
+        shape, mean, deviation = (*shape[:2], 3), weights.mean, weights.deviation
     else:
         mean, deviation = map(tuple, channel_statistics(data.train))
     resolved = resolve(config, shape, len(data.train))

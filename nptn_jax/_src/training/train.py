@@ -123,7 +123,8 @@ def train_spec(
 ) -> Run:
     """Trains in `folder`. `study` is recorded as the run's place in a study."""
     facts = census(spec.network) | {"label": spec.label} | ({"study": study} if study else {})
-    if spec.config.init_from and not folder.exists():  # A run that does not fit claims no folder.
+    if (spec.config.init_from or spec.config.pretrained) and not folder.exists():
+        # Weights that do not fit must claim no folder.
         zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), spec.network.variable_shapes)
         continuing.starting_variables(spec, zeros)
     with contextlib.ExitStack() as held:

@@ -1,0 +1,98 @@
+"""Reads timm's ResNet weights, from the model hub or a folder."""
+
+import dataclasses
+import importlib.util
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nptn_jax._src import files
+from nptn_jax._src.errors import InputError, check_number
+
+IMAGE_SIZE, IMAGE_SIZE_FOR_SMALL_SETS = 128, 64
+_VARIABLES = {
+    "running_mean": ("batch_stats", "mean"),
+    "running_var": ("batch_stats", "var"),
+    "bias": ("params", "bias"),
+}
+
+
+def source_name(given: Any) -> str:
+    """A folder's absolute path, or else the name on the hub."""
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"pretrained must be a name on the model hub or a folder, got {given!r}")
+    if (folder := files.absolute(given)).is_dir():
+        return str(folder)
+    if not isinstance(given, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", given):
+        raise InputError(
+            f"pretrained must be a folder, or a name such as timm/resnet18.a1_in1k; got {given!r}"
+        )
+    return given
+
+
+def _file(source: str, name: str) -> Path:
+    if os.path.isabs(source):
+        if not Path(source, name).is_file():
+            raise InputError(f"the pretrained folder {source} has no {name}")
+        return Path(source, name)
+    if importlib.util.find_spec("huggingface_hub") is None:
+        raise InputError(f'downloading {source} needs an extra: pip install ".[pretrained]"')
+    import huggingface_hub
+
+    try:
+        return Path(huggingface_hub.hf_hub_download(source, name))
+    except Exception as error:  # The hub's client raises many types.
+        raise InputError(
+            f"{source} is no folder, and its {name} could not be had from the model hub: {error}"
+        ) from error
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """From config.json. The mean and deviation are on the scale 0 to 255."""
+
+    architecture: str
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+
+
+def describe(source: str) -> Description:
+    path = _file(source, "config.json")
+    with files.damaged(path):
+        config = json.loads(path.read_bytes())
+        if "architecture" not in config:
+            raise ValueError("it names no architecture; only timm's weights can be read")
+        mean, deviation = (config["pretrained_cfg"][key] for key in ("mean", "std"))
+        if not len(mean) == len(deviation) == 3:
+            raise ValueError("mean and std must have three values")
+        return Description(
+            str(config["architecture"]),
+            tuple(255 * check_number("mean", value) for value in mean),
+            tuple(255 * check_number("std", value, 0) for value in deviation),
+        )
+
+
+def variables(source: str) -> dict[tuple[str, ...], np.ndarray]:
+    """By (collection, module, name), with Flax's names and order of axes."""
+    import safetensors.numpy
+
+    path, found = _file(source, "model.safetensors"), {}
+    try:
+        tensors = safetensors.numpy.load_file(path)
+    except (safetensors.SafetensorError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+    for key, tensor in tensors.items():
+        module, _, name = key.rpartition(".")
+        if name == "num_batches_tracked":
+            continue
+        array = tensor.astype(np.float32)
+        if not np.isfinite(array).all():
+            raise InputError(f"{path} is damaged: {key} is not finite")
+        collection, name = _VARIABLES.get(name, ("params", "kernel" if array.ndim > 1 else "scale"))
+        array = array.transpose(2, 3, 1, 0) if array.ndim == 4 else array.T
+        found[collection, "head" if module == "fc" else module.replace(".", "_"), name] = array
+    return found
