@@ -31,7 +31,8 @@ def _arguments(line: str) -> Iterator[str]:
 
 
 def expand(argv: Sequence[str], within: tuple[Path, ...] = ()) -> list[str]:
-    expanded, rest = [], iter(argv)
+    expanded: list[str] = []
+    rest = iter(argv)
     for argument in rest:
         if argument == "--":
             return [*expanded, argument, *rest]

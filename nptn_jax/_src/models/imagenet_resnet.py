@@ -39,7 +39,7 @@ class _ImageNetResNet(Classifier):
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         def unit(x: jax.Array, features: int, size: int, stride: int, name: str) -> jax.Array:
-            options = {"strides": stride, "padding": size // 2, "use_bias": False}
+            options: dict[str, Any] = {"strides": stride, "padding": size // 2, "use_bias": False}
             layer = self.layer if size > 1 else conv
             x = layer(features, (size, size), **options, dtype=self.dtype, name=name)(x)
             norm = name.replace("conv", "bn").replace("downsample_0", "downsample_1")

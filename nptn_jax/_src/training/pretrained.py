@@ -80,7 +80,8 @@ def variables(source: str) -> dict[tuple[str, ...], np.ndarray]:
     """By (collection, module, name), with Flax's names and order of axes."""
     import safetensors.numpy
 
-    path, found = _file(source, "model.safetensors"), {}
+    path = _file(source, "model.safetensors")
+    found: dict[tuple[str, ...], np.ndarray] = {}
     try:
         tensors = safetensors.numpy.load_file(path)
     except (safetensors.SafetensorError, TypeError) as error:
