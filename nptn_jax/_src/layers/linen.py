@@ -41,6 +41,25 @@ class ConvLike(nn.Module):
         )
 
     @nn.nowrap
+    def _plain_conv(self, x: jax.Array, params: dict[str, jax.Array], **options: Any) -> jax.Array:
+        """A Conv with this layer's geometry, and the given kernel and bias."""
+        conv = nn.Conv(
+            params["kernel"].shape[-1],
+            params["kernel"].shape[:-2],
+            self.strides,
+            common.hashable(self.padding),
+            self.input_dilation,
+            self.kernel_dilation,
+            self.feature_group_count,
+            "bias" in params,
+            dtype=self.dtype,
+            precision=self.precision,
+            parent=None,
+            **options,
+        )
+        return conv.apply({"params": params}, x)  # type: ignore[return-value]
+
+    @nn.nowrap
     def _bias(self, *shape: int) -> jax.Array | None:
         if not self.use_bias:
             return None

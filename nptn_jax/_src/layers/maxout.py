@@ -40,20 +40,7 @@ class Maxout(ConvLike):
         params = {"kernel": jax.lax.collapse(common.masked(kernel, self.mask), -2)}
         if (bias := self._bias(pieces)) is not None:
             params["bias"] = bias.ravel()
-        conv = nn.Conv(
-            self.features * pieces,
-            shape[:-3],
-            self.strides,
-            common.hashable(self.padding),
-            self.input_dilation,
-            self.kernel_dilation,
-            self.feature_group_count,
-            self.use_bias,
-            dtype=self.dtype,
-            precision=self.precision,
-            parent=None,
-        )
-        y: jax.Array = conv.apply({"params": params}, inputs)  # type: ignore[assignment]
+        y = self._plain_conv(inputs, params)
         return first_max(y.reshape(*y.shape[:-1], *shape[-2:]), axis=-1)
 
 

@@ -1,0 +1,78 @@
+"""Cohen and Welling's (2016) seven-layer networks for rotated MNIST."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+
+from nptn_jax._src.layers.group import GROUPS, GroupConv
+from nptn_jax._src.layers.initializers import uniform_start
+from nptn_jax._src.models.base import Classifier, check_size
+from nptn_jax._src.models.pooling import max_pool
+
+_RECIPE = {"optimizer": "adam", "batch_size": 128}
+
+
+def _filters(width: int) -> int:
+    """For grey images of ten classes."""
+    return width + 5 * width**2 + 10 * width
+
+
+class SevenLayerNet(Classifier):
+    """Z2CNN: six unpadded 3x3 layers with BatchNorm and ReLU, and a 4x4 layer to the scores.
+
+    The second is pooled, and the other five have dropout. On images above 28 pixels the scores are
+    averaged over space, which is our choice.
+    """
+
+    channels: int = 20
+    dropout: float = 0.3
+
+    @staticmethod
+    def defaults(settings: Mapping[str, Any], image_shape: Sequence[int]) -> dict[str, Any]:
+        """The widest network that has at most the ConvNet's filters."""
+        most = _filters(20) / settings.get("num_transforms", 1)
+        return _RECIPE | {"channels": max(w for w in range(1, 21) if w == 1 or _filters(w) <= most)}
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+        check_size(x, 28, "seven_layer")
+        options = {"padding": "VALID", "dtype": self.dtype}
+        for i in range(1, 7):
+            x = self.layer(self.channels, (3, 3), **options, name=f"layer{i}")(x)
+            x = nn.relu(nn.BatchNorm(not train, momentum=0.9, dtype=self.dtype, name=f"norm{i}")(x))
+            x = max_pool(x, 2) if i == 2 else nn.Dropout(self.dropout, deterministic=not train)(x)
+        scores = self.layer(self.num_classes, (4, 4), **options, name="head")(x)
+        return scores.astype(jnp.float32).mean(axis=(1, 2))
+
+
+class GroupNet(nn.Module):
+    """P4CNN: the same of group convolutions, without dropout, and pooled over the group last."""
+
+    label: ClassVar[str] = "Group CNN"
+    num_classes: int
+    channels: int = 10
+    group: str = "p4"
+
+    @staticmethod
+    def defaults(settings: Mapping[str, Any], image_shape: Sequence[int]) -> dict[str, Any]:
+        """The width keeps about the ConvNet's parameters."""
+        size = len(GROUPS.get(settings.get("group", "p4"), GROUPS["p4"]))
+        return _RECIPE | {"channels": round(20 / size**0.5)}
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+        check_size(x, 28, "group_cnn")
+        options: dict[str, Any] = {"padding": "VALID", "group": self.group}
+        for i in range(1, 7):
+            x = GroupConv(self.channels, (3, 3), **options, **uniform_start(), name=f"layer{i}")(x)
+            x = nn.relu(nn.BatchNorm(not train, momentum=0.9, name=f"norm{i}")(x))
+            if i == 2:
+                pooled = max_pool(jax.lax.collapse(x, 3), 2)
+                x = pooled.reshape(*pooled.shape[:3], *x.shape[3:])
+        head = GroupConv(
+            self.num_classes, (4, 4), pool=True, **options, **uniform_start(), name="head"
+        )
+        return head(x).mean(axis=(1, 2))
