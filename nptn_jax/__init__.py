@@ -25,10 +25,16 @@ if _typing.TYPE_CHECKING:
     from nptn_jax._src.errors import NptnError as NptnError
     from nptn_jax._src.layers.convert import matched_widths as matched_widths
     from nptn_jax._src.layers.convert import params_from_conv as params_from_conv
+    from nptn_jax._src.layers.group import GroupConv as GroupConv
+    from nptn_jax._src.layers.harmonic import HarmonicConv as HarmonicConv
     from nptn_jax._src.layers.linen import NPTN as NPTN
     from nptn_jax._src.layers.maxout import Maxout as Maxout
     from nptn_jax._src.layers.orbit import TN as TN
+    from nptn_jax._src.layers.prc import PRC as PRC
+    from nptn_jax._src.layers.scattering import Scattering as Scattering
+    from nptn_jax._src.layers.spatial_transformer import SpatialTransformer as SpatialTransformer
     from nptn_jax._src.models.resnet import ResNet as ResNet
+    from nptn_jax._src.models.tigranet import TIGraNet as TIGraNet
     from nptn_jax._src.ops.conv import nptn_conv as nptn_conv
     from nptn_jax._src.ops.responses import nptn_responses as nptn_responses
     from nptn_jax._src.runs.evaluate import Evaluation as Evaluation
@@ -79,6 +85,12 @@ _HOMES = {
     "evaluate": "runs.evaluate",
     "Evaluation": "runs.evaluate",
     "nptn_responses": "ops.responses",
+    "GroupConv": "layers.group",
+    "PRC": "layers.prc",
+    "SpatialTransformer": "layers.spatial_transformer",
+    "Scattering": "layers.scattering",
+    "HarmonicConv": "layers.harmonic",
+    "TIGraNet": "models.tigranet",
     "train": "training.train",
 }
 __all__ = [*_HOMES, *_MODULES]

@@ -29,6 +29,8 @@ needs_cuda_extra = pytest.mark.skipif(
 # The deeper ImageNet ResNets are the same code as resnet18, and slow to trace.
 MODEL_FAMILIES = [name for name in names.MODELS if name not in ("resnet34", "resnet50")]
 
+LAYERED_MODELS = ["two_layer", "eth80", "capsnet", "resnet", "resnet18", "seven_layer", "stn"]
+
 # A run of 12 steps. Tests share it, and so its compilation.
 TINY = {"max_examples": 64, "batch_size": 16, "epochs": 3, "channels": 2, "rotation": 30}
 

@@ -5,8 +5,17 @@ IMPLEMENTATIONS = ("reference", "blocked", "cpu", "cuda")
 REDUCTIONS = ("sum", "mean")
 OPTIMIZERS = ("sgd", "adam", "adamw")
 SCHEDULES = ("step", "constant", "cosine")
-DATASETS = ("mnist_sample", "mnist", "cifar10", "eth80")
-BENCHMARK_SUITES = ("layer", "shapes", "scaling", "steps", "resnet", "compiled")
+DATASETS = ("mnist_sample", "mnist", "cifar10", "eth80", "rotated_mnist", "rotated_mnist_stand_in")
+BENCHMARK_SUITES = (
+    "layer",
+    "shapes",
+    "scaling",
+    "steps",
+    "resnet",
+    "fine_tuning",
+    "rivals",
+    "compiled",
+)
 PRESETS = ("smoke", "cpu", "paper")
 
 # Where each built-in is, as module:name below this package. A new one takes a line here.
@@ -18,6 +27,12 @@ MODELS = {
     "resnet18": "models.imagenet_resnet:ResNet18",
     "resnet34": "models.imagenet_resnet:ResNet34",
     "resnet50": "models.imagenet_resnet:ResNet50",
+    "seven_layer": "models.seven_layer:SevenLayerNet",
+    "group_cnn": "models.seven_layer:GroupNet",
+    "stn": "models.stn:TransformerNet",
+    "scattering": "models.scattering:ScatteringNet",
+    "hnet": "models.hnet:HarmonicNet",
+    "tigranet": "models.tigranet:TIGraNet",
 }
 LAYERS = {
     "nptn": "layers.linen:nptn",
@@ -27,6 +42,9 @@ LAYERS = {
     "tn_flips_turns": "layers.orbit:tn_flips_turns",
     "tn_shifts": "layers.orbit:tn_shifts",
     "tn_rotations": "layers.orbit:tn_rotations",
+    "p4": "layers.group:p4",
+    "p4m": "layers.group:p4m",
+    "prc": "layers.prc:prc",
 }
 STUDIES = {
     "cifar10": "studies.builtin.cifar10:study",
@@ -34,4 +52,5 @@ STUDIES = {
     "mnist_rotation": "studies.builtin.mnist_rotation:study",
     "mnist_translation": "studies.builtin.mnist_translation:study",
     "capsules": "studies.builtin.capsules:study",
+    "rotated_digits": "studies.builtin.rotated_digits:study",
 }

@@ -4,7 +4,7 @@ import pytest
 
 from nptn_jax import NptnError
 from nptn_jax._src.benchmark import h100, render
-from tests.helpers import MODEL_FAMILIES, finish, needs_cuda_extra, start
+from tests.helpers import LAYERED_MODELS, MODEL_FAMILIES, finish, needs_cuda_extra, start
 
 HLO = """
 %body (p: f32[10]) -> f32[10] {
@@ -43,9 +43,11 @@ def test_counts_are_shown_beside_convs():
 COMPILE = """
 import sys, nptn_jax
 from nptn_jax._src.benchmark import h100, steps
+from tests.helpers import LAYERED_MODELS
 for model in sys.argv[2:]:
     depth = 8 if model == "resnet" else None
-    config = nptn_jax.Config(dataset="mnist", model=model, depth=depth, implementation="cuda")
+    kernel = "cuda" if model in LAYERED_MODELS else None
+    config = nptn_jax.Config(dataset="mnist", model=model, depth=depth, implementation=kernel)
     text = steps.trace(config, h100.devices(int(sys.argv[1]))).lower().compile().as_text()
     h100.count_work(text)  # It refuses a loop of unknown length.
     print(model, *(op in text for op in ("nptn_cuda_weight_gradient", "all-reduce", "all-gather")))
@@ -58,4 +60,6 @@ for model in sys.argv[2:]:
 def test_every_models_step_compiles_for_h100s(count):
     options = {"JAX_PLATFORMS": "cpu", "NPTN_CUDA_ARCH": 90, "JAX_DISABLE_MOST_OPTIMIZATIONS": 0}
     out, _ = finish(start("-c", COMPILE, count, *MODEL_FAMILIES, **options))
-    assert out.splitlines() == [f"{model} True {count > 1} False" for model in MODEL_FAMILIES]
+    assert out.splitlines() == [
+        f"{model} {model in LAYERED_MODELS} {count > 1} False" for model in MODEL_FAMILIES
+    ]

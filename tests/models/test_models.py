@@ -12,7 +12,7 @@ from nptn_jax._src.models.census import census
 from nptn_jax._src.models.network import Network
 from nptn_jax._src.studies import catalog, plan
 from nptn_jax._src.training.resolve import network_code, resolve
-from tests.helpers import MODEL_FAMILIES, assert_close, cpu_only, normal
+from tests.helpers import LAYERED_MODELS, assert_close, cpu_only, normal
 
 SHAPES = {"mnist": (28, 28, 1), "cifar10": (32, 32, 3), "eth80": (50, 50, 1)}
 
@@ -70,10 +70,10 @@ def test_an_nptn_resnet_matches_its_convnets_filters():
 
 
 @pytest.mark.parametrize("layer", names.LAYERS)
-@pytest.mark.parametrize("model", MODEL_FAMILIES)
+@pytest.mark.parametrize("model", ["two_layer", "eth80", "capsnet", "resnet", "seven_layer"])
 def test_every_model_takes_every_layer(model, layer):
-    network = network_of(Config(model=model, layer=layer, dtype="bfloat16"), (20, 23, 2), 7)
-    scores = jax.eval_shape(network.scores, network.variable_shapes, np.ones((3, 20, 23, 2)))
+    network = network_of(Config(model=model, layer=layer, dtype="bfloat16"), (28, 31, 2), 7)
+    scores = jax.eval_shape(network.scores, network.variable_shapes, np.ones((3, 28, 31, 2)))
     assert (scores.shape, scores.dtype) == ((3, 7), jnp.float32)
 
 
@@ -151,11 +151,11 @@ def test_the_fused_convolution_is_flaxs(stride, padding, use_bias):
 
 
 @cpu_only
-@pytest.mark.parametrize("model", MODEL_FAMILIES)
+@pytest.mark.parametrize("model", LAYERED_MODELS)
 def test_every_convnet_can_run_on_the_kernel_with_the_same_variables(model):
     def traced(implementation):
         config = Config(model=model, layer="conv", implementation=implementation)
-        network = network_of(config, (20, 23, 2), 7)
+        network = network_of(config, (28, 31, 2), 7)
         return network.variable_shapes, census(network)["implementation"] == "cpu"
 
     variables, on_kernel = traced(None)

@@ -134,7 +134,7 @@ def test_a_step_lowers_for_accelerators_without_the_cpu_kernel(model):
     for platform in ("cuda", "tpu"):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert "custom_call @nptn_" not in text
-        assert "dot_general" in text
+        assert "dot_general" in text or "convolution" in text
         assert "all_reduce" in text
 
 

@@ -66,7 +66,10 @@ def activations(run: Run, variables: Any, images: Any) -> dict[str, jax.Array]:
     def see(module: Any, _: Any, y: Any) -> Any:
         child = len(module.path) == 1 and not isinstance(module, _NOT_SHOWN)
         wanted = (child or isinstance(module, ConvLike | nn.Conv)) and module.name != "head"
-        return y if wanted and isinstance(y, jax.Array) and jnp.isrealobj(y) else None
+        if not wanted or not isinstance(y, jax.Array) or not getattr(module, "output_name", True):
+            return None
+        y = jnp.abs(y) if jnp.iscomplexobj(y) else y
+        return jax.lax.collapse(y, 3) if y.ndim == 5 else y  # Orientations count as channels.
 
     output, seen = _watch(run, variables, images, see)
     layers = [(_name(module), y) for module, y in seen if y.shape[:1] == images.shape[:1]]

@@ -16,7 +16,7 @@ MAX_ACTIVATIONS = 2**32
 
 
 def _work(jaxpr: Any) -> collections.Counter[str]:
-    """The 2-D filters that a program applies, and its multiply-adds in them and in products."""
+    """A program's 2-D filters, and its multiply-adds in convolutions, products and FFTs."""
     total: collections.Counter[str] = collections.Counter()
     for equation in jaxpr.eqns:
         kind, params = equation.primitive.name, equation.params
@@ -34,6 +34,10 @@ def _work(jaxpr: Any) -> collections.Counter[str]:
         elif kind == "dot_general":
             summed = math.prod(shapes[0][axis] for axis in params["dimension_numbers"][0][0])
             total.update(multiply_adds=outputs * summed)
+        elif kind == "fft":  # by the usual count, 5 n log2(n) operations
+            total.update(
+                multiply_adds=round(2.5 * outputs * math.log2(math.prod(params["fft_lengths"])))
+            )
         else:  # Of several branches, the last is that of any platform.
             for inner in list(core.jaxprs_in_params(params))[-1:]:
                 total.update({k: n * params.get("length", 1) for k, n in _work(inner).items()})

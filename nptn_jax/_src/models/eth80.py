@@ -25,7 +25,11 @@ class Eth80Net(Classifier):
         check_size(x, 10, "eth80")
         for i, features in enumerate((self.channels, 20), 1):
             x = self.layer(features, (3, 3), padding="VALID", dtype=self.dtype, name=f"layer{i}")(x)
-            x = nn.relu(max_pool(x, 2))
+            x = self._after_block(nn.relu(max_pool(x, 2)), i)
         for i, features in enumerate((500, 300, 100), 1):
             x = nn.relu(self._dense(x, features, f"dense{i}"))
         return self._dense(x, self.num_classes, "head").astype(jnp.float32)
+
+    @nn.nowrap
+    def _after_block(self, x: jax.Array, number: int) -> jax.Array:
+        return x

@@ -28,6 +28,8 @@ _DATASETS: dict[str, dict[str, Any]] = {
     "mnist": _PAPER,
     "cifar10": _PAPER | {"train_shift": 4, "flip": True},
     "eth80": {"model": "eth80", "batch_size": 100, "epochs": 100, "split": "image"},
+    "rotated_mnist": {"model": "seven_layer", "epochs": 100},
+    "rotated_mnist_stand_in": {"model": "seven_layer", "epochs": 100},
 }
 
 # A set of one's own trains for about this many steps, within 10 to 100 epochs.
