@@ -6,6 +6,7 @@ import nptn_jax
 from nptn_jax import NptnError, plan_study
 from nptn_jax._src.data import mnist
 from nptn_jax._src.studies import catalog, plan, sweep
+from nptn_jax._src.training.resolve import resolve
 from scripts import cifar10_sitting
 from tests.helpers import ROOT, finish, shared, start
 
@@ -18,6 +19,7 @@ from tests.helpers import ROOT, finish, shared, start
         ("mnist_rotation", 60, 100, (8, 300)),
         ("mnist_translation", 60, 100, (8, 300)),
         ("capsules", 4, 20, (2, 50)),
+        ("rotated_digits", 21, 35, (100, 100)),
     ],
 )
 def test_presets_and_launchers(name, cpu, paper, epochs):
@@ -105,3 +107,17 @@ def test_a_sitting_takes_the_main_pair_first_and_stops_on_time(monkeypatch, caps
         for variant in ("conv", "nptn_16_3")
     ]
     assert "Run the same command again" in capsys.readouterr().out
+
+
+def test_rivals_run_only_on_request_and_official_digits_only_by_name():
+    added = set(plan_study("eth80", rivals=True)) - set(plan_study("eth80"))
+    assert {name.split("-")[0] for name in added} == {"stn", "scattering", "hnet", "tigranet"}
+    assert {name.split("-")[1] for name in plan_study("rotated_digits")} == {"stand_in"}
+
+
+def test_the_rotated_digits_networks_are_as_their_labels_say():
+    study = catalog.get("rotated_digits")
+    for run in plan.plan(study, preset="cpu", seeds=1):
+        config = resolve(run.config, (28, 28, 1), 12_000)
+        sizes = [config.channels, *[config.num_transforms] * ((config.num_transforms or 1) > 1)]
+        assert f"({', '.join(map(str, sizes))})" in study.variants[run.variant]["label"]

@@ -66,7 +66,7 @@ def study(name: str, *, dry_run: bool, workdir: str | None, **options: Any) -> N
     """Run a study and report it. Run it again to resume.
 
     NAME is your own Study as module:name, or a built-in one: cifar10, eth80, mnist_rotation,
-    mnist_translation or capsules.
+    mnist_translation, capsules or rotated_digits.
 
     Examples:
       nptn study eth80 --workdir=runs/eth80 --preset=paper
@@ -201,6 +201,7 @@ _COMMANDS = [
             Flag("variants", list, "Networks to run, as --dry_run names them."),
             Flag("conditions", list, "Angles, shifts or splits to run, as --dry_run names them."),
             Flag("controls", bool, "Add Maxout and the quarter-turn TN at equal filters.", False),
+            Flag("rivals", bool, "Add the methods that the paper quotes for eth80.", False),
             Flag("seeds", int, "How many seeds, in place of the preset's."),
             *config_flags(["epochs", "reduction", "dtype", "implementation"]),
             Flag("num_shards", int, "How many jobs share the study.", 1),

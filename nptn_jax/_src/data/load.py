@@ -4,12 +4,22 @@ import dataclasses
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nptn_jax._src.config import DATA_SETTINGS, TFDS_SETTINGS, Config, make_config
-from nptn_jax._src.data import arrays, cifar10, eth80, folders, images, mnist, sources
+from nptn_jax._src.data import (
+    arrays,
+    cifar10,
+    eth80,
+    folders,
+    images,
+    mnist,
+    rotated_mnist,
+    sources,
+)
 from nptn_jax._src.data.dataset import (
     Contents,
     Dataset,
@@ -26,11 +36,19 @@ from nptn_jax._src.names import DATASETS
 Source = PathLike | Mapping[str, Any] | tuple[Any, Any] | Dataset
 
 
+def _is_own_folder(name: str) -> bool:
+    found = images.visible_files(Path(name)) if os.path.isdir(name) else ()
+    return any(map(images.is_image, found))
+
+
 def source_name(source: Source) -> Any:
     """What a config records as its dataset."""
     if isinstance(source, Dataset):
         return source.name
     if isinstance(source, os.PathLike):  # A path is never the name of a built-in set.
+        return absolute(source)
+    # These names came later than users' folders of the same name, which must keep their meaning.
+    if isinstance(source, str) and source.startswith("rotated_mnist") and _is_own_folder(source):
         return absolute(source)
     return "arrays" if isinstance(source, Mapping | tuple) else source
 
@@ -41,7 +59,13 @@ def _builtin(name: str, config: Config, data_dir: PathLike | None) -> Dataset:
     root = sources.given_data_dir(data_dir)
     if name == "eth80":
         return eth80.load(root, config.split or "image")
-    return {"mnist": mnist.load, "cifar10": cifar10.load}[name](root)
+    readers: dict[str, Any] = {
+        "mnist": mnist.load,
+        "cifar10": cifar10.load,
+        "rotated_mnist": rotated_mnist.load,
+        "rotated_mnist_stand_in": rotated_mnist.load_stand_in,
+    }
+    return readers[name](root)
 
 
 def read(source: Any, config: Config, data_dir: PathLike | None) -> Contents:

@@ -83,6 +83,7 @@ def plan(
     variants: Sequence[str] | None = None,
     conditions: Sequence[str | int] | None = None,
     controls: bool = False,
+    rivals: bool = False,
     seeds: int | None = None,
     epochs: int | None = None,
     reduction: str = "sum",
@@ -99,13 +100,12 @@ def plan(
     usual_epochs, usual_seeds = (1, 1) if smoke else study.presets.get(preset, (None, study.seeds))
     seeds = check_count("seeds", usual_seeds if seeds is None else seeds, 1, MAX_SEEDS)
     rows = _chosen("variants", variants, study.all_variants, list(study.variants))
-    for group in ["controls"] * controls:
+    for group in ["controls"] * controls + ["rivals"] * rivals:
         if group not in study.optional:
             raise InputError(f"the study {study.name} has no {group}")
         rows += [key for key in study.optional[group] if key not in rows]
-    columns = _chosen(
-        "conditions", conditions, study.conditions, list(study.conditions)[-2 * smoke :]
-    )
+    usual = list(study.usual_conditions or study.conditions)[-2 * smoke :]
+    columns = _chosen("conditions", conditions, study.conditions, usual)
     overrides = {"smoke": smoke, "epochs": epochs or usual_epochs, "dtype": dtype}
     forced: dict[str, Any] = {"seed": 0} | ({"dtype": dtype} if dtype != "float32" else {})
     if smoke:

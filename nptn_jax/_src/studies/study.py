@@ -49,7 +49,8 @@ class Study:
         metric: "error", "accuracy" or "loss", after the last epoch.
         part: "test" or "validation": where the metric is taken.
         title, condition_title, note: The report's heading, first column's name, and caption.
-        optional: Variants that run only on request, by the flag that asks for them: "controls".
+        optional: Variants that run only on request, by their flag: "controls" or "rivals".
+        usual_conditions: Those that run unless others are chosen. The default is all.
         presets: The (epochs, seeds) of the presets "cpu" and "paper".
         published: By variant, a published value or None for each condition.
         quoted: The published values of other methods, under the first condition.
@@ -75,6 +76,7 @@ class Study:
     condition_title: str = ""
     note: str = ""
     optional: Mapping[str, Mapping[str, Settings]] = _empty()
+    usual_conditions: Sequence[str] = ()
     presets: Mapping[str, Sequence[int]] = _empty()
     published: Mapping[str, Sequence[float | None]] = _empty()
     quoted: Mapping[str, float] = _empty()
@@ -103,6 +105,7 @@ class Study:
         check_choice("part", self.part, ("test", "validation"))
         check_count("seeds", self.seeds, 1, MAX_SEEDS)
         _check_settings("the study's settings", self.settings)
+        check_names("usual condition", self.usual_conditions, self.conditions)
         _check_settings("tune", self.tune)
         for name, values in self.tune.items():
             if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):

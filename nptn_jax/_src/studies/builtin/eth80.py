@@ -9,7 +9,15 @@ study = Study(
     metric="accuracy",
     settings={"dataset": "eth80"},
     variants=networks.variants(10, 3),
-    optional={"controls": networks.controls(10)},
+    optional={
+        "controls": networks.controls(10),
+        "rivals": {
+            "stn": {"label": "STN, our version", "model": "stn", "layer": "conv"},
+            "scattering": {"label": "Scattering, our version", "model": "scattering"},
+            "hnet": {"label": "H-Net, our version", "model": "hnet"},
+            "tigranet": {"label": "TIGraNet, our version", "model": "tigranet"},
+        },
+    },
     conditions={s: {"label": f"by {s}", "split": s} for s in ("image", "object")},
     condition_title="Split",
     presets={"cpu": (100, 5), "paper": (100, 5)},

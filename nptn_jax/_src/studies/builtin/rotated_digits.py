@@ -1,0 +1,28 @@
+"""The field's standard test: digits turned through the full circle, in a seven-layer network."""
+
+from nptn_jax._src.studies.study import Study
+
+study = Study(
+    name="rotated_digits",
+    title="Digits turned through the full circle",
+    settings={"optimizer": "adam", "learning_rate": 1e-3, "batch_size": 128},
+    variants={
+        "conv": {"label": "ConvNet (20)", "layer": "conv"},
+        "p4": {"label": "P4CNN (10)", "model": "group_cnn"},
+        "hnet": {"label": "H-Net (8), our version", "model": "hnet"},
+        "nptn": {"label": "NPTN (11, 3)", "layer": "nptn"},
+        "maxout": {"label": "Maxout (11, 3)", "layer": "maxout"},
+        "tn_turns": {"label": "TN turns (9, 4)", "layer": "tn_turns"},
+        "prc": {"label": "PRC-NPTN (20), our sizes", "layer": "prc"},
+    },
+    conditions={
+        "stand_in": {"label": "our stand-in", "dataset": "rotated_mnist_stand_in"},
+        "official": {"label": "official files", "dataset": "rotated_mnist"},
+    },
+    usual_conditions=["stand_in"],
+    condition_title="Data",
+    presets={"cpu": (100, 3), "paper": (100, 5)},
+    published={"conv": [None, 5.03], "p4": [None, 2.28], "hnet": [None, 1.69]},
+    note="The stand-in is MNIST turned by our own fixed angles, and is not the official set. The "
+    "published values are from secondary sources, under each method's own recipe.",
+)
