@@ -16,6 +16,8 @@ _TITLES = {
     "scaling": "Growth of one layer's cost",
     "steps": "Whole training steps, G = 3 against the ConvNet with as many filters",
     "resnet": "ResNet-18's layers at 128 pixels, with G = 3, forward and backward",
+    "fine_tuning": "A fine-tuning step, G = 3 against the unconverted network",
+    "rivals": "The other methods' training steps, against a ConvNet with as many multiply-adds",
     "compiled": "Compiled for an H100, not run: launches, MB moved and temporary MiB",
 }
 
@@ -76,6 +78,16 @@ def _counts(suite: Suite) -> str:
     return markdown_table(["", *names, *(f"{word}, cuda / conv" for word in counts.values())], rows)
 
 
+def table(record: Mapping[str, Any], suite: str) -> str:
+    cases, special = record["suites"][suite], {"scaling": _growth, "compiled": _counts}
+    if suite in special:
+        return special[suite](cases)
+    ours = {"steps": "nptn", "fine_tuning": "nptn", "rivals": "method"}.get(suite) or record[
+        "implementation"
+    ]
+    return _comparison(cases, ours)
+
+
 def markdown(record: Mapping[str, Any]) -> str:
     devices, versions = record["devices"], record["versions"]
     peer = f", PyTorch {versions['torch']}" if "torch" in versions else ""
@@ -84,9 +96,5 @@ def markdown(record: Mapping[str, Any]) -> str:
         "Milliseconds, and in brackets temporary MiB. Times and ratios are medians of up to "
         f"{record['repeats']} rounds.\n"
     ]
-    for name, suite in record["suites"].items():
-        ours = "nptn" if name == "steps" else record["implementation"]
-        tables = {"scaling": _growth, "compiled": _counts}
-        table = tables[name](suite) if name in tables else _comparison(suite, ours)
-        parts.append(f"**{_TITLES[name]}**\n\n{table}")
+    parts += [f"**{_TITLES[name]}**\n\n{table(record, name)}" for name in record["suites"]]
     return "\n".join(parts)

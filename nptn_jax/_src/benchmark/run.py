@@ -9,7 +9,7 @@ import jax
 from tqdm.auto import tqdm
 
 from nptn_jax._src import files
-from nptn_jax._src.benchmark import compiled, layer, render, shapes, steps, torch_peer
+from nptn_jax._src.benchmark import compiled, layer, render, rivals, shapes, steps, torch_peer
 from nptn_jax._src.benchmark.timing import time_in_turns
 from nptn_jax._src.errors import check_choice, check_count
 from nptn_jax._src.names import BENCHMARK_SUITES
@@ -43,8 +43,13 @@ def run_suite(suite: str, kernel: str, repeats: int) -> dict[str, Any]:
     ours = list(dict.fromkeys(["blocked", kernel]))
     if suite == "compiled":
         return compiled.run_suite()
-    if suite == "steps":
-        networks = progress(steps.NETWORKS | steps.FINE_TUNING)
+    if suite == "rivals":
+        return {
+            name: time_in_turns(rivals.candidates(name), repeats)
+            for name in progress(rivals.METHODS)
+        }
+    if suite in ("steps", "fine_tuning"):
+        networks = progress(steps.NETWORKS if suite == "steps" else steps.FINE_TUNING)
         return {name: time_in_turns(steps.candidates(name, kernel), repeats) for name in networks}
     if (
         suite == "scaling"
@@ -91,7 +96,8 @@ def benchmark(
     Args:
         suites: Any of "layer" (the five main shapes, with every implementation), "shapes" (other
             shapes), "scaling" (ten times each size), "steps" (whole training steps), "resnet"
-            (ResNet-18's layers) and "compiled"
+            (ResNet-18's layers), "fine_tuning" (its step), "rivals" (the other methods' steps)
+            and "compiled"
             (launches, bytes and memory on an H100; it needs the extra `cuda`, and no GPU).
         repeats: Rounds in which the candidates take turns. A slow one sits out the later rounds.
         output: A file for the JSON record.

@@ -72,7 +72,7 @@ def trace(config: Config, devices: Sequence[Any]) -> Any:
     return jax.jit(train, donate_argnums=0).trace(*shapes)
 
 
-def _training(spec: Spec, part: Part) -> Candidate:
+def training(spec: Spec, part: Part) -> Candidate:
     replicas = parallel.Replicas.for_batch(spec.config.batch_size)
     train, _ = parallel.programs(spec, replicas)
     feed = Feed(part, replicas, spec.config.batch_size, num_batches=16)
@@ -96,12 +96,12 @@ def candidates(network: str, implementation: str) -> dict[str, Candidate]:
     config = Config(**(NETWORKS | FINE_TUNING)[network])
     spec, part = on_noise(dataclasses.replace(config, implementation=implementation))
     found = {
-        "nptn": _training(spec, part),
-        "conv": _training(*on_noise(dataclasses.replace(config, layer="conv"))),
+        "nptn": training(spec, part),
+        "conv": training(*on_noise(dataclasses.replace(config, layer="conv"))),
     }
     if implementation == "cpu":
         fused = dataclasses.replace(config, layer="conv", implementation="cpu")
-        found["fused_conv"] = _training(*on_noise(fused))
+        found["fused_conv"] = training(*on_noise(fused))
     if spec.config.model == "two_layer" and torch_peer.available():
         found["pytorch"] = torch_peer.training_step(spec.config, spec.image_shape)
     return found
