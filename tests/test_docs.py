@@ -9,7 +9,7 @@ import pytest
 import nptn_jax
 from nptn_jax._src.cli.commands import COMMANDS
 from nptn_jax._src.config import make_config
-from scripts import publish_results
+from scripts import publish_performance, publish_results
 from tests.helpers import ROOT, finish, start
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -29,6 +29,10 @@ def commands():
 
 def test_the_results_page_is_that_of_the_records():
     assert publish_results.PAGE.read_text() == publish_results.page_text()
+
+
+def test_the_performance_tables_are_those_of_the_records():
+    assert publish_performance.PAGE.read_text() == publish_performance.page_text()
 
 
 def test_the_readmes_results_are_on_the_results_page():
