@@ -47,8 +47,8 @@ class HarmonicNet(nn.Module):
         for i, factor in enumerate((1, 1, 2, 2, 4, 4), 1):
             z = HarmonicConv(factor * self.channels, name=f"layer{i}")(z)
             size = _magnitude(z)
-            norm = nn.BatchNorm(not train, axis=(-2, -1), momentum=0.9, name=f"norm{i}")
-            gain = nn.relu(norm(size)) / size
+            norm = nn.BatchNorm(not train, momentum=0.9, name=f"norm{i}")
+            gain = nn.relu(norm(jax.lax.collapse(size, 3))).reshape(size.shape) / size
             z = jax.lax.complex(z.real * gain, z.imag * gain)
             z = _average_pool(z) if i in (2, 4) else z
         scores = _magnitude(HarmonicConv(self.num_classes, orders=1, name="head")(z))

@@ -1,5 +1,6 @@
 """TIGraNet (Khasanova and Frossard, 2017), which treats an image as a signal on the pixel grid."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -52,7 +53,7 @@ def _dynamic_pool(z: jax.Array, mask: jax.Array, count: int) -> jax.Array:
     sign = jnp.uint32(2**31)
     keys = jax.lax.collapse(jnp.where(bits >= sign, ~bits, bits | sign), 2)  # in the values' order
 
-    def refine(least: jax.Array, bit: jax.Array) -> tuple[jax.Array, None]:
+    def refine(least: jax.Array, bit: Any) -> tuple[jax.Array, None]:
         enough = (keys >= least | bit).sum(axis=-1, keepdims=True, dtype=jnp.int32) >= count
         return jnp.where(enough, least | bit, least), None
 
@@ -120,13 +121,13 @@ class TIGraNet(nn.Module):
             z = _SpectralConv(features, name=f"spectral{i}")(z, mask)
             mask = _dynamic_pool(z, mask, count)
 
+        statistics = functools.partial(_statistics, order=self.order)
+
         def one_by_one(z: jax.Array, mask: jax.Array) -> jax.Array:  # One image fits in a cache.
-            each = jax.checkpoint(lambda pair: _statistics(*pair, self.order), prevent_cse=False)
+            each = jax.checkpoint(lambda pair: statistics(*pair), prevent_cse=False)
             return jax.lax.map(each, (z[:, None], mask[:, None]))[:, 0]
 
-        x = jax.lax.platform_dependent(
-            z, mask, cpu=one_by_one, default=lambda *a: _statistics(*a, self.order)
-        )
+        x = jax.lax.platform_dependent(z, mask, cpu=one_by_one, default=statistics)
         for i, features in enumerate((500, 300, 100), 1):
             x = nn.relu(nn.Dense(features, name=f"dense{i}")(x))
         return nn.Dense(self.num_classes, name="head")(x)
