@@ -61,7 +61,7 @@ def test_a_report_from_records_alone(tmp_path, nptn):
     )
     assert "| 3.00 | 1 of 3, unfinished | 612 | 17,000 | -0.40 | no verdict" in text
     assert (
-        "of 90° | **not resolved** | 1 better, 1 not run, 1 without a verdict"
+        "of 90° | **not resolved** so far | 1 better, 1 not run, 1 without a verdict"
         " | short schedule, 8 epochs" in text
     )
     assert "of 60° | not run" in text

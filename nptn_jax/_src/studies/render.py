@@ -104,13 +104,16 @@ def claims_markdown(tables: Sequence[Table], studies: Iterable[Study]) -> str:
         for claim in study.claims:
             found, text = [], literal(claim.text)
             for table in (t for t in tables if t.study is study and not t.smoke):
-                cells = filter(None, table.claimed_cells(claim))
+                cells = list(filter(None, table.claimed_cells(claim)))
                 if seeds := sorted({len(cell.values) for cell in cells} - {0}):
                     verdicts = table.verdicts(claim)
                     tally = collections.Counter(v or "without a verdict" for v in verdicts)
                     detail = ", ".join(f"{n} {verdict}" for verdict, n in sorted(tally.items()))
                     counts = " to ".join(map(str, dict.fromkeys((seeds[0], seeds[-1]))))
-                    found.append([text, f"**{finding(verdicts)}**", detail, table.schedule, counts])
+                    outcome = f"**{finding(verdicts)}**"
+                    if planned := [c.seeds_planned for c in cells if c.values and c.unfinished]:
+                        outcome, counts = f"{outcome} so far", f"{counts} of {max(planned)}"
+                    found.append([text, outcome, detail, table.schedule, counts])
             rows += found or [[text, "not run", "", "", ""]]
     header = ["Claim", "Finding", "Comparisons", "Schedule", "Seeds"]
     return markdown_table(header, rows) if rows else ""
