@@ -104,7 +104,7 @@ np.save(sys.argv[2], jax.jit(spec.network.scores)(variables, spec.normalize(imag
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+@pytest.mark.parametrize("name", ["resnet18", "resnet34", "resnet50"])
 def test_a_converted_resnet_gives_timms_scores(name, tmp_path):
     finish(start("-c", COMPARE, f"timm/{name}.a1_in1k", tmp_path / "scores.npy"))
     with np.load(ROOT / "tests" / "fixtures" / "timm_scores.npz") as expected:
