@@ -63,6 +63,7 @@ class _Sweep:
     def __init__(self, study: Study, folder: Path, data_dir: Any, options: Options) -> None:
         self._study, self._folder, self._data_dir, self._options = study, folder, data_dir, options
         self._latest: tuple[Any, Contents] | None = None
+        self._selected: tuple[Any, Dataset] | None = None  # of those, with its checksum
         # By cell: each finished trial's result, with its values.
         self._trials: dict[tuple[str, str], list[dict[str, Any]]] = collections.defaultdict(list)
         own = not any(study is builtin for builtin in catalog.builtin())
@@ -72,7 +73,7 @@ class _Sweep:
         """Runs of one dataset follow each other, so the latest is kept."""
         key = id(source) if config.dataset == "arrays" else None, *load.read_settings(config)
         if self._latest is None or self._latest[0] != key:
-            self._latest = key, load.read(source, config, self._data_dir)
+            self._latest, self._selected = (key, load.read(source, config, self._data_dir)), None
         return self._latest[1]
 
     def data(self, settings: Mapping[str, Any]) -> tuple[Config, Dataset]:
@@ -86,7 +87,9 @@ class _Sweep:
         has_its_own = {"validation", "test"} <= contents.parts.keys()
         if validates and not (config.validation_fraction or has_its_own):
             config = dataclasses.replace(config, validation_fraction=VALIDATION_FRACTION)
-        return config, load.select(contents, config)
+        if self._selected is None or self._selected[0] != load.data_settings(config):
+            self._selected = load.data_settings(config), load.select(contents, config)
+        return config, self._selected[1]
 
     def _tuned(self, run: PlannedRun) -> dict[str, Any]:
         if run.trial is not None:
