@@ -117,7 +117,9 @@ class Config:
     seed: int = _count(0, 0, 2**31 - 1, "Decides the initial weights, order and augmentation.")
     dtype: str = _choice("float32", ("float32", "bfloat16"), "Of the computation, not the weights.")
     implementation: str | None = _choice(
-        None, names.IMPLEMENTATIONS, "By default cpu on a CPU, else blocked. cpu also serves conv."
+        None,
+        names.IMPLEMENTATIONS,
+        "By default cpu on a CPU, else blocked. cpu also serves conv, maxout and the group layers.",
     )
 
     def __post_init__(self) -> None:

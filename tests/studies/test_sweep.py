@@ -47,7 +47,7 @@ def test_an_implementation_goes_to_the_layers_that_have_it(implementation, conv)
     runs = plan.plan(catalog.get("cifar10"), **options)
     assert {run.config.layer: run.config.implementation for run in runs} == {
         "conv": conv,
-        "maxout": None,
+        "maxout": conv,
         "nptn": implementation,
         "tn_turns": implementation,
     }

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 from flax.linen.dtypes import promote_dtype
 
+from nptn_jax._src.errors import check_choice
 from nptn_jax._src.layers import common
 from nptn_jax._src.layers.facts import facts
 from nptn_jax._src.layers.initializers import uniform_start
@@ -93,6 +94,7 @@ FusedConv.__name__ = "Conv"  # Linen names parameters after it, and a run must o
 @facts(label="ConvNet", num_transforms=1, implementations=("cpu",))
 def conv(*arguments: Any, implementation: str | None = None, **options: Any) -> nn.Conv:
     """`--layer=conv`."""
+    check_choice("a convolution's implementation", implementation, (None, "cpu"))
     options = uniform_start() | options
     if implementation:
         return FusedConv(*arguments, **options)

@@ -10,7 +10,6 @@ import numpy as np
 from flax import linen as nn
 
 from nptn_jax._src.errors import InputError, check_choice
-from nptn_jax._src.layers.conv import convolution
 from nptn_jax._src.layers.facts import facts
 from nptn_jax._src.layers.initializers import uniform_start
 from nptn_jax._src.layers.linen import ConvLike
@@ -46,6 +45,7 @@ class GroupConv(ConvLike):
     Attributes:
         group: "p4" or "p4m".
         pool: Whether to take the maximum over the group, which gives (B, H, W, N).
+        implementation: None for XLA's convolution, or "cpu" for the NPTN's CPU kernel.
 
     Example:
         >>> layer, x = GroupConv(2, (3, 3), pool=True), jnp.arange(25.0).reshape(1, 5, 5, 1)
@@ -57,6 +57,7 @@ class GroupConv(ConvLike):
 
     group: str = dataclasses.field(default="p4", kw_only=True)
     pool: bool = dataclasses.field(default=False, kw_only=True)
+    implementation: str | None = dataclasses.field(default=None, kw_only=True)
 
     @nn.compact
     def __call__(self, inputs: jax.Array) -> jax.Array:
@@ -83,20 +84,20 @@ class GroupConv(ConvLike):
         params = {"kernel": jnp.stack(filters, axis=-2).reshape(*flat[:-1], -1)}
         if (bias := self._bias()) is not None:
             params["bias"] = jnp.tile(bias, len(elements))
-        y = self._plain_conv(jax.lax.collapse(x, 3), params, conv_general_dilated=convolution)
+        y = self._plain_conv(jax.lax.collapse(x, 3), params, self.implementation)
         y = y.reshape(*y.shape[:3], len(elements), features)
         return first_max(y, axis=3) if self.pool else y
 
 
-@facts(label="p4, pooled", num_transforms=4)
-def p4(*arguments: Any, **options: Any) -> GroupConv:
+@facts(label="p4, pooled", num_transforms=4, implementations=("cpu",))
+def p4(*arguments: Any, implementation: str | None = None, **options: Any) -> GroupConv:
     """`--layer=p4`. Each layer pools over its turns, so that it fits any network."""
-    options |= {"group": "p4", "pool": True}
+    options |= {"group": "p4", "pool": True, "implementation": implementation}
     return GroupConv(*arguments, **uniform_start() | options)
 
 
-@facts(label="p4m, pooled", num_transforms=8)
-def p4m(*arguments: Any, **options: Any) -> GroupConv:
+@facts(label="p4m, pooled", num_transforms=8, implementations=("cpu",))
+def p4m(*arguments: Any, implementation: str | None = None, **options: Any) -> GroupConv:
     """`--layer=p4m`."""
-    options |= {"group": "p4m", "pool": True}
+    options |= {"group": "p4m", "pool": True, "implementation": implementation}
     return GroupConv(*arguments, **uniform_start() | options)

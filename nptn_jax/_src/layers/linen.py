@@ -11,6 +11,7 @@ from flax.typing import Dtype, Initializer, PrecisionLike
 
 from nptn_jax._src.errors import check_count
 from nptn_jax._src.layers import common
+from nptn_jax._src.layers.conv import conv
 from nptn_jax._src.layers.facts import facts
 from nptn_jax._src.layers.initializers import filter_sets, uniform_start
 from nptn_jax._src.ops.geometry import Padding, PerAxis
@@ -41,9 +42,11 @@ class ConvLike(nn.Module):
         )
 
     @nn.nowrap
-    def _plain_conv(self, x: jax.Array, params: dict[str, jax.Array], **options: Any) -> jax.Array:
-        """A Conv with this layer's geometry, and the given kernel and bias."""
-        conv = nn.Conv(
+    def _plain_conv(
+        self, x: jax.Array, params: dict[str, jax.Array], implementation: str | None = None
+    ) -> jax.Array:
+        """The baselines' Conv with this layer's geometry, and the given kernel and bias."""
+        plain = conv(
             params["kernel"].shape[-1],
             params["kernel"].shape[:-2],
             self.strides,
@@ -55,9 +58,9 @@ class ConvLike(nn.Module):
             dtype=self.dtype,
             precision=self.precision,
             parent=None,
-            **options,
+            implementation=implementation,
         )
-        return conv.apply({"params": params}, x)  # type: ignore[return-value]
+        return plain.apply({"params": params}, x)  # type: ignore[return-value]
 
     @nn.nowrap
     def _bias(self, *shape: int) -> jax.Array | None:

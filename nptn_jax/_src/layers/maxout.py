@@ -22,6 +22,10 @@ class Maxout(ConvLike):
     One g serves all input channels, where an NPTN chooses for each. It takes Conv's arguments.
     The parameters are `kernel` (*window, M, N, G) and `bias` (N, G).
 
+    Attributes:
+        num_transforms: G.
+        implementation: None for XLA's convolution, or "cpu" for the NPTN's CPU kernel.
+
     Example:
         >>> import jax.numpy as jnp
         >>> x, signs = jnp.array([[1.0, -1.0]]), jnp.array([[1.0, -1.0]] * 2).reshape(1, 2, 1, 2)
@@ -31,6 +35,7 @@ class Maxout(ConvLike):
     """
 
     num_transforms: int = dataclasses.field(default=3, kw_only=True)
+    implementation: str | None = dataclasses.field(default=None, kw_only=True)
 
     @nn.compact
     def __call__(self, inputs: jax.Array) -> jax.Array:
@@ -40,12 +45,14 @@ class Maxout(ConvLike):
         params = {"kernel": jax.lax.collapse(common.masked(kernel, self.mask), -2)}
         if (bias := self._bias(pieces)) is not None:
             params["bias"] = bias.ravel()
-        y = self._plain_conv(inputs, params)
+        y = self._plain_conv(inputs, params, self.implementation)
         return first_max(y.reshape(*y.shape[:-1], *shape[-2:]), axis=-1)
 
 
-@facts(label="Maxout")
-def maxout(*arguments: Any, num_transforms: int = 3, **options: Any) -> Maxout:
+@facts(label="Maxout", implementations=("cpu",))
+def maxout(
+    *arguments: Any, num_transforms: int = 3, implementation: str | None = None, **options: Any
+) -> Maxout:
     """`--layer=maxout`."""
-    options["num_transforms"] = num_transforms
+    options |= {"num_transforms": num_transforms, "implementation": implementation}
     return Maxout(*arguments, **uniform_start() | options)

@@ -36,7 +36,8 @@ class Network:
         """`axis_name` is the mapped axis over which the model may share its statistics."""
         model, layer = self.code.model, self.code.layer
         offered = {"num_classes": self.num_classes, "axis_name": axis_name}
-        arguments = self._arguments(model, MODEL_SETTINGS)
+        own_layers = () if layer else ("implementation",)
+        arguments = self._arguments(model, (*MODEL_SETTINGS, *own_layers))
         arguments |= {name: value for name, value in offered.items() if model.takes(name)}
         if layer:
             options = self._arguments(layer, LAYER_SETTINGS)

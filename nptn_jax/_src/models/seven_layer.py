@@ -52,9 +52,11 @@ class GroupNet(nn.Module):
     """P4CNN: the same of group convolutions, without dropout, and pooled over the group last."""
 
     label: ClassVar[str] = "Group CNN"
+    implementations: ClassVar[tuple[str, ...]] = ("cpu",)
     num_classes: int
     channels: int = 10
     group: str = "p4"
+    implementation: str | None = None
 
     @staticmethod
     def defaults(settings: Mapping[str, Any], image_shape: Sequence[int]) -> dict[str, Any]:
@@ -66,13 +68,12 @@ class GroupNet(nn.Module):
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         check_size(x, 28, "group_cnn")
         options: dict[str, Any] = {"padding": "VALID", "group": self.group}
+        options |= uniform_start() | {"implementation": self.implementation}
         for i in range(1, 7):
-            x = GroupConv(self.channels, (3, 3), **options, **uniform_start(), name=f"layer{i}")(x)
+            x = GroupConv(self.channels, (3, 3), **options, name=f"layer{i}")(x)
             x = nn.relu(nn.BatchNorm(not train, momentum=0.9, name=f"norm{i}")(x))
             if i == 2:
                 pooled = max_pool(jax.lax.collapse(x, 3), 2)
                 x = pooled.reshape(*pooled.shape[:3], *x.shape[3:])
-        head = GroupConv(
-            self.num_classes, (4, 4), pool=True, **options, **uniform_start(), name="head"
-        )
+        head = GroupConv(self.num_classes, (4, 4), pool=True, **options, name="head")
         return head(x).mean(axis=(1, 2))

@@ -53,12 +53,13 @@ def _for_its_layer(
     settings: dict[str, Any], reduction: str, implementation: str | None
 ) -> dict[str, Any]:
     """Of these two options, those that the run's layer takes."""
-    layer = network_code(given_config(settings)[0]).layer
+    code = network_code(given_config(settings)[0])
     taken: dict[str, Any] = {}
-    if layer and layer.takes("reduction"):
+    if code.layer and code.layer.takes("reduction"):
         taken["reduction"] = reduction
-    valid = layer.fact("implementations", names.IMPLEMENTATIONS) if layer else ()
-    if layer and layer.takes("implementation") and implementation in valid:
+    layer = code.layer or code.model
+    valid = layer.fact("implementations", names.IMPLEMENTATIONS)
+    if layer.takes("implementation") and implementation in valid:
         taken["implementation"] = implementation
     return taken
 

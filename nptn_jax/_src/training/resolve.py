@@ -57,13 +57,15 @@ def _layer_settings(code: NetworkCode, given: dict[str, Any]) -> dict[str, Any]:
             f"num_transforms is {fixed} for the layer {layer.name}, got {given['num_transforms']}"
         )
     for name in given.keys() & set(LAYER_SETTINGS):
-        if not (code.layer and layer.takes(name)) and not (fixed and name == "num_transforms"):
+        taken = layer.takes(name) and (code.layer or name == "implementation")
+        if not taken and not (fixed and name == "num_transforms"):
             raise InputError(f"{name} does not apply to the {layer.role} {layer.name}")
-    if code.layer is None:
-        return {}
     if "implementation" in given:
         valid = layer.fact("implementations", IMPLEMENTATIONS)
-        check_choice(f"implementation, for the layer {layer.name},", given["implementation"], valid)
+        what = f"implementation, for the {layer.role} {layer.name},"
+        check_choice(what, given["implementation"], valid)
+    if code.layer is None:
+        return {}
     _check_agreement(layer, given)
     usual = layer.parameters["num_transforms"].default if layer.takes("num_transforms") else fixed
     count = layer.options.get("num_transforms", given.get("num_transforms", usual))
