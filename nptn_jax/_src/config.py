@@ -102,6 +102,9 @@ class Config:
     flip: bool | None = _setting(None, bool, "Mirror half of the training images.")
 
     epochs: int | None = _count(None, 1, 100_000, "Passes over the training set.")
+    eval_every: int = _count(
+        1, 1, 100_000, "Score the held-out images once in this many epochs, and after the last."
+    )
     batch_size: int | None = _count(None, 1, 2**20, "Images a step, over all devices together.")
     optimizer: str | None = _choice(None, names.OPTIMIZERS, "SGD has momentum 0.9.")
     learning_rate: float | None = _number(None, 1e30, "The highest rate.", zero=False)

@@ -10,6 +10,7 @@ import nptn_jax
 from examples.soft_nptn import SmallNet
 from nptn_jax import Config, InputError
 from nptn_jax._src import names
+from nptn_jax._src.figures import curves
 from nptn_jax._src.training import continuing, optimizers, resolve
 from nptn_jax._src.training.train import given_config
 from tests.helpers import TINY, assert_close, normal
@@ -50,6 +51,14 @@ def test_label_smoothing_sets_the_probability_that_a_fit_reaches(tmp_path):
     np.testing.assert_allclose(run.predict(images[:2]), [[0.8, 0.2], [0.2, 0.8]], atol=0.02)
     (events,) = (tmp_path / "tensorboard").iterdir()
     assert events.read_bytes().count(b"error/test") == 80
+
+
+def test_scoring_less_often_changes_no_result(tiny_run, tmp_path):
+    run = nptn_jax.train(tmp_path, **TINY, eval_every=2, tensorboard=True)
+    first, *others = tiny_run.metrics
+    assert run.metrics == [{k: v for k, v in first.items() if "test" not in k}, *others]
+    test_line = curves.learning_curves({"run": run.metrics}).axes[0].lines[-1]
+    assert list(test_line.get_xdata()) == [2, 3]
 
 
 def test_subsets_are_stratified_and_nested_and_leave_the_test_set_whole():

@@ -16,12 +16,13 @@ def learning_curves(histories: Mapping[str, Sequence[Mapping[str, Any]]]) -> sty
     for ax, metric, title in zip(axes[0], ("loss", "error"), ("Loss", "Error (%)"), strict=True):
         for index, (name, rows) in enumerate(histories.items()):
             for part, line in _LINES.items():
-                if rows and (key := f"{part}_{metric}") in rows[0]:
+                key = f"{part}_{metric}"
+                if scored := [row for row in rows if key in row]:
                     ax.plot(
-                        [row["epoch"] for row in rows],
-                        [row[key] for row in rows],
+                        [row["epoch"] for row in scored],
+                        [row[key] for row in scored],
                         linestyle=line,
-                        marker="." if len(rows) <= 20 else "",
+                        marker="." if len(scored) <= 20 else "",
                         color=style.color(index),
                         label=f"{style.plain(name)}, {part}",
                     )

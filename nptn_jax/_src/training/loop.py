@@ -112,9 +112,8 @@ class Trainer:
                     if log:
                         log(self.history[-1])
                     self._call_back()
-                    bar.set_postfix_str(
-                        f"test error {self.history[-1]['test_error']:.2f}%", refresh=False
-                    )
+                    if (error := self.history[-1].get("test_error")) is not None:
+                        bar.set_postfix_str(f"test error {error:.2f}%", refresh=False)
                 self._save()
                 if signals:
                     raise stopping.Stop
@@ -190,8 +189,9 @@ class Trainer:
             rate = float(np.float32(optimizers.learning_rate(self._spec)(step - 1)))
         row = {"epoch": len(self.history) + 1, "step": step, "learning_rate": float(f"{rate:.6g}")}
         row |= _scores("train", parallel.first(self._state["totals"]))
-        for name in list(feeds)[1:]:
-            row |= self._score(name, feeds[name], signals)
+        if row["epoch"] % self._spec.config.eval_every == 0 or row["epoch"] == self._epochs:
+            for name in list(feeds)[1:]:
+                row |= self._score(name, feeds[name], signals)
         self.history.append(row)
         self._state["totals"] = self.replicas.replicate(np.zeros(3, np.float32))
         if parallel.is_first_host():

@@ -5,7 +5,7 @@ from nptn_jax._src.studies.study import Study
 study = Study(
     name="rotated_digits",
     title="Digits turned through the full circle",
-    settings={"optimizer": "adam", "learning_rate": 1e-3, "batch_size": 128},
+    settings={"optimizer": "adam", "learning_rate": 1e-3, "batch_size": 128, "eval_every": 20},
     variants={
         "conv": {"label": "ConvNet (20)", "layer": "conv"},
         "p4": {"label": "P4CNN (10)", "model": "group_cnn"},
