@@ -68,6 +68,21 @@ def test_tuning_chooses_on_validation_data_and_the_report_needs_only_records(tra
     assert r"Mine\_ 100\% \textless{}b" in (tmp_path / "moved" / "report.tex").read_text()
 
 
+def test_short_trials_choose_the_values_and_count_as_no_seed(trained, tmp_path):
+    tune = {"tune": {"learning_rate": [0.3, 0.2]}, "tune_epochs": 2}
+    study = Study(name="s", variants={"a": {}}, settings={"epochs": 6}, seeds=2, **tune)
+    report = nptn_jax.run_study(study, tmp_path)
+    runs = [(spec.config.epochs, spec.config.seed, spec.config.learning_rate) for spec in trained]
+    assert runs == [(2, 0, 0.3), (2, 0, 0.2), (6, 0, 0.2), (6, 1, 0.2)]
+    assert cells(report, "tuned", "seeds", "schedule") == [("learning_rate=0.2", 2, "6 epochs")]
+    assert "with seed 0 and 2 epochs" in report.markdown
+    assert "Left out" not in report.markdown
+    for folder in tmp_path.glob("*-6ep-*"):
+        shutil.rmtree(folder)
+    assert cells(nptn_jax.report(tmp_path), "seeds") == []
+    assert len(plan_study(study, epochs=2)) == 3  # At the trials' length, the best is seed 0.
+
+
 def test_a_tuned_cell_stays_in_one_shard_and_a_fixed_setting_is_not_tuned():
     variants = {"a": {}, "b": {"learning_rate": 1}}
     study = Study(name="s", variants=variants, seeds=2, tune={"learning_rate": [1, 2]})
@@ -151,6 +166,7 @@ def test_a_record_never_has_a_study_imported(trained, tmp_path):
         ({"variants": {"a/b": {}}}, "names files"),
         ({"variants": {"a": {"layer": "gone:Layer"}}}, "a under standard: .*no module gone"),
         ({"settings": {"seed": 1}}, "cannot set seed"),
+        ({"tune_epochs": 0}, "tune_epochs must be"),
         ({"tune": {"learning_rate": 0.1}}, "list of values"),
         ({"tune": {"learning_rate": [0.1, -1]}}, "learning_rate must be above 0"),
     ],

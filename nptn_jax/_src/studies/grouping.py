@@ -31,6 +31,7 @@ def _fits(record: Record, study: Study) -> bool:
     return (
         cell_settings(study, *cell) == cell_settings(own, *cell)
         and (bool(study.tune), grid.keys()) == (bool(own.tune), cell_grid(own, *cell).keys())
+        and (not grid or study.tune_epochs == own.tune_epochs)
         and all(value in grid.get(name, ()) for name, value in tuned.items())
     )
 

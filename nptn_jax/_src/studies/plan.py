@@ -25,6 +25,7 @@ class PlannedRun:
     seeds: int  # how many its cell is meant to have
     overrides: Mapping[str, Any]  # what the selection changed; runs that differ in it stay apart
     trial: Mapping[str, Any] | None = None  # the values that it tries, if it is part of tuning
+    cut_short: bool = False  # a trial of fewer epochs, which counts as no seed
 
     @property
     def config(self) -> Config:
@@ -64,7 +65,9 @@ def _for_its_layer(
     return taken
 
 
-def _jobs(first: PlannedRun, grid: Mapping[str, Sequence[Any]]) -> list[list[PlannedRun]]:
+def _jobs(
+    first: PlannedRun, grid: Mapping[str, Sequence[Any]], tune_epochs: int | None
+) -> list[list[PlannedRun]]:
     """A cell's runs, in the groups that one shard must run. Later seeds wait for all trials."""
     runs = [
         dataclasses.replace(first, settings={**first.settings, "seed": seed})
@@ -74,7 +77,12 @@ def _jobs(first: PlannedRun, grid: Mapping[str, Sequence[Any]]) -> list[list[Pla
         return [[run] for run in runs]
     check_count("the combinations to tune", math.prod(map(len, grid.values())), 1, _MAX_TRIALS)
     trials = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-    return [[*(dataclasses.replace(first, trial=trial) for trial in trials), *runs[1:]]]
+    if tune_epochs and tune_epochs < first.settings.get("epochs", math.inf):
+        settings = {**first.settings, "epochs": tune_epochs}
+        first = dataclasses.replace(first, settings=settings, cut_short=True)
+    else:
+        del runs[0]  # The best trial is seed 0.
+    return [[*(dataclasses.replace(first, trial=trial) for trial in trials), *runs]]
 
 
 def plan(
@@ -122,7 +130,8 @@ def plan(
             taken = _for_its_layer(settings, reduction, implementation)
             settings |= {name: value for name, value in taken.items() if value != "sum"}
             applied = overrides | {"reduction": taken.get("reduction")}
-            jobs += _jobs(PlannedRun(variant, condition, settings, seeds, applied), grid)
+            first = PlannedRun(variant, condition, settings, seeds, applied)
+            jobs += _jobs(first, grid, study.tune_epochs)
             for run in jobs[-1]:
                 _ = run.config  # A bad value to tune is refused before any run.
         except InputError as error:

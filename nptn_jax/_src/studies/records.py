@@ -26,6 +26,7 @@ class Place:
     overrides: Mapping[str, Any]
     tuned: Mapping[str, Any]
     defined_at: float = 0.0
+    cut_short: bool = False  # a tuning trial of fewer epochs
 
 
 NO_OVERRIDES = {"smoke": False, "epochs": None, "dtype": "float32", "reduction": None}
@@ -76,6 +77,7 @@ def _record(path: Path, result: dict[str, Any]) -> Record:
         {key: overrides[key] for key in NO_OVERRIDES},
         dict(stored.get("tuned", {})),
         float(stored.get("defined_at", 0)),
+        bool(stored.get("cut_short")),
     )
     if not isinstance(place.overrides["reduction"] or "", str) or not isinstance(
         place.overrides["dtype"], str

@@ -46,6 +46,7 @@ class Study:
         tune: The values to try, by setting. Each variant and condition tries all combinations
             with seed 0, and runs its other seeds with the best on validation data. It does not
             tune a setting that it fixes itself.
+        tune_epochs: Cuts those trials to this many epochs. Seed 0 then runs again at full length.
         metric: "error", "accuracy" or "loss", after the last epoch.
         part: "test" or "validation": where the metric is taken.
         title, condition_title, note: The report's heading, first column's name, and caption.
@@ -70,6 +71,7 @@ class Study:
     baseline: str = ""
     seeds: int = 3
     tune: Mapping[str, Sequence[Any]] = _empty()
+    tune_epochs: int | None = None
     metric: str = "error"
     part: str = "test"
     title: str = ""
@@ -110,6 +112,8 @@ class Study:
         for name, values in self.tune.items():
             if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
                 raise InputError(f"tune needs a list of values for {name}, got {values!r}")
+        if self.tune_epochs is not None:
+            check_count("tune_epochs", self.tune_epochs, 1, 100_000)
         check_names("variant in published", self.published, self.all_variants)
         for name, values in self.published.items():
             if len(values) != len(self.conditions):

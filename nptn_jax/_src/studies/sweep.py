@@ -108,6 +108,8 @@ class _Sweep:
         spec = make_spec(config, data)
         place = {key: getattr(run, key) for key in ("variant", "condition", "seeds", "overrides")}
         place = {"name": self._study.name, **place, "tuned": references.plain(tuned)}
+        if run.cut_short:
+            place["cut_short"] = True
         if self._definition:
             place |= {"definition": self._definition, "defined_at": time.time()}
         folder = self._folder / f"{run.name}-{identity(spec)}"

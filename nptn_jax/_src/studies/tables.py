@@ -54,8 +54,14 @@ class Table:
     records: Sequence[Record]
 
     @property
+    def _lengths(self) -> list[int]:
+        """In epochs. Short tuning trials count only while there is nothing else."""
+        whole = [record for record in self.records if not record.place.cut_short]
+        return [record.config.epochs for record in whole or self.records]
+
+    @property
     def epochs(self) -> int:
-        return max(record.config.epochs for record in self.records)
+        return max(self._lengths)
 
     @property
     def smoke(self) -> bool:
@@ -71,7 +77,7 @@ class Table:
 
     @property
     def schedule(self) -> str:
-        least = min(record.config.epochs for record in self.records)
+        least = min(self._lengths)
         text = f"{least} to " * (least < self.epochs)
         text += f"{self.epochs} epoch{'s' * (self.epochs != 1)}"
         if self.smoke:
@@ -87,12 +93,13 @@ class Table:
 
     def _counted(self, records: list[Record]) -> list[Record]:
         """One record a seed. Of a tuned cell, only those with its best values."""
-        trials = [r.result for r in records if r.place.tuned and r.config.seed == 0]
+        trials = [r.result for r in records if r.place.cut_short]
+        trials = trials or [r.result for r in records if r.place.tuned and r.config.seed == 0]
         if trials:
             best = best_trial(self.study, trials)
             tuned = next(r.place.tuned for r in records if r.result is best)
             records = [record for record in records if record.place.tuned == tuned]
-        by_seed = {record.config.seed: record for record in reversed(records)}
+        by_seed = {r.config.seed: r for r in reversed(records) if not r.place.cut_short}
         return [by_seed[seed] for seed in sorted(by_seed)]
 
     @functools.cached_property
@@ -124,7 +131,8 @@ class Table:
         seen, repeated = set(), []
         for record in self.records:
             place = record.place
-            key = place.variant, place.condition, repr(place.tuned), record.config.seed
+            cell = place.variant, place.condition
+            key = cell, repr(place.tuned), place.cut_short, record.config.seed
             repeated += [record] * (key in seen)
             seen.add(key)
         return repeated
