@@ -53,4 +53,6 @@ STUDIES = {
     "mnist_translation": "studies.builtin.mnist_translation:study",
     "capsules": "studies.builtin.capsules:study",
     "rotated_digits": "studies.builtin.rotated_digits:study",
+    "ablation": "studies.builtin.ablation:study",
+    "transfer": "studies.builtin.transfer:study",
 }

@@ -163,6 +163,34 @@ def test_every_convnet_can_run_on_the_kernel_with_the_same_variables(model):
     assert traced("cpu") == (variables, True)
 
 
+@cpu_only
+@pytest.mark.parametrize("settings", [{"layer": "maxout"}, {"layer": "p4"}, {"model": "group_cnn"}])
+def test_maxout_and_group_networks_give_the_same_scores_on_the_kernel(settings):
+    stock, fused = (
+        network_of(Config(channels=2, implementation=name, **settings), (28, 28, 1), 3)
+        for name in (None, "cpu")
+    )
+    assert [census(network)["implementation"] for network in (stock, fused)] == ["lax.conv", "cpu"]
+    variables, images = stock.initial_variables(0), normal(0, 2, 28, 28, 1)
+    assert_close(*(jax.jit(network.scores)(variables, images) for network in (fused, stock)))
+    with pytest.raises(InputError, match="implementation, for the"):
+        network_of(Config(implementation="blocked", **settings), (28, 28, 1), 3)
+
+
+def test_the_ablations_networks_have_about_the_convnets_filters():
+    runs = plan.plan(catalog.get("ablation"), preset="cpu", seeds=1)
+    filters = {run.variant: counts(run.config)["num_filters"] for run in runs}
+    names = ("conv", "nptn_16_3", "maxout_16_3", "first_only", "second_only", "conv_16")
+    assert [filters[name] for name in names] == [912, 912, 912, 900, 918, 304]
+
+
+@pytest.mark.parametrize("settings", [{"layer": "conv"}, {"layer": "tn_turns"}, {}])
+def test_single_filter_layers_must_exist_and_have_a_free_g(settings):
+    options = {"single_filter_layers": [1 if settings else 3]}
+    with pytest.raises(InputError, match="single_filter_layers"):
+        counts(Config(dataset="mnist", model_options=options, **settings))
+
+
 def test_routing_is_that_of_sabour_et_al():
     def squash(s):
         square = np.square(s).sum(axis=-1, keepdims=True)

@@ -20,10 +20,11 @@ from tests.helpers import ROOT, finish, shared, start
         ("mnist_translation", 60, 100, (8, 300)),
         ("capsules", 4, 20, (2, 50)),
         ("rotated_digits", 21, 35, (100, 100)),
+        ("transfer", 30, 42, (10, 10)),
     ],
 )
 def test_presets_and_launchers(name, cpu, paper, epochs):
-    listed = finish(start(ROOT / "experiments" / f"{name}.py", "--dry_run"))[0].split()
+    listed = finish(start(ROOT / "experiments" / f"{name}.py", "--dry_run"))[0].splitlines()
     full = plan_study(name, preset="paper")
     assert (len(set(listed)), len(set(full))) == (cpu, paper)
     assert all(

@@ -1,0 +1,14 @@
+"""A pretrained ResNet-18, fine-tuned as it is and as an NPTN, on ETH-80 and on a little CIFAR-10.
+
+    python experiments/transfer.py --workdir=runs/transfer
+
+It needs the pretrained extra, and downloads timm's weights.
+docs/experiments.md has the cost, and docs/results.md the results.
+"""
+
+import sys
+
+from nptn_jax.cli import launch_study
+
+if __name__ == "__main__":
+    sys.exit(launch_study("transfer"))
