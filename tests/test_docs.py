@@ -27,8 +27,9 @@ def commands():
     return sorted(set(re.findall(r"^\s*(?:srun |\w+=\S+ )?nptn ([^>#\n]*)", texts, re.MULTILINE)))
 
 
-def test_the_results_page_is_that_of_the_records():
-    assert publish_results.PAGE.read_text() == publish_results.page_text()
+def test_the_results_pages_are_those_of_the_records():
+    for path, text in publish_results.pages().items():
+        assert path.read_text() == text
 
 
 def test_the_performance_tables_are_those_of_the_records():
@@ -38,7 +39,8 @@ def test_the_performance_tables_are_those_of_the_records():
 def test_the_readmes_results_are_on_the_results_page():
     quoted = re.findall(r"\d+\.\d+ ± \d+\.\d+", PAGES["README.md"].read_text())
     assert quoted
-    assert [figure for figure in quoted if figure not in publish_results.page_text()] == []
+    tables = PAGES["result_tables.md"].read_text()
+    assert [figure for figure in quoted if figure not in tables] == []
 
 
 @pytest.mark.parametrize("name", PAGES)

@@ -3,12 +3,13 @@
 import csv
 import dataclasses
 import json
+import re
 
 import numpy as np
 import pytest
 
 import nptn_jax
-from nptn_jax._src.studies import catalog, grouping, plan, records, statistics
+from nptn_jax._src.studies import catalog, grouping, plan, records, render, statistics
 from nptn_jax._src.training.resolve import resolve
 
 
@@ -62,8 +63,9 @@ def test_a_report_from_records_alone(tmp_path, nptn):
     assert "| 3.00 | 1 of 3, unfinished | 612 | 17,000 | -0.40 | no verdict" in text
     assert (
         "of 90° | **not resolved** so far | 1 better, 1 not run, 1 without a verdict"
-        " | short schedule, 8 epochs" in text
+        " | | short schedule, 8 epochs" in text
     )
+    assert "beats Maxout at rotations of 90° | **held** | 1 better | -1.30 [-1.53, -1.07]" in text
     assert "of 60° | not run" in text
     assert "2.80 ± 0.10" in printed
     with (tmp_path / "report.csv").open() as file:
@@ -83,6 +85,24 @@ def test_claims_and_quoted_values(tmp_path):
     assert "best quoted method | **not held**" in text
     assert "TIGraNet | 95.10 | quoted only" in text
     assert "short" not in text
+
+
+@pytest.mark.parametrize(
+    ("seeds", "row"),
+    [
+        (1, r"\*\*held\*\* .* 9 epochs of 100 \| 2 \| 100 epochs: not resolved \|"),
+        (2, r"\*\*not held\*\* .* 100 epochs \| 2 \| short schedule, 9 epochs of 100: held \|"),
+    ],
+)
+def test_a_claim_has_one_row_from_the_longest_schedule_with_a_verdict(seeds, row, tmp_path):
+    record(tmp_path, "conv", [9.0, 9.1], "eth80", "image", seeds=2, epochs=9)
+    record(tmp_path, "nptn_3_3", [7.0, 7.1], "eth80", "image", seeds=2, epochs=9)
+    record(tmp_path, "conv", [3.0, 3.1], "eth80", "image", seeds=seeds)
+    record(tmp_path, "nptn_3_3", [5.0, 5.1], "eth80", "image", seeds=seeds)
+    tables = grouping.tables_of(records.read_records(tmp_path)[0])
+    lines = render.claims_markdown(tables, catalog.builtin()).splitlines()
+    (line,) = (" ".join(line.split()) for line in lines if "on ETH-80" in line)
+    assert re.search(row, line)
 
 
 def test_a_comparison_without_its_convnet_is_not_run(tmp_path):

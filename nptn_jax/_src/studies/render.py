@@ -4,8 +4,8 @@ import collections
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from nptn_jax._src.studies.statistics import finding
-from nptn_jax._src.studies.study import Study
+from nptn_jax._src.studies.statistics import Difference, finding
+from nptn_jax._src.studies.study import Claim, Study
 from nptn_jax._src.studies.tables import Cell, Table
 from nptn_jax._src.text import literal, markdown_table
 
@@ -49,6 +49,11 @@ def _number(study: Study, value: float | None, sign: str = "") -> str:
     return "" if value is None else f"{value:{sign}.{3 if study.metric == 'loss' else 2}f}"
 
 
+def _difference_text(study: Study, gap: Difference) -> str:
+    ends = ", ".join(_number(study, end, "+") for end in gap.interval or ())
+    return _number(study, gap.mean, "+") + f" [{ends}]" * bool(ends)
+
+
 def _cell_text(table: Table, cell: Cell) -> dict[str, str]:
     study, count = table.study, len(cell.values)
     spread = "" if cell.deviation is None else f" ± {_number(study, cell.deviation)}"
@@ -61,8 +66,7 @@ def _cell_text(table: Table, cell: Cell) -> dict[str, str]:
     for column, (key, form) in _COSTS.items():
         row[column] = "" if (value := cell.median(key)) is None else form.format(value)
     if gap := table.difference(cell):
-        ends = ", ".join(_number(study, end, "+") for end in gap.interval or ())
-        row["Difference"] = _number(study, gap.mean, "+") + f" [{ends}]" * bool(ends)
+        row["Difference"] = _difference_text(study, gap)
         row["Verdict"] = gap.verdict or "no verdict"
     return row
 
@@ -99,26 +103,50 @@ def _caption(table: Table) -> str:
     return f"{text} {study.note}".strip()
 
 
+def _claim_text(table: Table, claim: Claim) -> dict[str, str]:
+    """Empty if the table has no run of the claim's variants."""
+    claimed = table.claimed_cells(claim)
+    cells = [cell for cell in claimed if cell and cell.values]
+    if not cells:
+        return {}
+    verdicts = table.verdicts(claim)
+    tally = collections.Counter(v or "without a verdict" for v in verdicts)
+    detail = ", ".join(f"{n} {verdict}" for verdict, n in sorted(tally.items()))
+    gap = table.difference(cells[0], claim.against) if len(claimed) == 1 else None
+    rivals = [table.cells.get((claim.against or table.study.baseline, c.condition)) for c in cells]
+    cells += [cell for cell in rivals if cell and cell.values]
+    seeds = sorted(len(cell.values) for cell in cells)
+    counts = " to ".join(map(str, dict.fromkeys((seeds[0], seeds[-1]))))
+    outcome = f"**{finding(verdicts)}**"
+    if planned := [cell.seeds_planned for cell in cells if cell.unfinished]:
+        outcome, counts = f"{outcome} so far", f"{counts} of {max(planned)}"
+    return {
+        "Finding": outcome,
+        "Comparisons": detail,
+        "Difference": _difference_text(table.study, gap) if gap else "",
+        "Schedule": table.schedule,
+        "Seeds": counts,
+    }
+
+
+def _claim_row(tables: Sequence[Table], claim: Claim) -> dict[str, str]:
+    """The table that gives the most verdicts decides, and of equals the longest schedule."""
+    ranked = sorted(tables, key=lambda t: sum(v in ("", "not run") for v in t.verdicts(claim)))
+    first, *others = [text for t in ranked if (text := _claim_text(t, claim))] or [{}]
+    more = (f"{t['Schedule']}: {t['Finding'].replace('*', '')}" for t in others)
+    return {"Claim": literal(claim.text), "Finding": "not run", **first, "Also": "; ".join(more)}
+
+
 def claims_markdown(tables: Sequence[Table], studies: Iterable[Study]) -> str:
-    """What each real table says of each claim. Empty if there is none."""
-    rows = []
-    for study in studies:
-        for claim in study.claims:
-            found, text = [], literal(claim.text)
-            for table in (t for t in tables if t.study is study and not t.smoke):
-                cells = list(filter(None, table.claimed_cells(claim)))
-                if seeds := sorted({len(cell.values) for cell in cells} - {0}):
-                    verdicts = table.verdicts(claim)
-                    tally = collections.Counter(v or "without a verdict" for v in verdicts)
-                    detail = ", ".join(f"{n} {verdict}" for verdict, n in sorted(tally.items()))
-                    counts = " to ".join(map(str, dict.fromkeys((seeds[0], seeds[-1]))))
-                    outcome = f"**{finding(verdicts)}**"
-                    if planned := [c.seeds_planned for c in cells if c.values and c.unfinished]:
-                        outcome, counts = f"{outcome} so far", f"{counts} of {max(planned)}"
-                    found.append([text, outcome, detail, table.schedule, counts])
-            rows += found or [[text, "not run", "", "", ""]]
-    header = ["Claim", "Finding", "Comparisons", "Schedule", "Seeds"]
-    return markdown_table(header, rows) if rows else ""
+    """One row a claim. Empty if there is none."""
+    rows = [
+        _claim_row([table for table in tables if table.study is study and not table.smoke], claim)
+        for study in studies
+        for claim in study.claims
+    ]
+    header = ["Claim", "Finding", "Comparisons", "Difference", "Schedule", "Seeds", "Also"]
+    header = [c for c in header if c not in ("Difference", "Also") or any(r.get(c) for r in rows)]
+    return markdown_table(header, [[r.get(c, "") for c in header] for r in rows]) if rows else ""
 
 
 def markdown(table: Table, heading: str, figure: str) -> str:

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from nptn_jax._src import files
@@ -11,7 +11,6 @@ from nptn_jax._src.errors import InputError
 from nptn_jax._src.studies import render
 from nptn_jax._src.studies.grouping import tables_of
 from nptn_jax._src.studies.records import read_records
-from nptn_jax._src.studies.study import Study
 from nptn_jax._src.studies.tables import Table
 from nptn_jax._src.text import literal
 
@@ -61,9 +60,9 @@ def sections(tables: Sequence[Table], figure_dir: str = "") -> list[str]:
     return [render.markdown(t, heading, f"{figure_dir}{name}.png") for t, heading, name in named]
 
 
-def page(tables: Sequence[Table], studies: Iterable[Study], figure_dir: str = "") -> str:
-    claims = render.claims_markdown(tables, studies)
-    return "\n".join(filter(None, [claims, render.METHOD + "\n", *sections(tables, figure_dir)]))
+def _page(tables: Sequence[Table]) -> str:
+    claims = render.claims_markdown(tables, {id(t.study): t.study for t in tables}.values())
+    return "\n".join(filter(None, ["# Results\n", claims, render.METHOD + "\n", *sections(tables)]))
 
 
 def table_figure(table: Table) -> Any:
@@ -106,7 +105,7 @@ def report(folder: files.PathLike, *, output: files.PathLike | None = None) -> R
     )
     output = files.absolute(output or folder)
     output.mkdir(parents=True, exist_ok=True)
-    text = "# Results\n\n" + page(tables, {id(t.study): t.study for t in tables}.values())
+    text = _page(tables)
     if notes:
         text += "\n## Left out\n\n" + "".join(f"- {literal(note)}\n" for note in notes)
     files.write_text(output / "report.md", text)

@@ -1,7 +1,7 @@
 """Table 2a: rotated MNIST."""
 
 from nptn_jax._src.studies.builtin import networks
-from nptn_jax._src.studies.study import Claim, Study
+from nptn_jax._src.studies.study import Study
 
 study = Study(
     name="mnist_rotation",
@@ -20,12 +20,5 @@ study = Study(
         "nptn_12_3": [0.63, 1.08, 1.71, 2.76],
         "nptn_9_4": [0.66, 1.17, 1.83, 2.94],
     },
-    claims=[
-        Claim(
-            f"NPTNs with G > 1 beat the ConvNet at rotations of {a}°",
-            ("nptn_18_2", "nptn_12_3", "nptn_9_4"),
-            (str(a),),
-        )
-        for a in (60, 90)
-    ],
+    claims=networks.mnist_claims({str(a): f"rotations of {a}°" for a in (60, 90)}),
 )

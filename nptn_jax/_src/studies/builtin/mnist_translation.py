@@ -1,7 +1,7 @@
 """Table 2b: shifted MNIST."""
 
 from nptn_jax._src.studies.builtin import networks
-from nptn_jax._src.studies.study import Claim, Study
+from nptn_jax._src.studies.study import Study
 
 study = Study(
     name="mnist_translation",
@@ -20,12 +20,5 @@ study = Study(
         "nptn_12_3": [0.66, 0.70, 1.58, 6.20],
         "nptn_9_4": [0.64, 0.76, 1.59, 6.37],
     },
-    claims=[
-        Claim(
-            f"NPTNs with G > 1 beat the ConvNet at shifts of {p} px",
-            ("nptn_18_2", "nptn_12_3", "nptn_9_4"),
-            (str(p),),
-        )
-        for p in (8, 12)
-    ],
+    claims=networks.mnist_claims({str(p): f"shifts of {p} px" for p in (8, 12)}),
 )

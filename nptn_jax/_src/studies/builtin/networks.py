@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from nptn_jax._src.studies.study import Claim
+
 _LABELS = {"nptn": "NPTN", "maxout": "Maxout", "tn_turns": "TN turns"}
 
 
@@ -23,3 +25,16 @@ def variants(conv_channels: int, *transforms: int) -> dict[str, Any]:
 
 def controls(conv_channels: int) -> dict[str, Any]:
     return _matched("maxout", conv_channels, 3) | _matched("tn_turns", conv_channels, 4)
+
+
+def mnist_claims(conditions: dict[str, str]) -> list[Claim]:
+    """The paper's claim under each condition, given in words, and then our question of Maxout."""
+    nptns = ("nptn_18_2", "nptn_12_3", "nptn_9_4")
+    return [
+        Claim(f"{text} at {words}", chosen, (condition,), against)
+        for text, chosen, against in (
+            ("NPTNs with G > 1 beat the ConvNet", nptns, None),
+            ("Our control: NPTN (12, 3) beats Maxout", ("nptn_12_3",), "maxout_12_3"),
+        )
+        for condition, words in conditions.items()
+    ]
