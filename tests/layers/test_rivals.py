@@ -8,10 +8,11 @@ import pytest
 import nptn_jax
 from nptn_jax import PRC, Config, GroupConv, HarmonicConv, InputError, Scattering
 from nptn_jax._src.benchmark.steps import on_noise
-from nptn_jax._src.layers import group, harmonic, scattering, spatial_transformer
+from nptn_jax._src.layers import group, harmonic, prc, scattering, spatial_transformer
 from nptn_jax._src.models import tigranet
 from nptn_jax._src.models.hnet import HarmonicNet
 from nptn_jax._src.models.seven_layer import GroupNet
+from nptn_jax._src.ops import parts
 from tests.helpers import ROOT, assert_close, normal
 
 X = normal(0, 2, 10, 10, 2)
@@ -152,6 +153,29 @@ def test_prc_is_a_plain_loop_over_its_saved_permutation():
     assert_close(y, loop(variables["constants"]["permutation"].tolist()))
     with pytest.raises(AssertionError):
         assert_close(y, loop(range(12)))
+
+
+@pytest.mark.parametrize("module", [PRC(2, (3, 3)), nptn_jax.TIGraNet(2, (3, 2), (30, 10), 2)])
+def test_parts_and_chosen_transposes_change_no_derivative(module, monkeypatch):
+    images = normal(0, 2, 6, 10, 10, 2)
+    variables = jax.jit(module.init)(jax.random.key(0), images[0])
+
+    def derivatives():
+        def loss(params, x):
+            return jnp.square(module.apply(variables | {"params": params}, x)).sum()
+
+        def both(x):
+            arguments = variables["params"], x
+            return jax.grad(loss, (0, 1))(*arguments), jax.jvp(loss, arguments, arguments)
+
+        return jax.jit(jax.vmap(both))(images)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(parts, "_CACHED_VALUES", 1600)
+        ours = derivatives()
+    for file in (prc, tigranet):
+        monkeypatch.setattr(file, "apply_linear", lambda function, _, x: function(x))
+    assert_close(ours, derivatives(), 1e-3)
 
 
 @pytest.mark.parametrize(

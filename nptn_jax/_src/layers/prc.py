@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from flax import linen as nn
 from flax.linen.dtypes import promote_dtype
 
@@ -13,7 +14,14 @@ from nptn_jax._src.layers.facts import facts
 from nptn_jax._src.layers.initializers import uniform_start
 from nptn_jax._src.layers.linen import ConvLike
 from nptn_jax._src.ops.blocked import first_max
+from nptn_jax._src.ops.linear import apply_linear
+from nptn_jax._src.ops.parts import in_cache_sized_parts
 from nptn_jax._src.ops.responses import nptn_responses
+
+
+def _permuted(rows: jax.Array, order: jax.Array) -> jax.Array:
+    """`rows[order]`, whose gradient is a gather too, and not a scatter."""
+    return apply_linear(lambda rows: rows[order], lambda rows: rows[jnp.argsort(order)], rows)
 
 
 class PRC(ConvLike):
@@ -64,28 +72,29 @@ class PRC(ConvLike):
         kernel = self.param("kernel", init, (*window, channels, count), self.param_dtype)
         bias = None
         if self.use_bias:
-            bias = self.param("bias", self.bias_init, (channels, count), self.param_dtype)[
-                ..., None
-            ]
+            bias = self.param("bias", self.bias_init, (channels, count), self.param_dtype)
         permutation = self.variable(
             "constants",
             "permutation",
             lambda: jax.random.permutation(self.make_rng("params"), maps),
         ).value
         names = ("strides", "padding", "kernel_dilation", "input_dilation", "precision")
-        responses = nptn_responses(
-            *promote_dtype(inputs, kernel[..., None], dtype=self.dtype),
-            **{name: getattr(self, name) for name in names},
-        )
-        outer = responses.shape[:-3]
-        # As whole planes, the maps move in blocks.
-        planes = (
-            responses.reshape(math.prod(outer), maps).T.at[permutation].get(unique_indices=True)
-        )
-        if bias is not None:
-            planes += bias.reshape(maps, 1)[permutation].astype(planes.dtype)
-        pooled = first_max(planes.reshape(features, maps // features // size, size, -1), axis=2)
-        return pooled.mean(axis=1).T.reshape(*outer, features)
+        geometry = {name: getattr(self, name) for name in names}
+        inputs, kernel = promote_dtype(inputs, kernel[..., None], dtype=self.dtype)
+
+        def layer(x: jax.Array) -> jax.Array:
+            responses = nptn_responses(x, kernel, **geometry)
+            outer = responses.shape[:-3]
+            # As whole planes, the maps move in blocks.
+            planes = _permuted(responses.reshape(math.prod(outer), maps).T, permutation)
+            if bias is not None:
+                planes += bias.reshape(maps, 1)[permutation].astype(planes.dtype)
+            pooled = first_max(planes.reshape(features, maps // features // size, size, -1), axis=2)
+            return pooled.mean(axis=1).T.reshape(*outer, features)
+
+        if inputs.ndim != len(window) + 2:
+            return layer(inputs)
+        return in_cache_sized_parts(layer, inputs, maps * math.prod(inputs.shape[1:-1]))
 
 
 @facts(label="PRC-NPTN")

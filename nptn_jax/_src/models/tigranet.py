@@ -1,7 +1,8 @@
 """TIGraNet (Khasanova and Frossard, 2017), which treats an image as a signal on the pixel grid."""
 
 import functools
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -11,6 +12,8 @@ from flax import linen as nn
 
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.layers.initializers import uniform
+from nptn_jax._src.ops.linear import apply_linear
+from nptn_jax._src.ops.parts import in_cache_sized_parts
 
 
 def _neighbours(x: Any) -> Any:
@@ -23,7 +26,12 @@ def _adjacency(x: jax.Array) -> jax.Array:
     """D^(-1/2) A D^(-1/2) x for (B, C, H, W), as a stencil. The Laplacian is I less this."""
     rows, columns = (np.convolve(np.ones(n), [1, 0, 1])[1:-1] for n in x.shape[2:])
     scale = (np.add.outer(rows, columns) ** -0.5).astype(np.float32)[None, None]
-    return scale * _neighbours(scale * x)
+
+    def stencil(x: jax.Array) -> jax.Array:
+        return scale * _neighbours(scale * x)
+
+    barrier = jax.lax.optimization_barrier  # XLA would else compute each power from the first.
+    return barrier(apply_linear(stencil, stencil, barrier(x)))
 
 
 class _SpectralConv(nn.Module):
@@ -54,7 +62,7 @@ def _dynamic_pool(z: jax.Array, mask: jax.Array, count: int) -> jax.Array:
     keys = jax.lax.collapse(jnp.where(bits >= sign, ~bits, bits | sign), 2)  # in the values' order
 
     def refine(least: jax.Array, bit: Any) -> tuple[jax.Array, None]:
-        enough = (keys >= least | bit).sum(axis=-1, keepdims=True, dtype=jnp.int32) >= count
+        enough = (keys >= least | bit).sum(axis=-1, keepdims=True, dtype=jnp.float32) >= count
         return jnp.where(enough, least | bit, least), None
 
     powers = np.uint32(2) ** np.arange(31, -1, -1, dtype=np.uint32)
@@ -66,14 +74,17 @@ def _statistics(z: jax.Array, mask: jax.Array, order: int) -> jax.Array:
     """(B, 2 (order + 1) C): the mean and deviation of each Chebyshev term's magnitude."""
     terms = [z, -_adjacency(z)]
     for _ in range(order - 1):
-        # Without the barrier, XLA would compute each term from the first one again.
-        terms.append(jax.lax.optimization_barrier(-2 * _adjacency(terms[-1]) - terms[-2]))
+        terms.append(-2 * _adjacency(terms[-1]) - terms[-2])
     moments = []
     for term in terms:
         size = jax.lax.collapse(jnp.where(mask, jnp.abs(term), 0), 2)
         mean, square = size.mean(axis=-1), jnp.square(size).mean(axis=-1)
         moments += [mean, jnp.sqrt(jnp.maximum(square - mean**2, 0) + 1e-12)]
     return jnp.concatenate(moments, axis=1)
+
+
+def _by_image(function: Callable[..., jax.Array], z: jax.Array, mask: jax.Array) -> jax.Array:
+    return in_cache_sized_parts(lambda pair: function(*pair), (z, mask), 4 * math.prod(z.shape[1:]))
 
 
 class TIGraNet(nn.Module):
@@ -119,15 +130,8 @@ class TIGraNet(nn.Module):
         z, mask = z - z.mean(axis=(2, 3), keepdims=True), jnp.ones_like(z[:, :1], bool)
         for i, (features, count) in enumerate(zip(self.maps, self.kept, strict=True), 1):
             z = _SpectralConv(features, name=f"spectral{i}")(z, mask)
-            mask = _dynamic_pool(z, mask, count)
-
-        statistics = functools.partial(_statistics, order=self.order)
-
-        def one_by_one(z: jax.Array, mask: jax.Array) -> jax.Array:  # One image fits in a cache.
-            each = jax.checkpoint(lambda pair: statistics(*pair), prevent_cse=False)
-            return jax.lax.map(each, (z[:, None], mask[:, None]))[:, 0]
-
-        x = jax.lax.platform_dependent(z, mask, cpu=one_by_one, default=statistics)
+            mask = _by_image(functools.partial(_dynamic_pool, count=count), z, mask)
+        x = _by_image(functools.partial(_statistics, order=self.order), z, mask)
         for i, features in enumerate((500, 300, 100), 1):
             x = nn.relu(nn.Dense(features, name=f"dense{i}")(x))
         return nn.Dense(self.num_classes, name="head")(x)
