@@ -114,11 +114,15 @@ def test_the_fused_block_is_batchnorm_prelu_and_pooling(size, slope):
 
 
 @pytest.mark.parametrize(
-    ("inputs", "stride", "padding"),
-    [(1, 2, "VALID"), (3, 1, 2), (3, 2, 1), (4, 2, 1), (5, (3, 2), "VALID")],
+    ("shape", "stride", "padding"),
+    [
+        *[((10, 11, 1), 2, "VALID"), ((10, 11, 3), 1, 2), ((10, 11, 3), 2, 1)],
+        *[((10, 11, 4), 2, 1), ((10, 11, 5), (3, 2), "VALID")],
+        *[((2, 3, 4), 1, "SAME"), ((5, 4, 4), 1, "VALID")],
+    ],
 )
-def test_the_baselines_convolution_is_flaxs(inputs, stride, padding):
-    x = normal(0, 2, 10, 11, inputs)
+def test_the_baselines_convolution_is_flaxs(shape, stride, padding):
+    x = normal(0, 2, *shape)
     stock = nn.Conv(4, (5, 3), stride, padding)
     ours = stock.clone(conv_general_dilated=baseline_conv.convolution)
     variables = stock.init(jax.random.key(0), x)
@@ -129,6 +133,8 @@ def test_the_baselines_convolution_is_flaxs(inputs, stride, padding):
         )
 
     assert_close(results(ours), results(stock), 1e-4)
+    lowered = jax.jit(ours.apply).trace(variables, x).lower(lowering_platforms=("cpu",))
+    assert "stablehlo.convolution" not in lowered.as_text()
 
 
 @cpu_only

@@ -1,5 +1,6 @@
 """The ConvNet baselines' convolution, whose gradient is fast on a CPU."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,8 +43,8 @@ def convolution(
 ) -> jax.Array:
     """`lax.conv_general_dilated`, as `Conv` calls it.
 
-    On a CPU, a plain 2-D layer that is strided or has few input channels runs as a matrix product
-    of patches.
+    On a CPU, a plain 2-D layer runs as a matrix product of patches if it is strided, has few input
+    channels, or has fewer output pixels than taps. XLA's gradients are slow there.
     """
     few = x.shape[-1] <= _FEW_CHANNELS
 
@@ -63,7 +64,8 @@ def convolution(
 
     dilations = [*(options.get("lhs_dilation") or ()), *(options.get("rhs_dilation") or ())]
     plain = x.ndim == 4 and max([*dilations, options.get("feature_group_count", 1)]) == 1
-    if not plain or (max(strides) == 1 and not few):
+    pixels = math.prod(jax.eval_shape(stock, x, kernel).shape[1:-1])
+    if not plain or not (few or max(strides) > 1 or 0 < pixels < math.prod(kernel.shape[:2])):
         return stock(x, kernel)
     return jax.lax.platform_dependent(x, kernel, cpu=on_cpu, default=stock)
 
