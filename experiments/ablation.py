@@ -3,7 +3,7 @@
     python experiments/ablation.py --workdir=runs/ablation --implementation=cpu
 
 It compares on validation data. On a GPU or TPU, leave out --implementation.
-docs/experiments.md has the cost, and docs/results.md the results.
+Cost: see docs/experiments.md. What we found is in docs/result_tables.md.
 """
 
 import sys

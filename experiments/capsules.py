@@ -2,10 +2,8 @@
 
     python experiments/capsules.py --workdir=runs/capsules --preset=cpu
 
-Cost: cpu is 4 runs of 2 epochs, which took 26 to 35 minutes each on one core of a shared machine;
-paper is 20 runs of 50 epochs.
-Expected: The paper has 1.90% error with Conv and 0.78% with NPTN (42, 3). docs/results.md has
-ours.
+Expected: The paper has 1.90% error with Conv and 0.78% with NPTN (42, 3).
+Cost: see docs/experiments.md. What we found is in docs/result_tables.md.
 """
 
 import sys

@@ -2,10 +2,9 @@
 
     python experiments/cifar10.py --workdir=runs/cifar10 --preset=cpu
 
-Cost: cpu is 18 runs of 20 epochs, which took 11 to 21 minutes each on one core of a shared machine;
-paper is 30 runs of 300 epochs.
 Expected: The paper has a test loss of 0.640 for the ConvNet and 0.602 for NPTN (16, 3). Short
-schedules end far above both. docs/results.md has ours.
+schedules end far above both.
+Cost: see docs/experiments.md. What we found is in docs/result_tables.md.
 """
 
 import sys

@@ -2,10 +2,8 @@
 
     python experiments/eth80.py --workdir=runs/eth80 --preset=cpu
 
-Cost, estimated from step times: 20 runs of 100 epochs, about 40 minutes on two cores. cpu and
-paper are the same.
 Expected: The paper has 96.2% accuracy for the NPTN, and quotes 80.1% for a ConvNet.
-docs/results.md has ours.
+Cost: see docs/experiments.md. What we found is in docs/result_tables.md.
 """
 
 import sys

@@ -2,10 +2,8 @@
 
     python experiments/mnist_translation.py --workdir=runs/mnist_translation --preset=cpu
 
-Cost: cpu is 60 runs of 8 epochs, about 65 minutes as two shards on an EPYC core each (four times
-what one condition took); paper is 100 runs of 300 epochs.
 Expected: At 12 pixels the paper has 7.00% error for the ConvNet and 6.20% for NPTN (12, 3).
-docs/results.md has ours.
+Cost: see docs/experiments.md. What we found is in docs/result_tables.md.
 """
 
 import sys

@@ -3,8 +3,8 @@
     python experiments/rotated_digits.py --workdir=runs/rotated_digits
 
 It runs on our stand-in for the data. With the official files, add --conditions=official.
-Cost: cpu is 21 runs of 100 epochs; paper is 35.
 Expected: Cohen and Welling have 5.03% error for the ConvNet and 2.28% for P4CNN.
+Cost: see docs/experiments.md. What we found is in docs/result_tables.md.
 """
 
 import sys

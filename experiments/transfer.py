@@ -3,7 +3,7 @@
     python experiments/transfer.py --workdir=runs/transfer
 
 It needs the pretrained extra, and downloads timm's weights.
-docs/experiments.md has the cost, and docs/results.md the results.
+Cost: see docs/experiments.md. What we found is in docs/result_tables.md.
 """
 
 import sys

@@ -19,6 +19,7 @@ from tests.helpers import ROOT, finish, shared, start
         ("mnist_rotation", 60, 100, (8, 300)),
         ("mnist_translation", 60, 100, (8, 300)),
         ("capsules", 4, 20, (2, 50)),
+        ("ablation", 18, 30, (15, 300)),
         ("rotated_digits", 21, 35, (100, 100)),
         ("transfer", 30, 42, (10, 10)),
     ],
