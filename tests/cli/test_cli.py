@@ -61,7 +61,7 @@ def test_bad_numbers_are_refused_by_name(name, value, nptn, tmp_path):
             "train --workdir=w --layer=conv --implementation=blocked",
             "layer conv, must be one of cpu",
         ),
-        ("train --workdir=w --layer=maxout --implementation=cpu", "not apply to the layer maxout"),
+        ("train --workdir=w --layer=prc --implementation=cpu", "not apply to the layer prc"),
         ("train --workdir=w --translation=28", "out of sight"),
         ("train --workdir=w --process_id=0", "together"),
         ("train --workdir=w --flagfile=none.cfg", "none.cfg"),
