@@ -69,12 +69,15 @@ def test_the_committed_runs_keep_their_identities():
             variants=[place["variant"]],
             conditions=[place["condition"]],
             seeds=config["seed"] + 1,
-            **{key: config[key] for key in ("epochs", "implementation")},
+            epochs=place.get("overrides", config)["epochs"],
+            implementation=config["implementation"],
         )
+        run = runs[0 if place.get("cut_short") else -1]
+        run = dataclasses.replace(run, trial=place.get("tuned"))
         spec = Spec.from_record(record)
-        again = resolve(runs[-1].config, spec.image_shape, spec.num_train)
+        again = resolve(run.config, spec.image_shape, spec.num_train)
         identity = sweep.identity(dataclasses.replace(spec, config=again))
-        assert path.parent.name == f"{runs[-1].name}-{identity}"
+        assert path.parent.name == f"{run.name}-{identity}"
 
 
 def test_a_run_keeps_its_attributes():
