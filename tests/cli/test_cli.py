@@ -1,8 +1,10 @@
 import dataclasses
+import re
 
 import pytest
 
 import nptn_jax
+from nptn_jax._src import names
 from nptn_jax._src.cli import flagfiles
 from nptn_jax._src.cli.commands import COMMANDS
 from tests.helpers import finish, start
@@ -135,3 +137,7 @@ def test_a_list_flag_takes_commas_or_repeats(nptn):
         nptn_jax.InputError, match="unknown argument 'seed'; valid ones include seeds"
     ):
         nptn_jax.plan_study("eth80", seed=1)
+
+
+def test_the_help_names_every_built_in_study(nptn):
+    assert set(names.STUDIES) <= set(re.findall(r"\w+", nptn("study", "--help")))
