@@ -19,7 +19,7 @@ from tests.helpers import ROOT, finish, shared, start
         ("mnist_rotation", 60, 100, (8, 300)),
         ("mnist_translation", 60, 100, (8, 300)),
         ("capsules", 4, 20, (2, 50)),
-        ("ablation", 18, 30, (15, 300)),
+        ("ablation", 30, 46, (15, 300)),
         ("rotated_digits", 21, 35, (100, 100)),
         ("transfer", 30, 42, (10, 10)),
     ],
@@ -28,9 +28,10 @@ def test_presets_and_launchers(name, cpu, paper, epochs):
     listed = finish(start(ROOT / "experiments" / f"{name}.py", "--dry_run"))[0].splitlines()
     full = plan_study(name, preset="paper")
     assert (len(set(listed)), len(set(full))) == (cpu, paper)
-    assert all(
-        f"-{n}ep-" in run for n, runs in zip(epochs, (listed, full), strict=True) for run in runs
-    )
+    trial_epochs = catalog.get(name).tune_epochs
+    for n, runs in zip(epochs, (listed, full), strict=True):
+        for run in runs:
+            assert f"-{trial_epochs if trial_epochs and '=' in run else n}ep-" in run
     smoke = {run.split("-")[0] for run in plan_study(name, preset="smoke")}
     assert smoke == set(catalog.get(name).variants)
 
