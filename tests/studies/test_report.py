@@ -82,7 +82,7 @@ def test_claims_and_quoted_values(tmp_path):
     record(tmp_path, "nptn_3_3", [7.0, 7.1], "eth80", "image", seeds=2)
     text = " ".join(nptn_jax.report(tmp_path).markdown.split())
     assert "on ETH-80 | **held**" in text
-    assert "best quoted method | **not held**" in text
+    assert "quoted accuracy | **not held**" in text
     assert "TIGraNet | 95.10 | quoted only" in text
     assert "short" not in text
 
@@ -109,7 +109,7 @@ def test_a_comparison_without_its_convnet_is_not_run(tmp_path):
     record(tmp_path, "nptn_3_3", [7.0, 7.1], "eth80", "image", seeds=2)
     text = " ".join(nptn_jax.report(tmp_path).markdown.split())
     assert "on ETH-80 | **not resolved** | 1 not run |" in text
-    assert "best quoted method | **not held** | 1 worse |" in text
+    assert "quoted accuracy | **not held** | 1 worse |" in text
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ study = Study(
     quoted={"STN": 45.1, "DeepScat": 87.3, "HarmNet": 94.0, "TIGraNet": 95.1},
     claims=[
         Claim("The NPTN beats the ConvNet on ETH-80", ("nptn_3_3",), ("image",)),
-        Claim("It beats TIGraNet, the best quoted method", ("nptn_3_3",), ("image",), "TIGraNet"),
+        Claim("The NPTN beats TIGraNet's quoted accuracy", ("nptn_3_3",), ("image",), "TIGraNet"),
     ],
     note="The paper ran only the NPTN; its ConvNet value is quoted too. "
     "The split by object is ours.",
