@@ -86,3 +86,24 @@ def test_maxout_equals_an_nptn_only_for_one_input_channel(inputs):
     assert (nptn >= maxout - 1e-4).all()
     share_above = (nptn > maxout + 1e-4).mean()
     assert share_above == 0 if inputs == 1 else share_above > 0.7
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_maxout_is_the_best_of_its_convolutions_with_biases_and_groups(groups):
+    x = normal(0, 2, 6, 6, 4)
+    params = {"kernel": normal(1, 3, 3, 4 // groups, 8, 3), "bias": normal(2, 8, 3)}
+    conv = nn.Conv(8, (3, 3), feature_group_count=groups)
+    pieces = jax.vmap(lambda piece: conv.apply({"params": piece}, x), in_axes=-1)(params)
+    maxout = Maxout(8, (3, 3), feature_group_count=groups).apply({"params": params}, x)
+    assert_close(maxout, pieces.max(axis=0))
+
+
+def test_maxout_gives_a_tie_to_the_first_piece_and_keeps_nans_and_infinities():
+    def output(bias):
+        params = {"kernel": jnp.zeros((1, 1, 4, 3)), "bias": bias}
+        return Maxout(4, 1).apply({"params": params}, jnp.ones((1, 1)))[0]
+
+    bias = jnp.array([[2, 2, 2], [0, 3, 3], [1, jnp.nan, 5], [-jnp.inf, -1, -2]])
+    y, backward = jax.vjp(jax.jit(output), bias)
+    np.testing.assert_array_equal(y, [2, 3, np.nan, -1])
+    np.testing.assert_array_equal(backward(jnp.ones(4))[0], np.eye(3)[[0, 1, 1, 1]])
