@@ -113,6 +113,19 @@ def test_the_fused_block_is_batchnorm_prelu_and_pooling(size, slope):
     assert_close(*results, 1e-4)
 
 
+@cpu_only
+def test_the_compiled_step_does_not_repeat_the_search_for_winners():
+    x, block = jnp.ones((8, 28, 28, 12)), pooling.NormPReLUPool(3)
+    variables = jax.eval_shape(lambda: block.init(jax.random.key(0), x, True))
+
+    def loss(variables, x):
+        return (block.apply(variables, x, True, mutable="batch_stats")[0] ** 2).sum()
+
+    program = jax.jit(jax.value_and_grad(loss, (0, 1))).lower(variables, x).compile().as_text()
+    # A search is eight comparisons. One finds the winner's value, and one its place.
+    assert 1 <= program.count("direction=GT") // 8 <= 2
+
+
 @pytest.mark.parametrize(
     ("shape", "stride", "padding"),
     [

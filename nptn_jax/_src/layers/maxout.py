@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from flax import linen as nn
 
 from nptn_jax._src.errors import check_count
@@ -12,16 +11,7 @@ from nptn_jax._src.layers import common
 from nptn_jax._src.layers.facts import facts
 from nptn_jax._src.layers.initializers import filter_sets, uniform_start
 from nptn_jax._src.layers.linen import ConvLike
-
-
-def _best_piece(pieces: jax.Array) -> jax.Array:
-    """(..., G, N) to (..., N). The first of equals takes the whole gradient, and NaNs win."""
-    winner = jnp.argmax(pieces, axis=-2, keepdims=True)
-    chosen = winner == jax.lax.broadcasted_iota(winner.dtype, pieces.shape, pieces.ndim - 2)
-    # XLA does not repeat a division. Dividing by a 1 that it cannot foresee makes it compute the
-    # incoming gradient once for all pieces, which halves the time of a training step on a CPU.
-    one = jnp.minimum(winner[..., 0, :] + 1, 1).astype(pieces.dtype)
-    return jnp.where(chosen, pieces, 0).sum(axis=-2) / one
+from nptn_jax._src.ops.best import best_along
 
 
 class Maxout(ConvLike):
@@ -55,15 +45,15 @@ class Maxout(ConvLike):
         params = {"kernel": common.masked(kernel, self.mask)}
         if (bias := self._bias(pieces)) is not None:
             params["bias"] = bias
-        per_group = self.features // self.feature_group_count
+        groups, per_group = self.feature_group_count, self.features // self.feature_group_count
 
         def piece_by_piece(array: jax.Array) -> jax.Array:
             """(..., N, G) to (..., N * G). XLA's CPU code is slow where pieces are interleaved."""
-            lead = array.shape[:-2]
-            return array.reshape(*lead, -1, per_group, pieces).swapaxes(-1, -2).reshape(*lead, -1)
+            nodes = array.reshape(*array.shape[:-2], groups, per_group, pieces)
+            return jax.lax.collapse(nodes.swapaxes(-1, -2), -3)
 
         y = self._plain_conv(inputs, jax.tree.map(piece_by_piece, params), self.implementation)
-        best = _best_piece(y.reshape(*y.shape[:-1], -1, pieces, per_group))
+        best = best_along(y.reshape(*y.shape[:-1], groups, pieces, per_group), (y.ndim,))
         return best.reshape(*y.shape[:-1], self.features)
 
 

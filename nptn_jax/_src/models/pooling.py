@@ -1,12 +1,12 @@
 """Max pooling, alone and after BatchNorm and PReLU, arranged to pass over the full map seldom."""
 
-import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
+
+from nptn_jax._src.ops.best import best_along
 
 
 def _windows(x: jax.Array, size: int) -> jax.Array:
@@ -16,36 +16,11 @@ def _windows(x: jax.Array, size: int) -> jax.Array:
     return x[:, : rows * size, : columns * size].reshape(batch, rows, size, columns, size, channels)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _picked(size: int, x: jax.Array, place: jax.Array, value: jax.Array) -> jax.Array:
-    """`value`, which is x at `place` in each window, with the derivative of that choice."""
-    return value
-
-
-@_picked.defjvp
-def _picked_jvp(size: int, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    places = jnp.arange(size * size, dtype=jnp.int32).reshape(1, 1, size, 1, size, 1)
-    chosen = primals[1][:, :, None, :, None] == places
-    tangent = jnp.where(chosen, _windows(tangents[0], size), 0).sum(axis=(2, 4))
-    return _picked(size, *primals), tangent
-
-
 def max_pool(
     x: jax.Array, size: int, key: Callable[[jax.Array], jax.Array] = lambda x: x
 ) -> jax.Array:
     """In each size x size window of x (B, H, W, C), the first value with the largest key."""
-    windows = _windows(jax.lax.stop_gradient(x), size)
-    value = windows[:, :, 0, :, 0]
-    best, place = key(value), jnp.zeros_like(value, jnp.int32)
-    for i in range(1, size * size):
-        candidate = windows[:, :, i // size, :, i % size]
-        score = key(candidate)
-        better = (score > best) | jnp.isnan(score)
-        value, best = jnp.where(better, candidate, value), jnp.where(better, score, best)
-        place = jnp.where(better, i, place)
-    # Without the barriers XLA repeats this search in every fusion that uses its result.
-    barrier = jax.lax.optimization_barrier
-    return barrier(_picked(size, x, *barrier((place, value))))
+    return best_along(_windows(x, size), (2, 4), key)
 
 
 class NormPReLUPool(nn.Module):
