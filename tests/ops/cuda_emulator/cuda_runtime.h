@@ -46,12 +46,15 @@ static std::mutex one_launch;  // Shared memory is static.
 
 #if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
 
-static pthread_barrier_t barrier;
+// They take turns. With one, ThreadSanitizer would order a thread that is late to leave it after
+// those that have already come to it again, and so miss races between them.
+static pthread_barrier_t barriers[2];
+static thread_local unsigned barriers_passed;
 
-static void Synchronize() { pthread_barrier_wait(&barrier); }
+static void Synchronize() { pthread_barrier_wait(&barriers[barriers_passed++ % 2]); }
 
 static void RunGrid(unsigned blocks, unsigned threads, const std::function<void()>& kernel) {
-  pthread_barrier_init(&barrier, nullptr, threads);
+  for (pthread_barrier_t& barrier : barriers) pthread_barrier_init(&barrier, nullptr, threads);
   std::vector<std::thread> running;
   for (unsigned thread = 0; thread < threads; ++thread) {
     running.emplace_back([=, &kernel] {
@@ -62,7 +65,7 @@ static void RunGrid(unsigned blocks, unsigned threads, const std::function<void(
     });
   }
   for (std::thread& thread : running) thread.join();
-  pthread_barrier_destroy(&barrier);
+  for (pthread_barrier_t& barrier : barriers) pthread_barrier_destroy(&barrier);
 }
 
 #else
