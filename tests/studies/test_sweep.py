@@ -1,3 +1,4 @@
+import runpy
 import signal
 
 import pytest
@@ -8,7 +9,7 @@ from nptn_jax._src.data import mnist
 from nptn_jax._src.studies import catalog, plan, sweep
 from nptn_jax._src.training.resolve import resolve
 from scripts import cifar10_sitting
-from tests.helpers import ROOT, finish, shared, start
+from tests.helpers import ROOT, shared
 
 
 @pytest.mark.parametrize(
@@ -24,8 +25,11 @@ from tests.helpers import ROOT, finish, shared, start
         ("transfer", 30, 42, (10, 10)),
     ],
 )
-def test_presets_and_launchers(name, cpu, paper, epochs):
-    listed = finish(start(ROOT / "experiments" / f"{name}.py", "--dry_run"))[0].splitlines()
+def test_presets_and_launchers(name, cpu, paper, epochs, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", [f"{name}.py", "--dry_run"])
+    with pytest.raises(SystemExit, match=r"^0$"):
+        runpy.run_path(str(ROOT / "experiments" / f"{name}.py"), run_name="__main__")
+    listed = capsys.readouterr().out.splitlines()
     full = plan_study(name, preset="paper")
     assert (len(set(listed)), len(set(full))) == (cpu, paper)
     trial_epochs = catalog.get(name).tune_epochs
