@@ -60,6 +60,7 @@ def test_the_probe_finds_each_layers_own_call(settings, tmp_path):
         assert_close(np.diff(again, axis=0), np.diff(output, axis=0), 1e-4)
 
 
+@pytest.mark.slow
 def test_seeds_make_a_band_for_any_transformation(tiny_run, tmp_path):
     other = nptn_jax.Run(tiny_run.workdir, tiny_run._spec.with_settings(seed=1), None).untrained()
     darken = nptn_jax.analysis.Transformation(lambda x, a: x * (1 - a), [0, 1], name="darken")

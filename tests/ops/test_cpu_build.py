@@ -20,6 +20,7 @@ def use(cache, **environment):
     return start("-c", USE, NPTN_CACHE_DIR=cache, NPTN_CXXFLAGS="-O0", **environment)
 
 
+@pytest.mark.slow
 def test_two_first_uses_at_once_and_then_a_damaged_cache(tmp_path):
     for process in [use(tmp_path), use(tmp_path)]:
         assert finish(process)[0] == "cpu\n"
