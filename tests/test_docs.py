@@ -92,6 +92,8 @@ def test_notebooks_run_and_show_pictures(path, tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "0")
     notebook = nbformat.read(path, 4)
     committed = pictures()
+    for cell in notebook.cells:  # One epoch runs the same code, in a fraction of CI's time.
+        cell.source = re.sub(r"\bepochs=\d+", "epochs=1", cell.source)
     (tmp_path / "experiments").symlink_to(ROOT / "experiments")
     (tmp_path / "notebooks").mkdir()
     nbclient.execute(notebook, cwd=str(tmp_path / "notebooks"), timeout=600)
