@@ -88,14 +88,14 @@ def test_maxout_equals_an_nptn_only_for_one_input_channel(inputs):
     assert share_above == 0 if inputs == 1 else share_above > 0.7
 
 
-@pytest.mark.parametrize("groups", [1, 2])
-def test_maxout_is_the_best_of_its_convolutions_with_biases_and_groups(groups):
+@pytest.mark.parametrize(("groups", "count"), [(1, 3), (2, 3), (2, 17)])
+def test_maxout_is_the_best_of_its_convolutions_with_biases_and_groups(groups, count):
     x = normal(0, 2, 6, 6, 4)
-    params = {"kernel": normal(1, 3, 3, 4 // groups, 8, 3), "bias": normal(2, 8, 3)}
+    params = {"kernel": normal(1, 3, 3, 4 // groups, 8, count), "bias": normal(2, 8, count)}
     conv = nn.Conv(8, (3, 3), feature_group_count=groups)
     pieces = jax.vmap(lambda piece: conv.apply({"params": piece}, x), in_axes=-1)(params)
-    maxout = Maxout(8, (3, 3), feature_group_count=groups).apply({"params": params}, x)
-    assert_close(maxout, pieces.max(axis=0))
+    maxout = Maxout(8, (3, 3), num_transforms=count, feature_group_count=groups)
+    assert_close(maxout.apply({"params": params}, x), pieces.max(axis=0))
 
 
 def test_maxout_gives_a_tie_to_the_first_piece_and_keeps_nans_and_infinities():

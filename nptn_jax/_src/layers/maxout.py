@@ -12,6 +12,10 @@ from nptn_jax._src.layers.facts import facts
 from nptn_jax._src.layers.initializers import filter_sets, uniform_start
 from nptn_jax._src.layers.linen import ConvLike
 from nptn_jax._src.ops.best import best_along
+from nptn_jax._src.ops.blocked import first_max
+
+# `best_along` is the faster, but its program grows with the number of pieces.
+_MOST_UNROLLED_PIECES = 16
 
 
 class Maxout(ConvLike):
@@ -53,8 +57,9 @@ class Maxout(ConvLike):
             return jax.lax.collapse(nodes.swapaxes(-1, -2), -3)
 
         y = self._plain_conv(inputs, jax.tree.map(piece_by_piece, params), self.implementation)
-        best = best_along(y.reshape(*y.shape[:-1], groups, pieces, per_group), (y.ndim,))
-        return best.reshape(*y.shape[:-1], self.features)
+        y, axis = y.reshape(*y.shape[:-1], groups, pieces, per_group), y.ndim
+        best = best_along(y, (axis,)) if pieces <= _MOST_UNROLLED_PIECES else first_max(y, axis)
+        return jax.lax.collapse(best, -2)
 
 
 @facts(label="Maxout", implementations=("cpu",))
