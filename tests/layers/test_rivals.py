@@ -12,7 +12,7 @@ from nptn_jax._src.layers import group, harmonic, prc, scattering, spatial_trans
 from nptn_jax._src.models import tigranet
 from nptn_jax._src.models.hnet import HarmonicNet
 from nptn_jax._src.models.seven_layer import GroupNet
-from nptn_jax._src.ops import parts
+from nptn_jax._src.ops import fourier, parts
 from tests.helpers import ROOT, assert_close, normal
 
 X = normal(0, 2, 10, 10, 2)
@@ -68,6 +68,32 @@ def test_harmonic_phases_turn_with_the_image():
 
     rings = harmonic._rings
     holds_until_broken(check, harmonic, "_rings", lambda size, count, m: rings(size, count, abs(m)))
+
+
+@pytest.mark.parametrize(("height", "width", "size"), [(7, 10, 5), (4, 3, 3), (1, 2, 7)])
+def test_the_fourier_convolution_and_its_gradients_equal_the_direct_ones(height, width, size):
+    shapes = [(2, height, width, 3), (size, size, 3, 4), (2, height, width, 4)]
+    x, filters, cotangent = (normal(i, *s) + 1j * normal(i + 3, *s) for i, s in enumerate(shapes))
+
+    def results(convolve):
+        y, backward = jax.vjp(convolve, x, filters)
+        return [(z.real, z.imag) for z in (y, *backward(cotangent))]
+
+    both = jax.jit(results, static_argnums=0)
+    assert_close(both(fourier.fourier_conv), both(harmonic._direct_conv))
+
+
+@pytest.mark.parametrize(
+    ("images", "channels", "platform", "expected"),
+    [(8, 8, "cpu", True), (8, 8, "cuda", False), (1, 8, "cpu", False), (8, 2, "cpu", False)],
+)
+def test_only_wide_harmonic_batches_on_a_cpu_take_fourier_transforms(
+    images, channels, platform, expected
+):
+    x = jax.ShapeDtypeStruct((images, 6, 6, 2, channels), np.complex64)
+    traced = jax.jit(HarmonicConv(channels).init_with_output).trace(jax.random.key(0), x)
+    text = traced.lower(lowering_platforms=(platform,)).as_text()
+    assert ("stablehlo.fft" in text) == expected
 
 
 @pytest.mark.parametrize(("model", "side"), [(HarmonicNet(4, 2), 10), (GroupNet(4, 2), 28)])
@@ -208,7 +234,7 @@ def test_sizes_that_do_not_fit_are_refused_by_name(layer, message):
     [
         {"model": "stn", "layer": "conv"},
         {"model": "scattering", "model_options": {"scales": 2, "orientations": 4}},
-        {"model": "hnet", "channels": 1},
+        {"model": "hnet", "channels": 2},
         {"model": "tigranet", "model_options": {"order": 2}},
         {"model": "group_cnn", "channels": 2, "model_options": {"group": "p4m"}},
         {"layer": "p4", "channels": 2},

@@ -11,6 +11,7 @@ from flax import linen as nn
 from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.layers.conv import convolution
 from nptn_jax._src.layers.initializers import uniform
+from nptn_jax._src.ops.fourier import fourier_conv, fourier_pays
 
 _ANGLES = 16  # points on a ring; a multiple of 4 makes quarter turns exact
 _SPREAD = 0.5  # pixels
@@ -25,6 +26,16 @@ def _rings(size: int, rings: int, order: int) -> np.ndarray:
     distances = np.abs((columns - 1j * rows)[..., None, None] - points)
     weights = np.exp(-(distances**2) / (2 * _SPREAD**2))
     return (weights / weights.sum(axis=(0, 1)) * np.exp(-1j * order * angles)).mean(axis=-1)
+
+
+def _direct_conv(x: jax.Array, filters: jax.Array) -> jax.Array:
+    """One real convolution, of the real and imaginary parts side by side."""
+    kernel = jnp.concatenate([filters.real, filters.imag], -1)
+    if jnp.iscomplexobj(x):
+        kernel = jnp.concatenate([kernel, jnp.concatenate([-filters.imag, filters.real], -1)], 2)
+        x = jnp.concatenate([x.real, x.imag], -1)
+    y = convolution(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+    return jax.lax.complex(*jnp.split(y, 2, axis=-1))
 
 
 class HarmonicConv(nn.Module):
@@ -83,14 +94,9 @@ class HarmonicConv(nn.Module):
             "qphwr,rqmpn->hwqmpn", basis.astype(np.complex64), weights, precision="highest"
         )
         filters = filters.reshape(size, size, math.prod(nodes[:2]), -1)
-
-        # One real convolution, of the real and imaginary parts side by side.
-        kernel, x = jnp.concatenate([filters.real, filters.imag], -1), jax.lax.collapse(x, 3)
-        if streams:
-            kernel = jnp.concatenate(
-                [kernel, jnp.concatenate([-filters.imag, filters.real], -1)], 2
-            )
-            x = jnp.concatenate([x.real, x.imag], -1)
-        y = convolution(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
-        real, imaginary = jnp.split(y, 2, axis=-1)
-        return jax.lax.complex(real, imaginary).reshape(*y.shape[:3], *nodes[2:])
+        x = jax.lax.collapse(x, 3)
+        if streams and fourier_pays(x, filters):
+            y = jax.lax.platform_dependent(x, filters, cpu=fourier_conv, default=_direct_conv)
+        else:
+            y = _direct_conv(x, filters)
+        return y.reshape(*y.shape[:3], *nodes[2:])
