@@ -1,20 +1,33 @@
 """The field's standard test: digits turned through the full circle, in a seven-layer network."""
 
-from nptn_jax._src.studies.study import Study
+from nptn_jax._src.studies.study import Claim, Study
+
+_NETWORKS = {
+    "conv": {"label": "ConvNet (20)", "layer": "conv"},
+    "p4": {"label": "P4CNN (10)", "model": "group_cnn"},
+    "hnet": {"label": "H-Net (8), our version", "model": "hnet"},
+    "nptn": {"label": "NPTN (11, 3)", "layer": "nptn"},
+    "maxout": {"label": "Maxout (11, 3)", "layer": "maxout"},
+    "tn_turns": {"label": "TN turns (9, 4)", "layer": "tn_turns"},
+    "prc": {"label": "PRC-NPTN (20), our sizes", "layer": "prc"},
+}
+# Dropout before an NPTN layer spoils the statistics of the BatchNorm after it.
+_WITHOUT_DROPOUT = {
+    f"{name}_no_dropout": {
+        **_NETWORKS[name],
+        "label": f"{_NETWORKS[name]['label']}, no dropout",
+        "model_options": {"dropout": 0.0},
+    }
+    for name in ("conv", "nptn", "maxout")
+}
+_RIVALS = {"the ConvNet": "conv_no_dropout", "Maxout": "maxout_no_dropout", "P4CNN": "p4"}
 
 study = Study(
     name="rotated_digits",
     title="Digits turned through the full circle",
     settings={"optimizer": "adam", "learning_rate": 1e-3, "batch_size": 128, "eval_every": 20},
-    variants={
-        "conv": {"label": "ConvNet (20)", "layer": "conv"},
-        "p4": {"label": "P4CNN (10)", "model": "group_cnn"},
-        "hnet": {"label": "H-Net (8), our version", "model": "hnet"},
-        "nptn": {"label": "NPTN (11, 3)", "layer": "nptn"},
-        "maxout": {"label": "Maxout (11, 3)", "layer": "maxout"},
-        "tn_turns": {"label": "TN turns (9, 4)", "layer": "tn_turns"},
-        "prc": {"label": "PRC-NPTN (20), our sizes", "layer": "prc"},
-    },
+    variants=_NETWORKS,
+    optional={"controls": _WITHOUT_DROPOUT},
     conditions={
         "stand_in": {"label": "our stand-in", "dataset": "rotated_mnist_stand_in"},
         "official": {"label": "official files", "dataset": "rotated_mnist"},
@@ -23,6 +36,16 @@ study = Study(
     condition_title="Data",
     presets={"cpu": (100, 3), "paper": (100, 5)},
     published={"conv": [None, 5.03], "p4": [None, 2.28], "hnet": [None, 1.69]},
+    claims=[
+        Claim(
+            f"Our control: without dropout, the NPTN beats {rival} on the full circle",
+            ["nptn_no_dropout"],
+            ["stand_in"],
+            variant,
+        )
+        for rival, variant in _RIVALS.items()
+    ],
     note="The stand-in is MNIST turned by our own fixed angles, and is not the official set. The "
-    "published values are from secondary sources, under each method's own recipe.",
+    "published values are from secondary sources, under each method's own recipe. The "
+    "networks without dropout were added after the NPTN had failed with it.",
 )
