@@ -11,7 +11,7 @@ from nptn_jax._src.benchmark.steps import on_noise
 from nptn_jax._src.layers import group, harmonic, prc, scattering, spatial_transformer
 from nptn_jax._src.models import tigranet
 from nptn_jax._src.models.hnet import HarmonicNet
-from nptn_jax._src.models.seven_layer import GroupNet
+from nptn_jax._src.models.seven_layer import GroupNet, SevenLayerNet
 from nptn_jax._src.ops import fourier, parts
 from tests.helpers import ROOT, assert_close, normal
 
@@ -253,6 +253,19 @@ def test_each_resumes_exports_and_is_measured(settings, tmp_path):
     assert_close(jax.export.deserialize(bytearray(content)).call(images), run.predict(images), 1e-4)
     report = nptn_jax.measure_invariance(tmp_path / "out", num_images=4, transformations=["shift"])
     assert len(report.record["networks"][0]["shift"]["layers"]) > 1
+
+
+def test_the_seven_layer_network_draws_flat_dropout_masks(monkeypatch):
+    shapes, draw = [], jax.random.bernoulli
+
+    def noted(key, p, shape, **options):
+        shapes.append(tuple(shape))
+        return draw(key, p, shape, **options)
+
+    monkeypatch.setattr(jax.random, "bernoulli", noted)
+    model = SevenLayerNet(nptn_jax.NPTN, 10, 11)
+    jax.eval_shape(lambda: model.init(jax.random.key(0), jnp.ones((2, 28, 28, 1)), train=True))
+    assert shapes == [(2, 11 * side**2) for side in (26, 10, 8, 6, 4)]
 
 
 def test_dynamic_pooling_keeps_the_union_of_the_largest_allowed_values():

@@ -36,6 +36,12 @@ class SevenLayerNet(Classifier):
         most = _filters(20) / settings.get("num_transforms", 1)
         return _RECIPE | {"channels": max(w for w in range(1, 21) if w == 1 or _filters(w) <= most)}
 
+    @nn.nowrap
+    def _dropped(self, x: jax.Array, train: bool) -> jax.Array:
+        """Drawn flat: on a CPU, jax 0.12.1 takes minutes to compile a mask of 11 channels."""
+        dropout = nn.Dropout(self.dropout, deterministic=not train)
+        return dropout(jax.lax.collapse(x, 1)).reshape(x.shape)
+
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         check_size(x, 28, "seven_layer")
@@ -43,7 +49,7 @@ class SevenLayerNet(Classifier):
         for i in range(1, 7):
             x = self.layer(self.channels, (3, 3), **options, name=f"layer{i}")(x)
             x = nn.relu(nn.BatchNorm(not train, momentum=0.9, dtype=self.dtype, name=f"norm{i}")(x))
-            x = max_pool(x, 2) if i == 2 else nn.Dropout(self.dropout, deterministic=not train)(x)
+            x = max_pool(x, 2) if i == 2 else self._dropped(x, train)
         scores = self.layer(self.num_classes, (4, 4), **options, name="head")(x)
         return scores.astype(jnp.float32).mean(axis=(1, 2))
 
