@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import nptn_jax
+from nptn_jax._src.figures import results
 from nptn_jax._src.studies import catalog, grouping, plan, records, render, statistics
 from nptn_jax._src.training.resolve import resolve
 
@@ -134,3 +135,11 @@ def test_unlike_runs_never_share_a_table(other, tmp_path):
 
 def test_a_folder_without_runs_is_named(tmp_path, nptn):
     assert f"{tmp_path} holds no finished run" in nptn("report", tmp_path, status=2)
+
+
+@pytest.mark.parametrize(
+    ("errors", "scale"), [((2.4, 87.0), "log"), ((2.4, 5.6), "linear"), ((0.0, 5.6), "linear")]
+)
+def test_a_failed_network_puts_its_panel_on_a_log_scale(errors, scale):
+    rows = [results.Row(str(error), values=[error]) for error in errors]
+    assert results.study_figure("", "error", [("", rows)]).axes[0].get_xscale() == scale

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from nptn_jax._src.figures import style
 
@@ -42,6 +43,17 @@ def _draw(ax: Any, place: int, row: Row) -> None:
             ax.axvline(mean, color=color, linewidth=0.8, linestyle=":")
 
 
+def _scale(ax: Any, rows: Sequence[Row]) -> None:
+    """Logarithmic where one failed network would squeeze the others together."""
+    values = [value for row in rows for value in row.values]
+    if values and max(values) > 10 * min(values) > 0:
+        ax.set_xscale("log")
+        ax.xaxis.set(major_locator=LogLocator(subs=(1, 3)), minor_formatter=NullFormatter())
+        ax.xaxis.set_major_formatter("{x:g}")
+    else:
+        ax.locator_params(axis="x", nbins=4)
+
+
 def study_figure(
     title: str, metric: str, panels: Sequence[tuple[str, Sequence[Row]]]
 ) -> style.Figure:
@@ -59,7 +71,7 @@ def study_figure(
         name += "" if any(row.values for row in rows) else " (not run)"
         ax.set_title(style.plain(name) if len(panels) > 1 else "", fontsize="medium", wrap=True)
         ax.set_xlabel(metric)
-        ax.locator_params(axis="x", nbins=4)
+        _scale(ax, rows)
         ax.margins(x=0.1)
     axes[0, 0].set(yticks=range(len(labels)), yticklabels=labels, ylim=(len(labels) - 0.5, -0.5))
 
