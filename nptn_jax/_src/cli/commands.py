@@ -200,7 +200,7 @@ _COMMANDS = [
             ),
             Flag("variants", list, "Networks to run, as --dry_run names them."),
             Flag("conditions", list, "Angles, shifts or splits to run, as --dry_run names them."),
-            Flag("controls", bool, "Add Maxout and the quarter-turn TN at equal filters.", False),
+            Flag("controls", bool, "Add the study's controls, such as Maxout.", False),
             Flag("rivals", bool, "Add the methods that the paper quotes for eth80.", False),
             Flag("seeds", int, "How many seeds, in place of the preset's."),
             *config_flags(["epochs", "reduction", "dtype", "implementation"]),

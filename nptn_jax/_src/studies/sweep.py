@@ -155,8 +155,8 @@ def run_study(
             study without presets runs as it is defined under both of the first two.
         data_dir: As in `load_dataset`.
         progress: Whether to show progress bars.
-        **selection: `variants` and `conditions` (lists of names); `controls` (add Maxout and the
-            quarter-turn TN); `rivals` (add the methods that the paper quotes for ETH-80);
+        **selection: `variants` and `conditions` (lists of names); `controls` (add the study's
+            controls, such as Maxout); `rivals` (add the methods that the paper quotes for ETH-80);
             `seeds` (how many); `epochs`, `reduction`, `dtype` and
             `implementation` (as in `Config`); `num_shards` and `shard` (take every n-th run).
 
