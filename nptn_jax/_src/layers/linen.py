@@ -78,6 +78,8 @@ class NPTN(ConvLike):
     Input is (*batch, *spatial, M) and output (*batch, *output, N). The parameters are `kernel`
     (*window, M, N, G), `bias` (N,) and, if asked for, `filter_bias` (M, N, G).
 
+    Avoid dropout before it. Noise raises the mean of a maximum, so the output falls at test time.
+
     Attributes:
         kernel_init: Called with a Conv's shape (*window, M, N), so that its fan-in is right.
         mask: Of a Conv's shape, for all G filters, or of the kernel's.

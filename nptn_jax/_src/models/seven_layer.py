@@ -24,7 +24,8 @@ class SevenLayerNet(Classifier):
     """Z2CNN: six unpadded 3x3 layers with BatchNorm and ReLU, and a 4x4 layer to the scores.
 
     The second is pooled, and the other five have dropout. On images above 28 pixels the scores are
-    averaged over space, which is our choice.
+    averaged over space, which is our choice. With NPTN layers set `dropout` to 0: otherwise the
+    statistics that BatchNorm stores do not fit the network at test time.
     """
 
     channels: int = 20
