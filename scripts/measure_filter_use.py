@@ -17,6 +17,7 @@ from nptn_jax._src.analysis import probe, wins
 from nptn_jax._src.analysis.report import COLLAPSED_SHARE
 from nptn_jax._src.runs.examples import own_data
 from nptn_jax._src.text import markdown_table
+from scripts.study_runs import by_variant
 
 _IMAGES = 256
 _MEASURES = ("Busiest filter's wins", "Collapsed nodes", "Explained by a convolution")
@@ -34,21 +35,21 @@ def filter_use(call: probe.LayerCall) -> tuple[float, float, float]:
     return 100 * np.nanmean(busiest), 100 * np.mean(busiest >= COLLAPSED_SHARE), 100 * explained
 
 
-def _layers(folder: str, data_dir: str) -> Iterator[tuple[tuple[str, str], probe.LayerCall]]:
-    run = nptn_jax.load_run(folder)
+def _layers(run: nptn_jax.Run, data_dir: str) -> Iterator[tuple[str, probe.LayerCall]]:
     validation = own_data(run, None, data_dir).validation
-    if validation is None or run.result is None or "study" not in run.result:
-        sys.exit(f"{folder} is not a finished run of a study with validation data")
+    if validation is None:
+        sys.exit(f"{run.workdir} has no validation data")
     for name, call in probe.layer_calls(run, validation.images[:_IMAGES]).items():
         if call.kernel.shape[-1] > 1:
-            yield (run.result["study"]["variant"], name), call
+            yield name, call
 
 
 def main() -> None:
     found = collections.defaultdict(list)
-    for folder in sys.argv[2:]:
-        for key, call in _layers(folder, sys.argv[1]):
-            found[key].append(filter_use(call))
+    for variant, runs in by_variant(sys.argv[2:]).items():
+        for run in runs:
+            for name, call in _layers(run, sys.argv[1]):
+                found[variant, name].append(filter_use(call))
     rows = [
         [*key, len(seeds), *(f"{value:.0f}%" for value in np.mean(seeds, axis=0))]
         for key, seeds in found.items()
