@@ -143,3 +143,11 @@ def test_a_folder_without_runs_is_named(tmp_path, nptn):
 def test_a_failed_network_puts_its_panel_on_a_log_scale(errors, scale):
     rows = [results.Row(str(error), values=[error]) for error in errors]
     assert results.study_figure("", "error", [("", rows)]).axes[0].get_xscale() == scale
+
+
+def test_a_studys_own_length_leads_longer_and_shorter_runs(tmp_path, nptn):
+    for epochs in (9, 300, 100):
+        record(tmp_path, "conv", [9.0], "eth80", "image", seeds=1, epochs=epochs)
+    nptn("report", tmp_path)
+    headings = re.findall(r"^#+ ETH-80.*?(\d+) epochs", (tmp_path / "report.md").read_text(), re.M)
+    assert headings == ["100", "9", "300"]

@@ -69,13 +69,13 @@ def _by_data(study: Study, records: list[Record]) -> list[list[Record]]:
 
 
 def tables_of(records: Sequence[Record]) -> list[Table]:
-    """By study, and then the longest schedule first. Runs of `train` come last."""
+    """By study, longest schedule first, but those past its full length last. Then plain runs."""
     tables = []
     for study, of_study in _by_definition([record for record in records if record.study]):
         for alike in _groups(of_study, lambda r: {**r.place.overrides, "reduction": None}):
             for reduced in _by_reduction(alike):
                 tables += [Table(study, group) for group in _by_data(study, reduced)]
     order = list(dict.fromkeys([*names.STUDIES, *(table.study.name for table in tables)]))
-    tables.sort(key=lambda t: (order.index(t.study.name), t.smoke, -t.epochs))
+    tables.sort(key=lambda t: (order.index(t.study.name), t.smoke, t.extended, -t.epochs))
     plain = [record for record in records if not record.study]
     return [*tables, plain_runs.table(plain)] if plain else tables

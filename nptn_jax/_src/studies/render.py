@@ -131,7 +131,9 @@ def _claim_text(table: Table, claim: Claim) -> dict[str, str]:
 
 def _claim_row(tables: Sequence[Table], claim: Claim) -> dict[str, str]:
     """The table that gives the most verdicts decides, and of equals the longest schedule."""
-    ranked = sorted(tables, key=lambda t: sum(v in ("", "not run") for v in t.verdicts(claim)))
+    ranked = sorted(
+        tables, key=lambda t: (sum(v in ("", "not run") for v in t.verdicts(claim)), -t.epochs)
+    )
     first, *others = [text for t in ranked if (text := _claim_text(t, claim))] or [{}]
     more = (f"{t['Schedule']}: {t['Finding'].replace('*', '')}" for t in others)
     return {"Claim": literal(claim.text), "Finding": "not run", **first, "Also": "; ".join(more)}

@@ -76,6 +76,10 @@ class Table:
         return self.smoke or self.epochs < self._full_epochs
 
     @property
+    def extended(self) -> bool:
+        return self.epochs > self._full_epochs
+
+    @property
     def schedule(self) -> str:
         least = min(self._lengths)
         text = f"{least} to " * (least < self.epochs)
