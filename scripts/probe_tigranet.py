@@ -17,6 +17,7 @@ from flax import linen as nn
 
 import nptn_jax
 from nptn_jax._src.models.tigranet import TIGraNet
+from nptn_jax._src.text import markdown_table
 from nptn_jax._src.training.optimizers import SCHEDULES
 
 STEPS, BATCH, SEEDS = 2300, 100, 3
@@ -88,10 +89,11 @@ def main() -> None:
             fitted = fit(start, x[train], labels[train], SCHEDULES[schedule](rate, STEPS, 0), seed)
             right = jax.jit(dense_scores)(fitted, x).argmax(1) == labels
             accuracies[name].append([100 * float(right[p].mean()) for p in (train, validation)])
-    print("| Recipe | Training accuracy | Validation accuracy |\n| --- | --- | --- |")
-    for name, rows in accuracies.items():
-        cells = [f"{np.mean(c):.1f} ± {np.std(c, ddof=1):.1f}" for c in np.transpose(rows)]
-        print(f"| {name} | {' | '.join(cells)} |")
+    rows = [
+        [name, *(f"{part.mean():.1f} ± {part.std(ddof=1):.1f}" for part in np.transpose(by_seed))]
+        for name, by_seed in accuracies.items()
+    ]
+    print(markdown_table(["Recipe", "Training accuracy", "Validation accuracy"], rows))
 
 
 if __name__ == "__main__":
