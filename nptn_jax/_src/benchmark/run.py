@@ -82,6 +82,7 @@ def start_record(repeats: int) -> dict[str, Any]:
     if torch_peer.available():
         record["versions"]["torch"] = importlib.metadata.version("torch")
     usable = [name for name, lack in available_on(jax.default_backend()).items() if not lack]
+    record["precision"] = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
     return record | {"implementation": usable[-1], "repeats": repeats}
 
 
