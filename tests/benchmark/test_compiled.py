@@ -16,7 +16,7 @@ ENTRY %main (x: bf16[2,5]) -> f32[10] {
   %x = bf16[2,5]{1,0} parameter(0)
   %wide = (f32[10]{0}, pred[3]{0}) fusion(%x), kind=kLoop, calls=%unused
   %part = f32[10]{0} get-tuple-element(%wide), index=0
-  %dw = (f32[1]{0}, f32[SPLITS]{0}) custom-call(%part), target="nptn_cuda_weight_gradient"
+  %dx = (f32[1]{0}, f32[SCRATCH]{0}) custom-call(%part), target="nptn_cuda_input_gradient"
   ROOT %loop = f32[10]{0} while(%part), body=%body, backend_config={"known_trip_count":{"n":"7"}}
 }
 """
@@ -24,10 +24,10 @@ ENTRY %main (x: bf16[2,5]) -> f32[10] {
 
 def test_launches_and_bytes_are_counted_through_loops():
     outside, loop = (20 + 43) + (40 + 4), 7 * 80
-    assert h100.count_work(HLO.replace("SPLITS", "0")) == (9, outside + loop)
-    assert h100.count_work(HLO.replace("SPLITS", "2")) == (10, outside + loop + 2 * 8)
+    assert h100.count_work(HLO.replace("SCRATCH", "0")) == (9, outside + loop)
+    assert h100.count_work(HLO.replace("SCRATCH", "2")) == (10, outside + loop + 2 * 8)
     with pytest.raises(NptnError, match="no known trip count"):
-        h100.count_work(HLO.replace("SPLITS", "0").replace("known_trip", "other"))
+        h100.count_work(HLO.replace("SCRATCH", "0").replace("known_trip", "other"))
 
 
 def test_counts_are_shown_beside_convs():

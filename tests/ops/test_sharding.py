@@ -102,6 +102,20 @@ def test_the_kernels_never_gather_the_batch(implementation, axis_type, transform
     assert compiled(x, kernel)[1][0].sharding.is_equivalent_to(x.sharding, 4)
 
 
+def test_the_tensor_cores_take_shards_of_less_than_a_pack():
+    _, arrays = sharded(AxisType.Auto)
+    arrays = [jnp.sign(array) for array in arrays]  # TF32 holds all that follows exactly.
+    ours, reference = (
+        jax.jit(
+            with_gradients(functools.partial(nptn_conv, implementation=name, precision="default"))
+        )
+        for name in ("cuda", "reference")
+    )
+    compiled = ours.lower(*arrays).compile()
+    assert collectives(compiled) == {"all-reduce"}
+    assert_close(compiled(*arrays), reference(*arrays))
+
+
 @kernels
 def test_per_example_gradients_stay_on_their_devices(implementation):
     def per_example(name):

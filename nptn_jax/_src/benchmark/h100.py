@@ -91,8 +91,8 @@ def count_work(hlo: str) -> tuple[int, int]:
                 operands = set(re.findall(r"%([\w.-]+)", one["operands"]))
                 read = [size for o in operands for size in _array_bytes(instructions[o]["type"])]
                 launches, moved = launches + 1, moved + sum(written) + sum(read)
-                if "nptn_cuda_weight_gradient" in one["attributes"] and written[-1]:
-                    # A second kernel reads the partial sums back.
+                if "nptn_cuda_input_gradient" in one["attributes"] and written[-1]:
+                    # A second kernel reads the scratch space back. Further rounds go uncounted.
                     launches, moved = launches + 1, moved + written[-1]
         return launches, moved
 

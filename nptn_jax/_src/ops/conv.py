@@ -77,7 +77,8 @@ def nptn_conv(
             or an integer or (low, high) pair for each axis. Negative padding crops.
         kernel_dilation: The spacing of the window's taps.
         reduction: "sum" or "mean", over the M input channels.
-        precision: As in `jax.lax.dot`. The fused kernels always compute in full float32.
+        precision: As in `jax.lax.dot`. The fused kernels compute in full float32, but "cuda"
+            multiplies in TF32 if "default" or "high" is set, here or for all of JAX.
         implementation: "reference", "blocked", "cpu" or "cuda". None takes "cpu" on a CPU where
             it serves the call, and else "blocked".
         input_dilation: The spacing of the input's pixels. It needs explicit padding.

@@ -70,7 +70,8 @@ def convolve_nodes(
         return jax.named_scope(f"nptn.{name}")(functools.partial(function, **options))
 
     def fused(name: str) -> Any:
-        on_shard = named(name, _KERNELS[name].convolve, geometry=geometry, biased=biased)
+        options = {"precision": precision} if name == "cuda" else {}
+        on_shard = named(name, _KERNELS[name].convolve, geometry=geometry, biased=biased, **options)
         return functools.partial(partitioning.by_batch, on_shard)
 
     def plain(budget: int) -> Any:

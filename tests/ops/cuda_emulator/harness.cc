@@ -1,19 +1,23 @@
 // Runs the CUDA kernel without XLA, for sanitizers. test_cuda_source.py gives the order of the arrays.
 #include "../harness_array.h"
-#include "launch.cuh"
+#include "tf32_launch.cuh"
 
 using namespace nptn;
 
 int main() {
   for (;;) {
-    const Array sizes, x, weights, dy, winners, partial_sums, y, replayed, dx, dweights;
+    const Array sizes, x, weights, dy, winners, scratch, y, replayed, dx, sums;
     const Layout l = ReadLayout(sizes);
-    if (LaunchForward<false>(l, {}, {x}, {weights}, {winners}, true, {y}) ||
-        LaunchForward<true>(l, {}, {x}, {weights}, {winners}, true, {replayed}) ||
-        LaunchInputGradient(l, {}, {weights}, {dy}, {winners}, {dx}) ||
-        LaunchWeightGradient(l, {}, {x}, {dy}, {winners}, true, {dweights}, {partial_sums})) {
+    const auto forward = l.tiles ? tf32::LaunchForward<false> : LaunchForward<false>;
+    const auto replay = l.tiles ? tf32::LaunchForward<true> : LaunchForward<true>;
+    const auto weight_gradient = l.tiles ? tf32::LaunchWeightGradient : LaunchWeightGradient;
+    if (forward(l, {}, {x}, {weights}, {winners}, true, {y}) ||
+        replay(l, {}, {x}, {weights}, {winners}, true, {replayed}) ||
+        (l.tiles ? tf32::LaunchInputGradient(l, {}, {weights}, {dy}, {winners}, {dx}, {scratch})
+                 : LaunchInputGradient(l, {}, {weights}, {dy}, {winners}, {dx})) ||
+        weight_gradient(l, {}, {x}, {dy}, {winners}, true, {sums})) {
       abort();
     }
-    for (const Array* result : {&y, &replayed, &dx, &dweights}) result->Print();
+    for (const Array* result : {&y, &replayed, &dx, &sums}) result->Print();
   }
 }

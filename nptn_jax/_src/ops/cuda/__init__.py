@@ -5,8 +5,8 @@ import math
 import jax
 import jax.numpy as jnp
 
-from nptn_jax._src.ops.cuda import build
-from nptn_jax._src.ops.cuda.calls import GROUP, MAX_TRANSFORMS, CudaCalls
+from nptn_jax._src.ops.cuda import build, tf32_calls
+from nptn_jax._src.ops.cuda.calls import MAX_TRANSFORMS, CudaCalls
 from nptn_jax._src.ops.fused import partitioning, primitives
 from nptn_jax._src.ops.geometry import Geometry
 
@@ -30,16 +30,29 @@ def why_unavailable() -> str | None:
     return build.load()
 
 
-def pack_weights(kernel: jax.Array, bias: jax.Array) -> jax.Array:
-    """To (M, groups, taps + 1, G, 4), with the bias as the last tap. Spare channels are zero."""
-    inputs, outputs, transforms = bias.shape
-    rows = jnp.concatenate([kernel.reshape(-1, *bias.shape), bias[None]])
-    rows = jnp.pad(rows, [(0, 0), (0, 0), (0, -outputs % GROUP), (0, 0)])
-    return rows.reshape(len(rows), inputs, -1, GROUP, transforms).transpose(1, 2, 0, 4, 3)
+def _allows_tf32(precision: jax.lax.PrecisionLike) -> bool:
+    """Whether a precision is set, and XLA multiplies in TF32 at it. Algorithms get float32."""
+    if precision is None:
+        precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    return all(
+        one in ("default", "fastest", "bfloat16", "high", "bfloat16_3x", "tensorfloat32")
+        or one in (jax.lax.Precision.DEFAULT, jax.lax.Precision.HIGH)
+        for one in (precision if isinstance(precision, tuple | list) else [precision])
+    )
+
+
+def weight_rows(kernel: jax.Array, bias: jax.Array) -> jax.Array:
+    """(taps + 1, M, N, G), with the bias as the last tap."""
+    return jnp.concatenate([kernel.reshape(-1, *bias.shape), bias[None]])
 
 
 def convolve(
-    x: jax.Array, kernel: jax.Array, bias: jax.Array, geometry: Geometry, biased: bool
+    x: jax.Array,
+    kernel: jax.Array,
+    bias: jax.Array,
+    geometry: Geometry,
+    biased: bool,
+    precision: jax.lax.PrecisionLike,
 ) -> jax.Array:
     """x (B, *spatial, M), kernel (*window, M, N, G) and bias (M, N, G) to (B, *output, N).
 
@@ -48,7 +61,9 @@ def convolve(
     """
     inputs, outputs, transforms = bias.shape
     partitionable = partitioning.outside_shard_map()
-    calls = CudaCalls(geometry, len(x), inputs, outputs, transforms, partitionable)
-    weights = pack_weights(kernel, bias).astype(jnp.float32)
+    fits = geometry.taps <= tf32_calls.MAX_TAPS and transforms <= tf32_calls.MAX_TRANSFORMS
+    kind = tf32_calls.Tf32Calls if fits and _allows_tf32(precision) else CudaCalls
+    calls = kind(geometry, len(x), inputs, outputs, transforms, partitionable)
+    weights = calls.pack_weights(weight_rows(kernel, bias)).astype(jnp.float32)
     y = primitives.convolve(x.swapaxes(0, -1).astype(jnp.float32), weights, calls)
     return y.swapaxes(0, -1)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from nptn_jax._src.ops.fused.calls import Calls
@@ -20,41 +21,60 @@ _WARP, _MOST_SLICES = 32, 4  # kWarp and kForwardWarps
 _LEAST_STEPS = 4  # of a warp over its split, to repay adding up its lanes
 
 
-def _ceil_div(a: int, b: int) -> int:
+def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
 @dataclasses.dataclass(frozen=True)
 class CudaCalls(Calls):
-    """For windows of one or two axes."""
+    """For windows of one or two axes. They compute in float32."""
 
     name = platform = "cuda"
 
     @property
     def groups(self) -> int:
-        return _ceil_div(self.outputs, GROUP)
+        return ceil_div(self.outputs, GROUP)
+
+    @property
+    def tiles(self) -> int:
+        """Of output channels, in the calls that are for the tensor cores."""
+        return 0
+
+    def pack_weights(self, rows: jax.Array) -> jax.Array:
+        """From (taps + 1, M, N, G), with the bias as the last tap. Spare channels are zero."""
+        rows = jnp.pad(rows, [(0, 0), (0, 0), (0, -self.outputs % GROUP), (0, 0)])
+        rows = rows.reshape(len(rows), self.inputs, self.groups, GROUP, self.transforms)
+        return rows.transpose(1, 2, 0, 4, 3)
 
     @property
     def pack(self) -> int:
         return 1 if self.batch % 4 else 4
 
-    def _packs(self, pixels: Sequence[int]) -> int:
+    def packs(self, pixels: Sequence[int]) -> int:
         return math.prod(pixels) * self.batch // self.pack
 
     @property
     def _warps_a_channel(self) -> int:
-        return _ceil_div(self._packs(self.geometry.output_shape), _WARP)
+        return ceil_div(self.packs(self.geometry.output_shape), _WARP)
 
     def slices(self, problems: int) -> int:
         """Warps that share the input channels of one output: a power of two."""
-        wanted = _ceil_div(_WARPS, problems * self._warps_a_channel * self.groups)
+        wanted = ceil_div(_WARPS, problems * self._warps_a_channel * self.groups)
         return 2 ** (min(wanted, self.inputs, _MOST_SLICES).bit_length() - 1)
 
     def splits(self, problems: int) -> int:
-        """Warps that share the pixels of one weight's gradient."""
-        parts = _ceil_div(self.transforms, 4) * _ceil_div(self.geometry.taps + 1, 5)
+        """Parts of the pixels. Each gives its own sum for a weight's gradient."""
+        parts = ceil_div(self.transforms, 4) * ceil_div(self.geometry.taps + 1, 5)
         wanted = _WARPS // (problems * self.inputs * self.groups * parts)
         return max(1, min(wanted, self._warps_a_channel // _LEAST_STEPS))
+
+    def sharers(self, problems: int) -> int:
+        """Warps of one block that share a split: a power of two."""
+        return 1
+
+    def scratch(self, problems: int) -> tuple[int, ...]:
+        """The shape of the input gradient's working space, which leads with input channels."""
+        return (0,)
 
     def sizes(self, problems: int) -> np.ndarray:
         """The numbers that `ReadLayout` in layout.cuh reads, in its order."""
@@ -68,8 +88,9 @@ class CudaCalls(Calls):
             [
                 *(problems, self.batch, self.inputs, self.outputs, self.transforms, self.groups),
                 *(g.taps, self.pack, self.batch // self.pack),
-                *(self._packs(g.input_shape), self._packs(g.output_shape)),
-                *(self.slices(problems), self.splits(problems), *rows, *columns),
+                *(self.packs(g.input_shape), self.packs(g.output_shape)),
+                *(self.slices(problems), self.splits(problems), self.tiles),
+                *(self.sharers(problems), self.scratch(problems)[0], *rows, *columns),
             ],
             np.int64,
         )
@@ -99,8 +120,10 @@ class CudaCalls(Calls):
     ) -> list[jax.Array]:
         problems = len(operands[0])
         types = [jax.ShapeDtypeStruct((problems, *self.shape(r)), self.dtype(r)) for r in results]
-        if handler == "weight_gradient":  # As a result, scratch space is reused and counted by XLA.
-            splits = self.splits(problems)
-            types.append(jax.ShapeDtypeStruct((splits * (splits > 1), *types[0].shape), np.float32))
+        if handler == "input_gradient":  # As a result, scratch space is reused and counted by XLA.
+            types.append(jax.ShapeDtypeStruct(self.scratch(problems), np.float32))
+        if by_split := handler == "weight_gradient":
+            types = [jax.ShapeDtypeStruct((self.splits(problems), *types[0].shape), np.float32)]
         call = jax.ffi.ffi_call(f"nptn_cuda_{handler}", types)
-        return list(call(*operands, sizes=self.sizes(problems), with_bias=bias))[: len(results)]
+        found = call(*operands, sizes=self.sizes(problems), with_bias=bias)
+        return [found[0].sum(axis=0)] if by_split else list(found[: len(results)])

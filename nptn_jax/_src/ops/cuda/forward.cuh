@@ -1,6 +1,7 @@
 // The layer's output: choosing the winners, or replaying ones chosen before.
 #pragma once
 
+#include "contest.cuh"
 #include "layout.cuh"
 
 namespace nptn {
@@ -51,34 +52,6 @@ NPTN_DEVICE void Respond(const Layout& l, const Pack<float, P>* __restrict__ x, 
   }
 }
 
-// The best responses of a group's nodes so far, and their filters.
-template <typename Code, int P>
-struct Contest {
-  float best[kGroup][P];
-  unsigned code[P];
-
-  // Enters the W filters from `first` on. The first of equals stays, and a NaN always wins.
-  template <int W, bool kReplay>
-  NPTN_DEVICE void Enter(const Layout& l, const Pack<float, P>* x, Place place,
-                         const Channels* filters, int first, bool with_bias) {
-    float response[W][kGroup][P] = {};
-    Respond(l, x, place, filters + first, with_bias, response);
-    NPTN_UNROLL for (int w = 0; w < W; ++w) {
-      NPTN_UNROLL for (int n = 0; n < kGroup; ++n) {
-        const unsigned g = first + w, shift = n * kCodeBits<Code>;
-        const unsigned others = ~(((1u << kCodeBits<Code>) - 1) << shift);
-        NPTN_UNROLL for (int p = 0; p < P; ++p) {
-          const float value = response[w][n][p];
-          const bool wins = kReplay ? WinnerOf<Code>(code[p], n) == g
-                                    : g == 0 || value > best[n][p] || value != value;
-          if (wins) best[n][p] = value;
-          if (wins && !kReplay) code[p] = (code[p] & others) | g << shift;
-        }
-      }
-    }
-  }
-};
-
 // A warp takes 32 packs of one group of outputs, and one slice of the input channels. The slices
 // of an output are in one block, and are added in order. `winners` is null where none are kept.
 template <typename Code, int P, bool kReplay>
@@ -106,11 +79,16 @@ __global__ void __launch_bounds__(kForwardWarps * kWarp, sizeof(Code) == 1 ? 3 :
     // Where a Code has two bits a channel, there is one chunk.
     const int end = sizeof(Code) == 1 ? 1 : l.transforms;
     for (int g = 0; g < end; g += kChunk) {
+      const auto enter = [&](auto width) {
+        float response[decltype(width)::value][kGroup][P] = {};
+        Respond(l, plane, place, filters + g, with_bias, response);
+        contest.template Enter<kReplay>(response, g);
+      };
       switch (l.transforms - g) {
-        case 1: contest.template Enter<1, kReplay>(l, plane, place, filters, g, with_bias); break;
-        case 2: contest.template Enter<2, kReplay>(l, plane, place, filters, g, with_bias); break;
-        case 3: contest.template Enter<3, kReplay>(l, plane, place, filters, g, with_bias); break;
-        default: contest.template Enter<4, kReplay>(l, plane, place, filters, g, with_bias);
+        case 1: enter(Constant<1>()); break;
+        case 2: enter(Constant<2>()); break;
+        case 3: enter(Constant<3>()); break;
+        default: enter(Constant<4>());
       }
     }
     NPTN_UNROLL for (int p = 0; p < P; ++p) {
@@ -126,8 +104,7 @@ __global__ void __launch_bounds__(kForwardWarps * kWarp, sizeof(Code) == 1 ? 3 :
   for (int n = slice; active && n < kGroup && group * kGroup + n < l.outputs; n += l.slices) {
     Pack<float, P> total = {};
     for (int other = warp - slice; other < warp - slice + l.slices; ++other) {
-      const Pack<float, P> part = sums[other][n][lane];
-      NPTN_UNROLL for (int p = 0; p < P; ++p) total.at[p] += part.at[p];
+      total += sums[other][n][lane];
     }
     y[l.OutPlane(problem, group * kGroup + n) + at] = total;
   }

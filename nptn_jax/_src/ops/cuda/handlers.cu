@@ -1,5 +1,6 @@
 // The kernel's entry points for XLA. calls.py lists each one's operands and results.
 #include "launch.cuh"
+#include "tf32_launch.cuh"
 #include "xla/ffi/api/ffi.h"
 
 namespace ffi = xla::ffi;
@@ -20,23 +21,28 @@ Buffer DataOf(const ffi::AnyBuffer& buffer) {
 }
 
 cudaError_t RunForward(const Call& c) {
-  return LaunchForward<false>(c.layout, c.stream, c.operand[0], c.operand[1], c.result[1], true,
-                              c.result[0]);
+  const auto launch = c.layout.tiles ? tf32::LaunchForward<false> : LaunchForward<false>;
+  return launch(c.layout, c.stream, c.operand[0], c.operand[1], c.result[1], true, c.result[0]);
 }
 
 cudaError_t RunReplay(const Call& c) {
-  return LaunchForward<true>(c.layout, c.stream, c.operand[0], c.operand[1], c.operand[2],
-                             c.with_bias, c.result[0]);
+  const auto launch = c.layout.tiles ? tf32::LaunchForward<true> : LaunchForward<true>;
+  return launch(c.layout, c.stream, c.operand[0], c.operand[1], c.operand[2], c.with_bias,
+                c.result[0]);
 }
 
 cudaError_t RunInputGradient(const Call& c) {
-  return LaunchInputGradient(c.layout, c.stream, c.operand[0], c.operand[1], c.operand[2],
-                             c.result[0]);
+  const auto [weights, dy, winners] = c.operand;
+  const auto [dx, scratch] = c.result;
+  return c.layout.tiles
+             ? tf32::LaunchInputGradient(c.layout, c.stream, weights, dy, winners, dx, scratch)
+             : LaunchInputGradient(c.layout, c.stream, weights, dy, winners, dx);
 }
 
 cudaError_t RunWeightGradient(const Call& c) {
-  return LaunchWeightGradient(c.layout, c.stream, c.operand[0], c.operand[1], c.operand[2],
-                              c.with_bias, c.result[0], c.result[1]);
+  const auto launch = c.layout.tiles ? tf32::LaunchWeightGradient : LaunchWeightGradient;
+  return launch(c.layout, c.stream, c.operand[0], c.operand[1], c.operand[2], c.with_bias,
+                c.result[0]);
 }
 
 template <cudaError_t (*kRun)(const Call&), size_t kOperands, size_t kResults>
@@ -73,5 +79,5 @@ ffi::Error Handle(cudaStream_t stream, ffi::RemainingArgs operands, ffi::Remaini
 
 NPTN_HANDLER(nptn_cuda_forward, RunForward, 2, 2);
 NPTN_HANDLER(nptn_cuda_replay, RunReplay, 3, 1);
-NPTN_HANDLER(nptn_cuda_input_gradient, RunInputGradient, 3, 1);
-NPTN_HANDLER(nptn_cuda_weight_gradient, RunWeightGradient, 3, 2);
+NPTN_HANDLER(nptn_cuda_input_gradient, RunInputGradient, 3, 2);
+NPTN_HANDLER(nptn_cuda_weight_gradient, RunWeightGradient, 3, 1);

@@ -8,21 +8,6 @@ namespace nptn {
 constexpr int kGatherThreads = 128;
 constexpr int kGatherChannels = 2;  // that share each load of dy
 
-// Calls visit(output, tap) for each window that covers `input`.
-template <typename Visit>
-NPTN_DEVICE void ForWindowsOver(const Axis& axis, int input, Visit visit) {
-  const int padded = input + axis.margin;
-  if (padded < 0) return;  // Negative padding has cropped it.
-  const int extent = (axis.window - 1) * axis.dilation;
-  int output = padded / axis.stride;
-  if (output >= axis.outputs) output = axis.outputs - 1;
-  for (int offset = padded - output * axis.stride; output >= 0 && offset <= extent;
-       --output, offset += axis.stride) {
-    if (axis.dilation > 1 && offset % axis.dilation) continue;
-    visit(output, axis.dilation > 1 ? offset / axis.dilation : offset);
-  }
-}
-
 // A thread gathers one pack of two input channels, so no sum crosses threads. It loads only each
 // winner's weight: the losers cost nothing. With kPlain, G is 1 and there are no winners.
 template <typename Code, int P, bool kPlain>
@@ -38,10 +23,12 @@ __global__ void __launch_bounds__(kGatherThreads, 4)
   const Place place = Place::Of(at, l.columns.inputs, l.packs);
 
   Pack<float, P> sum[kGatherChannels] = {};
-  ForWindowsOver(l.rows, place.row, [&](int row, int tap_row) {
-    ForWindowsOver(l.columns, place.column, [&](int column, int tap_column) {
-      const int window = (row * l.columns.outputs + column) * l.packs + place.pack;
-      const int tap = tap_row * l.columns.window + tap_column;
+  const Cover rows = l.rows.Over(place.row), columns = l.columns.Over(place.column);
+  for (int i = 0; i < rows.count; ++i) {
+    for (int j = 0; j < columns.count; ++j) {
+      const int pixel = rows.Output(i) * l.columns.outputs + columns.Output(j);
+      const int window = pixel * l.packs + place.pack;
+      const int tap = rows.Tap(i) * l.columns.window + columns.Tap(j);
       const Pack<float, P>* gradients = dy + l.OutPlane(problem, 0) + window;
       const Channels* filters[kGatherChannels];
       const Pack<Code, P>* codes[kGatherChannels];
@@ -68,8 +55,8 @@ __global__ void __launch_bounds__(kGatherThreads, 4)
           filters[c] += (l.taps + 1) * l.transforms;
         }
       }
-    });
-  });
+    }
+  }
   NPTN_UNROLL for (int c = 0; c < kGatherChannels; ++c) {
     if (first + c < l.inputs) dx[l.InPlane(problem, first + c) + at] = sum[c];
   }

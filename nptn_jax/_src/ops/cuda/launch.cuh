@@ -1,8 +1,6 @@
 // Picks each call's kernel for its pack and its G, and launches it.
 #pragma once
 
-#include <type_traits>
-
 #include "forward.cuh"
 #include "input_gradient.cuh"
 #include "weight_gradient.cuh"
@@ -19,16 +17,13 @@ struct Buffer {
   }
 };
 
-template <int kValue>
-using Constant = std::integral_constant<int, kValue>;
-
 // Launches enough blocks of `threads` for `tasks`, of which a block takes `each`.
 template <typename... Parameters, typename... Arguments>
 cudaError_t Launch(void (*kernel)(Parameters...), int64_t tasks, int each, int threads,
                    cudaStream_t stream, Arguments... arguments) {
   const int64_t blocks = (tasks + each - 1) / each;
   if (blocks == 0) return cudaSuccess;
-  if (blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
+  if (blocks * each > INT32_MAX) return cudaErrorInvalidConfiguration;
   cudaLaunchConfig_t config = {};
   config.gridDim = dim3(unsigned(blocks)), config.blockDim = dim3(threads), config.stream = stream;
   return cudaLaunchKernelEx(&config, kernel, Parameters(arguments)...);
@@ -81,25 +76,18 @@ cudaError_t LaunchCorrelation(const Layout& l, cudaStream_t stream, Buffer x, Bu
                 with_bias, sums);
 }
 
-// `partial_sums` is empty where there is one split.
 inline cudaError_t LaunchWeightGradient(const Layout& l, cudaStream_t stream, Buffer x, Buffer dy,
-                                        Buffer winners, bool with_bias, Buffer dweights,
-                                        Buffer partial_sums) {
+                                        Buffer winners, bool with_bias, Buffer sums) {
   const int width = CeilDiv(l.transforms, CeilDiv(l.transforms, kChunk));
-  const cudaError_t status = WithTypes(l, [&](auto code, auto pack) {
+  return WithTypes(l, [&](auto code, auto pack) {
     using Code = decltype(code);
     constexpr int P = decltype(pack)::value;
     const auto launch = width == 1   ? LaunchCorrelation<uint8_t, P, 1>
                         : width == 2 ? LaunchCorrelation<uint8_t, P, 2>
                         : width == 3 ? LaunchCorrelation<Code, P, 3>
                                      : LaunchCorrelation<Code, P, 4>;
-    return launch(l, stream, x, dy, winners, with_bias, l.splits > 1 ? partial_sums : dweights);
+    return launch(l, stream, x, dy, winners, with_bias, sums);
   });
-  if (status != cudaSuccess || l.splits == 1) return status;
-  const int64_t size =
-      int64_t(l.problems) * l.inputs * l.groups * (l.taps + 1) * l.transforms * kGroup;
-  return Launch(AddSplits, size, kAddThreads, kAddThreads, stream, partial_sums, l.splits, size,
-                dweights);
 }
 
 }  // namespace nptn

@@ -6,17 +6,9 @@
 namespace nptn {
 
 constexpr int kCorrelateWarps = 4;
-constexpr int kAddThreads = 256;
 
 // Taps that a warp takes. With the bias, 1x1 has 2 taps, 3x3 has 10 and 7x7 has 50.
 __host__ __device__ constexpr int TapsAtOnce(int taps) { return taps == 1 ? 2 : 5; }
-
-// Moves a place on by a fixed number of packs, without dividing.
-NPTN_DEVICE void Advance(Place& place, Place step, int columns, int packs) {
-  place.pack += step.pack, place.column += step.column, place.row += step.row;
-  if (place.pack >= packs) place.pack -= packs, ++place.column;
-  if (place.column >= columns) place.column -= columns, ++place.row;
-}
 
 // A warp takes T taps of W filters of one group of nodes, over one split of the pixels. Each lane
 // multiplies x by dy, masked for each filter, and at the end the lanes are added.
@@ -52,7 +44,7 @@ __global__ void __launch_bounds__(kCorrelateWarps * kWarp, W < 4 ? 3 : 2)
   const int64_t gradients = l.OutPlane(problem, group * kGroup);
   const Place step = Place::Of(kWarp, l.columns.outputs, l.packs);
   Place place = Place::Of(begin, l.columns.outputs, l.packs);
-  for (int at = begin; at < end; at += kWarp, Advance(place, step, l.columns.outputs, l.packs)) {
+  for (int at = begin; at < end; at += kWarp, place.Advance(step, l.columns.outputs, l.packs)) {
     Pack<float, P> value[T], gradient[kGroup] = {};
     NPTN_UNROLL for (int t = 0; t < T; ++t) {
       const int row = place.row * l.rows.stride + down[t];
@@ -98,16 +90,6 @@ __global__ void __launch_bounds__(kCorrelateWarps * kWarp, W < 4 ? 3 : 2)
       sums[(filters + (first_tap + t) * l.transforms + g) * kGroup + lane % kGroup] = total;
     }
   }
-}
-
-__global__ void __launch_bounds__(kAddThreads)
-    AddSplits(const float* __restrict__ sums, int splits, int64_t size, float* __restrict__ total) {
-  const int64_t at = int64_t(blockIdx.x) * kAddThreads + threadIdx.x;
-  if (at >= size) return;
-  float sum = 0;
-#pragma unroll 8
-  for (int split = 0; split < splits; ++split) sum += sums[split * size + at];
-  total[at] = sum;
 }
 
 }  // namespace nptn
