@@ -39,6 +39,7 @@ def test_the_layer_and_its_derivatives(implementation, dtype):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_training_steps(settings):
     usual = {"dataset": "cifar10", "rotation": 9, "dtype": "bfloat16"}
     state, _ = steps.trace(nptn_jax.Config(**usual | settings), jax.devices()[:1]).out_info

@@ -107,6 +107,7 @@ def test_the_official_eth80_layout():
         ("eth80", {"split": "object"}, (8 * 7 * 41, 8 * 3 * 41)),
     ],
 )
+@pytest.mark.slow
 def test_the_full_datasets(name, settings, sizes):
     data = load_dataset(name, data_dir=shared("data"), **settings)
     assert (len(data.train), len(data.test)) == sizes

@@ -182,6 +182,7 @@ def test_prc_is_a_plain_loop_over_its_saved_permutation():
 
 
 @pytest.mark.parametrize("module", [PRC(2, (3, 3)), nptn_jax.TIGraNet(2, (3, 2), (30, 10), 2)])
+@pytest.mark.slow
 def test_parts_and_chosen_transposes_change_no_derivative(module, monkeypatch):
     images = normal(0, 2, 6, 10, 10, 2)
     variables = jax.jit(module.init)(jax.random.key(0), images[0])

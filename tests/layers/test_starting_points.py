@@ -68,6 +68,7 @@ def test_the_output_is_nearly_centred_at_any_width(inputs, transforms):
     assert 0.7 < y.std() < 1.2
 
 
+@pytest.mark.slow
 def test_eight_layers_without_batchnorm_stay_bounded_and_learn(digits):
     images, labels = digits
     layer = functools.partial(NPTN, kernel_init=nn.initializers.he_normal())

@@ -184,6 +184,7 @@ def test_every_convnet_can_run_on_the_kernel_with_the_same_variables(model):
 
 @cpu_only
 @pytest.mark.parametrize("settings", [{"layer": "maxout"}, {"layer": "p4"}, {"model": "group_cnn"}])
+@pytest.mark.slow
 def test_maxout_and_group_networks_give_the_same_scores_on_the_kernel(settings):
     stock, fused = (
         network_of(Config(channels=2, implementation=name, **settings), (28, 28, 1), 3)

@@ -33,6 +33,7 @@ def test_two_first_uses_at_once_and_then_a_damaged_cache(tmp_path):
     assert finish(use(tmp_path))[0] == "cpu\n"
 
 
+@pytest.mark.slow
 def test_an_unwritable_cache(tmp_path):
     (tmp_path / "file").touch()  # Permissions would not stop root.
     assert finish(use(tmp_path / "file" / "cache"))[0] == "cpu\n"

@@ -128,6 +128,7 @@ time.sleep(5)
 
 
 @pytest.mark.parametrize("model", MODEL_FAMILIES)
+@slow
 def test_a_step_lowers_for_accelerators_without_the_cpu_kernel(model):
     depth = 8 if model == "resnet" else None
     traced = trace(nptn_jax.Config(dataset="mnist", model=model, depth=depth), jax.devices())

@@ -86,6 +86,7 @@ def test_edited_or_other_code_is_noticed(own_run, own_folder):
         nptn_jax.load_run(own_run.workdir, model=SmallNet, layer=nptn_jax.NPTN)
 
 
+@pytest.mark.slow
 def test_it_gets_the_invariance_report(own_run, tmp_path):
     report = nptn_jax.measure_invariance(
         own_run, output=tmp_path, num_images=8, transformations=["flip"]

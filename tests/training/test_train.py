@@ -29,6 +29,7 @@ def test_a_finished_run_leaves_its_records(tiny_run):
 
 
 @cpu_only
+@pytest.mark.slow
 def test_a_convnet_trains_alike_on_the_kernel_and_says_so(tmp_path):
     settings = TINY | {"layer": "conv", "epochs": 1, "progress": False}
     stock = nptn_jax.train(tmp_path / "stock", **settings)
