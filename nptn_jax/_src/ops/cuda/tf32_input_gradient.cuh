@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(kSpreadWarps * kWarp, T == 2 ? 4 : 3)
 }
 
 // A thread adds up the taps that lie on one pack of one plane. `dx` starts at the first plane.
-__global__ void __launch_bounds__(kFoldThreads)
+__global__ void __launch_bounds__(kFoldThreads, 8)
     Fold(const Layout l, int planes, const Images* __restrict__ by_tap, Images* __restrict__ dx) {
   unsigned own = blockIdx.x * kFoldThreads + threadIdx.x;
   const int at = Peel(own, l.in_packs);
