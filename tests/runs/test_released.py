@@ -75,7 +75,10 @@ def test_the_committed_runs_keep_their_identities():
         run = runs[0 if place.get("cut_short") else -1]
         run = dataclasses.replace(run, trial=place.get("tuned"))
         spec = Spec.from_record(record)
-        again = resolve(run.config, spec.image_shape, spec.num_train)
+        planned = run.config
+        if catalog.get(place["name"]).tune:  # Tuning sets a tenth of the training images aside.
+            planned = dataclasses.replace(planned, validation_fraction=0.1)
+        again = resolve(planned, spec.image_shape, spec.num_train)
         identity = sweep.identity(dataclasses.replace(spec, config=again))
         assert path.parent.name == f"{run.name}-{identity}"
 
