@@ -1,6 +1,6 @@
 """Does a pretrained ResNet-18 fine-tune better as an NPTN?"""
 
-from nptn_jax._src.studies.study import Study
+from nptn_jax._src.studies.study import Claim, Study
 
 study = Study(
     name="transfer",
@@ -30,5 +30,13 @@ study = Study(
     condition_title="Data",
     tune={"learning_rate": [3e-4, 1e-3, 3e-3]},
     presets={"cpu": (10, 3), "paper": (10, 5)},
+    claims=[
+        Claim(
+            f"Our transfer study: ResNet-18 fine-tunes better as an NPTN on {data}",
+            ["nptn_2", "nptn_3"],
+            [condition],
+        )
+        for condition, data in {"eth80": "ETH-80", "cifar10": "CIFAR-10"}.items()
+    ],
     note="The widths stay, so an NPTN has G times the filters.",
 )
