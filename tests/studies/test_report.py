@@ -102,7 +102,7 @@ def test_a_claim_has_one_row_from_the_longest_schedule_with_a_verdict(seeds, row
     record(tmp_path, "nptn_3_3", [5.0, 5.1], "eth80", "image", seeds=seeds)
     tables = grouping.tables_of(records.read_records(tmp_path)[0])
     lines = render.claims_markdown(tables, catalog.builtin()).splitlines()
-    (line,) = (" ".join(line.split()) for line in lines if "on ETH-80" in line)
+    (line,) = (" ".join(line.split()) for line in lines if "ConvNet on ETH-80" in line)
     assert re.search(row, line)
 
 
