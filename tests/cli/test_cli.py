@@ -109,12 +109,19 @@ def test_a_flagfile_as_editors_save_it(encoding, end, nptn, tmp_path):
         (r"--dataset=C:\Bob's photos\#1", [r"--dataset=C:\Bob's photos\#1"]),
         ('--model_options={"a": "b", "c": 1}', ['--model_options={"a": "b", "c": 1}']),
         ("--workdir= --seed=1", ["--workdir=", "--seed=1"]),
+        ("--dataset=cells - 2024 --workdir='a -b'", ["--dataset=cells - 2024", "--workdir=a -b"]),
         ("eth80 --dry_run", ["eth80", "--dry_run"]),
     ],
 )
 def test_a_flagfiles_line_is_read_as_it_was_meant(line, expected, tmp_path):
     (tmp_path / "flags").write_text(line, encoding="utf-8")
     assert flagfiles.expand(["--flagfile", f"{tmp_path}/flags"]) == expected
+
+
+@pytest.mark.parametrize("flag", ["—rotation=90", "-rotation=90", "–flip", "−−rotation 90"])
+def test_a_flag_with_other_dashes_joins_no_value(flag, nptn, tmp_path):
+    (tmp_path / "flags").write_text(f"--workdir=runs/a {flag}", encoding="utf-8")
+    assert "two plain hyphens" in nptn("train", f"--flagfile={tmp_path}/flags", status=2)
 
 
 def test_flagfiles_that_cannot_be_read_are_named(nptn, tmp_path):

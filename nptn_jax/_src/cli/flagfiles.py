@@ -16,6 +16,8 @@ _ARGUMENT = re.compile(
     """,
     re.VERBOSE,
 )
+# A flag whose two hyphens have become one, or a dash, as word processors make them.
+_MISSPELT_FLAG = re.compile(r"(?:^|\s)([-\u2010-\u2015\u2212]{1,2}[A-Za-z]\w*)(?:=|\s|$)")
 
 
 def _arguments(line: str) -> Iterator[str]:
@@ -24,6 +26,11 @@ def _arguments(line: str) -> Iterator[str]:
     while line and not line.startswith(("#", "//")):
         found = _ARGUMENT.match(line)
         assert found  # A bare value matches any text.
+        if misspelt := _MISSPELT_FLAG.search(found["bare"] or ""):
+            raise InputError(
+                f"the flagfile's line {line!r} has {misspelt[1]}. Start a flag with two plain "
+                "hyphens, or put a value that holds this in quotes"
+            )
         flag, *values = found.groups()
         value = next(value for value in values if value is not None)
         yield from [flag + value] if (flag or "").endswith("=") else filter(None, [flag, value])
