@@ -10,4 +10,5 @@ OUTPUT = Path(__file__).parent.parent / "tests" / "fixtures" / "kymatio.npz"
 if __name__ == "__main__":
     image = np.random.RandomState(0).rand(26, 21).astype(np.float32)
     features = ScatteringNumPy2D(J=3, shape=image.shape, L=6)(image)
-    np.savez(OUTPUT, image=image, features=features.astype(np.float32))
+    smallest = ScatteringNumPy2D(J=3, shape=(8, 8), L=6)(image[:8, :8])
+    np.savez(OUTPUT, image=image, features=np.float32(features), smallest=np.float32(smallest))

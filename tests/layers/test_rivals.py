@@ -142,6 +142,31 @@ def test_scattering_is_kymatios():
     )
 
 
+def test_scattering_takes_an_image_of_one_cell_as_kymatio_does():
+    with np.load(ROOT / "tests" / "fixtures" / "kymatio.npz") as known:
+        (ours,) = outputs([Scattering(3, 6)], known["image"][None, :8, :8, None])
+        np.testing.assert_allclose(np.moveaxis(ours[0], -1, 0), known["smallest"], 1e-3)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        *(
+            kind(2, (3, 3))
+            for kind in (nptn_jax.NPTN, nptn_jax.TN, nptn_jax.Maxout, GroupConv, PRC)
+        ),
+        *(nptn_jax.SpatialTransformer(), Scattering(1, 2), HarmonicConv(2)),
+    ],
+    ids=lambda layer: type(layer).__name__,
+)
+def test_a_datasets_bytes_give_what_floats_do(layer):
+    images = nptn_jax.load_dataset("mnist_sample").test.images[:2, 8:16, 8:16]
+    shapes = jax.eval_shape(layer.init, jax.random.key(0), images)
+    variables = jax.tree.map(lambda a: np.full(a.shape, 0.001, a.dtype), shapes)
+    apply = jax.jit(lambda x: abs(layer.apply(variables, x)))
+    assert_close(apply(images), apply(np.float32(images)))
+
+
 def test_filtering_across_orientations_makes_the_second_order_blind_to_a_turn():
     def second_order(across):
         x = np.zeros((1, 33, 33, 1), np.float32)
@@ -220,7 +245,7 @@ def test_the_seven_layer_networks_have_the_known_weights(settings, weights):
         (PRC(3, (3, 3), filters_per_channel=4), "must divide the 8 maps"),
         (GroupConv(3, (3, 5)), "square"),
         (HarmonicConv(3, 4), "must be odd"),
-        (Scattering(4), "over 16 pixels"),
+        (Scattering(4), "at least 16 pixels"),
         (nptn_jax.TIGraNet(3), "kept="),
     ],
 )

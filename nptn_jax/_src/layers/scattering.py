@@ -58,7 +58,7 @@ class Scattering(nn.Module):
     Mallat, "Invariant Scattering Convolution Networks", 2013.
 
     Attributes:
-        scales: J. Images need more than 2^J pixels a side.
+        scales: J. Images need at least 2^J pixels a side.
         orientations: L, an even number.
         across_orientations: Whether to filter the second order circularly along l, at each fixed
             l' - l, as Oyallon and Mallat do ("Deep Roto-Translation Scattering", 2015). Our choice
@@ -78,9 +78,9 @@ class Scattering(nn.Module):
         cell, count = 2 ** check_count("scales", self.scales, 1, 10), self.orientations
         if check_count("orientations", count, 2, 64) % 2:
             raise InputError(f"orientations must be even, got {count}")
-        if x.ndim != 4 or min(x.shape[1:3]) <= cell:
+        if x.ndim != 4 or min(x.shape[1:3]) < cell:
             raise InputError(
-                f"scales={self.scales} needs images (B, H, W, C) of over {cell} pixels a side, "
+                f"scales={self.scales} needs images (B, H, W, C) of at least {cell} pixels a side, "
                 f"got {x.shape}"
             )
         shape = tuple((side // cell + 2) * cell for side in x.shape[1:3])

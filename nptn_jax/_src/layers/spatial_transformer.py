@@ -12,6 +12,7 @@ def resample(x: jax.Array, affine: jax.Array) -> jax.Array:
 
     Positions are (row, column) from the centre, and the translation is in half sides.
     """
+    x = x if jnp.issubdtype(x.dtype, jnp.inexact) else x.astype(jnp.float32)
     batch, height, width, channels = x.shape
     centre = jnp.array([height - 1, width - 1], jnp.float32)[:, None] / 2
     offsets = jnp.indices((height, width), jnp.float32).reshape(2, -1) - centre
