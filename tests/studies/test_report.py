@@ -10,7 +10,7 @@ import pytest
 
 import nptn_jax
 from nptn_jax._src.figures import results
-from nptn_jax._src.studies import catalog, grouping, plan, records, render, statistics
+from nptn_jax._src.studies import catalog, grouping, plan, records, render, statistics, tables
 from nptn_jax._src.training.resolve import resolve
 
 
@@ -50,6 +50,35 @@ def test_verdicts_where_higher_is_better(values, other, verdict):
     assert statistics.compare(values, other, higher_is_better=True).verdict == verdict
 
 
+@pytest.mark.parametrize("seeds", [3, 10])
+def test_equal_methods_get_a_verdict_in_at_most_one_table_of_twenty(seeds):
+    study = nptn_jax.Study(name="s", variants={str(i): {} for i in range(13)})
+    configs = [resolve(nptn_jax.Config(seed=seed), (28, 28, 1), 1000) for seed in range(seeds)]
+    places = [records.Place(v, "standard", seeds, records.NO_OVERRIDES, {}) for v in study.variants]
+
+    def has_verdict(errors):
+        runs = [
+            records.Record(None, {"test_error": error}, config, study, place)
+            for place, row in zip(places, errors, strict=True)
+            for config, error in zip(configs, row, strict=True)
+        ]
+        table = tables.Table(study, runs)
+        gaps = filter(None, map(table.difference, table.cells.values()))
+        return any(gap.verdict != "not resolved" for gap in gaps)
+
+    errors = np.random.default_rng(0).normal(size=(200, 13, seeds))
+    assert np.mean(list(map(has_verdict, errors))) <= 0.05
+    assert has_verdict(errors[0] + 30 * np.eye(13)[5][:, None])
+
+
+def test_a_cell_with_unfinished_seeds_gets_no_verdict(tmp_path):
+    record(tmp_path, "conv", [9.0, 9.1, 9.2])
+    record(tmp_path, "nptn_12_3", [2.0, 2.1])
+    (table,) = grouping.tables_of(records.read_records(tmp_path)[0])
+    gap = table.difference(table.cells["nptn_12_3", "90"])
+    assert gap == statistics.Difference(pytest.approx(-7.05), None, "")
+
+
 def test_a_report_from_records_alone(tmp_path, nptn):
     record(tmp_path, "conv", [3.3, 3.4, 3.5])
     record(tmp_path, "nptn_12_3", [2.7, 2.8, 2.9])
@@ -58,7 +87,7 @@ def test_a_report_from_records_alone(tmp_path, nptn):
     printed = nptn("report", tmp_path)
     text = " ".join((tmp_path / "report.md").read_text().split())
     assert (
-        "NPTN (12, 3) | 2.76 | 2.80 ± 0.10 | 3 | 612 | 17,000 | -0.60 [-0.83, -0.37] | better"
+        "NPTN (12, 3) | 2.76 | 2.80 ± 0.10 | 3 | 612 | 17,000 | -0.60 [-0.92, -0.28] | better"
         in text
     )
     assert "| 3.00 | 1 of 3, unfinished | 612 | 17,000 | -0.40 | no verdict" in text
@@ -66,7 +95,7 @@ def test_a_report_from_records_alone(tmp_path, nptn):
         "of 90° | **not resolved** so far | 1 better, 1 not run, 1 without a verdict"
         " | | short schedule, 8 epochs" in text
     )
-    assert "beats Maxout at rotations of 90° | **held** | 1 better | -1.30 [-1.53, -1.07]" in text
+    assert "beats Maxout at rotations of 90° | **held** | 1 better | -1.30 [-1.62, -0.98]" in text
     assert "of 60° | not run" in text
     assert "2.80 ± 0.10" in printed
     with (tmp_path / "report.csv").open() as file:
@@ -100,8 +129,8 @@ def test_a_claim_has_one_row_from_the_longest_schedule_with_a_verdict(seeds, row
     record(tmp_path, "nptn_3_3", [7.0, 7.1], "eth80", "image", seeds=2, epochs=9)
     record(tmp_path, "conv", [3.0, 3.1], "eth80", "image", seeds=seeds)
     record(tmp_path, "nptn_3_3", [5.0, 5.1], "eth80", "image", seeds=seeds)
-    tables = grouping.tables_of(records.read_records(tmp_path)[0])
-    lines = render.claims_markdown(tables, catalog.builtin()).splitlines()
+    found = grouping.tables_of(records.read_records(tmp_path)[0])
+    lines = render.claims_markdown(found, catalog.builtin()).splitlines()
     (line,) = (" ".join(line.split()) for line in lines if "ConvNet on ETH-80" in line)
     assert re.search(row, line)
 

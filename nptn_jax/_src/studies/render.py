@@ -11,9 +11,10 @@ from nptn_jax._src.text import literal, markdown_table
 
 METHOD = (
     "Ours is the mean ± the standard deviation over seeds, after the last epoch. The difference is "
-    "from the table's baseline, with Welch's 95% interval. A verdict is better or worse where that "
-    "interval excludes zero; one seed gives none. The intervals cover the seeds alone, not the "
-    "choice of test images, and are not corrected for the number of comparisons."
+    "from the table's baseline, with Welch's interval. A table's intervals, with those of its "
+    "claims, hold at 95% together (Bonferroni's rule). A verdict is better or worse where the "
+    "interval excludes zero; one seed or an unfinished cell gives none. The intervals cover the "
+    "seeds alone, not the choice of test images."
 )
 CSV_HEADER = (
     *("study", "metric", "schedule", "epochs", "short_schedule", "condition", "variant"),

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+FALSE_VERDICTS = 0.05  # the share of tables that have a verdict where no method differs
+
 
 @dataclasses.dataclass(frozen=True)
 class Difference:
-    """A mean difference, and its 95% interval if there are two seeds or more on each side."""
+    """A mean difference, and its interval if there are two seeds or more on each side."""
 
     mean: float
     interval: tuple[float, float] | None
@@ -17,9 +19,15 @@ class Difference:
 
 
 def compare(
-    values: Sequence[float], other: Sequence[float] | float, higher_is_better: bool
+    values: Sequence[float],
+    other: Sequence[float] | float,
+    higher_is_better: bool,
+    comparisons: int = 1,
 ) -> Difference:
-    """Welch's interval against other runs, or Student's against a fixed number."""
+    """Welch's interval against other runs, or Student's against a fixed number.
+
+    It is widened by Bonferroni's rule, so that a table's `comparisons` all hold at 95% together.
+    """
     mean, fixed = float(np.mean(values) - np.mean(other)), np.ndim(other) == 0
     if len(values) < 2 or (not fixed and np.size(other) < 2):
         return Difference(mean, None, "")
@@ -32,7 +40,7 @@ def compare(
             test = stats.ttest_1samp(np.subtract(values, other), 0)
         else:
             test = stats.ttest_ind(values, other, equal_var=False)
-    low, high = map(float, test.confidence_interval(0.95))
+    low, high = map(float, test.confidence_interval(1 - FALSE_VERDICTS / comparisons))
     if low <= 0 <= high:
         return Difference(mean, (low, high), "not resolved")
     return Difference(mean, (low, high), "better" if (low > 0) == higher_is_better else "worse")

@@ -141,15 +141,37 @@ class Table:
             seen.add(key)
         return repeated
 
-    def difference(self, cell: Cell, against: str | None = None) -> Difference | None:
-        """From a variant, a quoted method, or else the baseline. None if a side was not run."""
+    def _rival(self, cell: Cell, against: str | None) -> Cell | float | None:
+        """A variant's cell, a quoted value, or else the baseline's cell."""
         against = against or self.study.baseline
         rival = self.cells.get((against, cell.condition))
-        other = self.study.quoted.get(against, rival.values if rival else ())
-        if not cell.values or not np.size(other) or cell is rival:
+        ran = rival if rival and rival.values and rival is not cell else None
+        return self.study.quoted.get(against, ran) if cell.values else None
+
+    def _gets_verdict(self, cell: Cell, rival: Cell | float | None) -> bool:
+        sides = [side for side in (cell, rival) if isinstance(side, Cell)]
+        finished = all(len(side.values) > 1 and not side.unfinished for side in sides)
+        return rival is not None and finished and not self.smoke
+
+    @functools.cached_property
+    def num_comparisons(self) -> int:
+        """Those that get a verdict, in the table's rows and in its study's claims."""
+        pairs = {(key, self.study.baseline) for key in self.cells} | {
+            ((cell.variant, cell.condition), claim.against or self.study.baseline)
+            for claim in self.study.claims
+            for cell in filter(None, self.claimed_cells(claim))
+        }
+        cells = ((self.cells[key], against) for key, against in pairs)
+        return sum(self._gets_verdict(cell, self._rival(cell, name)) for cell, name in cells)
+
+    def difference(self, cell: Cell, against: str | None = None) -> Difference | None:
+        """From a variant, a quoted method, or else the baseline. None if a side was not run."""
+        if (rival := self._rival(cell, against)) is None:
             return None
-        difference = compare(cell.values, other, self.study.metric == "accuracy")
-        return dataclasses.replace(difference, verdict="") if self.smoke else difference
+        other = rival.values if isinstance(rival, Cell) else rival
+        if not self._gets_verdict(cell, rival):
+            return Difference(float(np.mean(cell.values) - np.mean(other)), None, "")
+        return compare(cell.values, other, self.study.metric == "accuracy", self.num_comparisons)
 
     def claimed_cells(self, claim: Claim) -> list[Cell | None]:
         return [self.cells.get((v, c)) for v in claim.variants for c in claim.conditions]
