@@ -45,9 +45,10 @@ def convolve(
     kernel: jax.Array,
     filter_bias: jax.Array | None,
     bias: jax.Array | None,
+    geometry: dict[str, Any],
     output_type: Any = None,
 ) -> jax.Array:
-    """`nptn_conv` with the options of `layer`, then the output bias."""
+    """`nptn_conv` with the other options of `layer`, then the output bias."""
     # A cast to the layer's dtype would hide complex numbers from nptn_conv's own check.
     if jnp.iscomplexobj(x) or jnp.iscomplexobj(kernel):
         raise InputError("complex inputs and parameters are not supported: they have no maximum")
@@ -59,10 +60,7 @@ def convolve(
         x,
         kernel,
         filter_bias,
-        strides=layer.strides,
-        padding=layer.padding,
-        input_dilation=layer.input_dilation,
-        kernel_dilation=layer.kernel_dilation,
+        **geometry,
         feature_group_count=layer.feature_group_count,
         reduction=layer.reduction,
         precision=layer.precision,

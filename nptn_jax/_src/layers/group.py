@@ -39,13 +39,16 @@ class GroupConv(ConvLike):
     shares its statistics over that axis, as it must. See Cohen and Welling, "Group Equivariant
     Convolutional Networks", ICML 2016.
 
-    It takes Conv's arguments, for a square window without groups or a mask. It is exact where the
-    padding and the strides treat all four sides alike. `kernel` is (h, w, 1 or |group|, M, N).
+    It takes Conv's arguments, for a square window without groups or a mask, and is exact at every
+    size and stride. `kernel` is (h, w, 1 or |group|, M, N).
 
     Attributes:
         group: "p4" or "p4m".
         pool: Whether to take the maximum over the group, which gives (B, H, W, N).
         implementation: None for XLA's convolution, or "cpu" for the NPTN's CPU kernel.
+        centered: Where Conv's windows would lean to one side, as with a stride of 2 on an even
+            size, they are centred, on the means of neighbouring pixels if need be. False places
+            them as Conv does, which loses the symmetry.
 
     Example:
         >>> layer, x = GroupConv(2, (3, 3), pool=True), jnp.arange(25.0).reshape(1, 5, 5, 1)
@@ -58,6 +61,10 @@ class GroupConv(ConvLike):
     group: str = dataclasses.field(default="p4", kw_only=True)
     pool: bool = dataclasses.field(default=False, kw_only=True)
     implementation: str | None = dataclasses.field(default=None, kw_only=True)
+    centered: bool = dataclasses.field(default=True, kw_only=True)
+
+    def _is_centered(self) -> bool:
+        return self.centered
 
     @nn.compact
     def __call__(self, inputs: jax.Array) -> jax.Array:

@@ -11,6 +11,7 @@ from flax.typing import Dtype, Initializer, PrecisionLike
 
 from nptn_jax._src.errors import check_count
 from nptn_jax._src.layers import common
+from nptn_jax._src.layers.centering import centered, geometry_of
 from nptn_jax._src.layers.conv import conv
 from nptn_jax._src.layers.facts import facts
 from nptn_jax._src.layers.initializers import filter_sets, uniform_start
@@ -41,20 +42,28 @@ class ConvLike(nn.Module):
             self.kernel_size, x.shape[-1], self.features, self.feature_group_count
         )
 
+    def _is_centered(self) -> bool:
+        return False
+
+    @nn.nowrap
+    def _placed(self, x: jax.Array) -> tuple[jax.Array, dict[str, Any]]:
+        """The input that the windows slide over, and their geometry."""
+        if self._is_centered():
+            return centered(x, self._conv_shape(x)[:-2], geometry_of(self))
+        return x, geometry_of(self)
+
     @nn.nowrap
     def _plain_conv(
         self, x: jax.Array, params: dict[str, jax.Array], implementation: str | None = None
     ) -> jax.Array:
         """The baselines' Conv with this layer's geometry, and the given kernel and bias."""
+        x, geometry = self._placed(x)
         plain = conv(
             params["kernel"].shape[-1],
             params["kernel"].shape[:-2],
-            self.strides,
-            common.hashable(self.padding),
-            self.input_dilation,
-            self.kernel_dilation,
-            self.feature_group_count,
-            "bias" in params,
+            **geometry | {"padding": common.hashable(geometry["padding"])},
+            feature_group_count=self.feature_group_count,
+            use_bias="bias" in params,
             dtype=self.dtype,
             precision=self.precision,
             parent=None,
@@ -78,7 +87,8 @@ class NPTN(ConvLike):
     Input is (*batch, *spatial, M) and output (*batch, *output, N). The parameters are `kernel`
     (*window, M, N, G), `bias` (N,) and, if asked for, `filter_bias` (M, N, G).
 
-    Avoid dropout before it. Noise raises the mean of a maximum, so the output falls at test time.
+    Noise raises the mean of a maximum, so after training with dropout before the layer, call
+    `estimate_batch_stats` for the BatchNorm that follows.
 
     Attributes:
         kernel_init: Called with a Conv's shape (*window, M, N), so that its fan-in is right.
@@ -115,7 +125,7 @@ class NPTN(ConvLike):
             filter_bias = self.param(
                 "filter_bias", self.filter_bias_init, shape[-3:], self.param_dtype
             )
-        return common.convolve(self, inputs, kernel, filter_bias, bias)
+        return common.convolve(self, inputs, kernel, filter_bias, bias, geometry_of(self))
 
     @nn.nowrap
     def _filter_sets(self) -> tuple[jax.Array, jax.Array | None]:

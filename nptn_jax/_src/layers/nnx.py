@@ -9,11 +9,11 @@ from flax import nnx
 from flax.typing import Dtype, Initializer
 
 from nptn_jax._src.errors import check_count
-from nptn_jax._src.layers import common
+from nptn_jax._src.layers import centering, common
 from nptn_jax._src.layers.initializers import filter_sets
 from nptn_jax._src.layers.orbit import orbit
 from nptn_jax._src.layers.sharding import extended_metadata
-from nptn_jax._src.layers.transformations import Transformation, quarter_turns
+from nptn_jax._src.layers.transformations import Transformation, are_turns, quarter_turns
 from nptn_jax._src.ops.geometry import Padding, PerAxis
 
 _LECUN_NORMAL = nnx.initializers.lecun_normal()
@@ -35,6 +35,7 @@ class _ConvLike(nnx.Module):
     dtype: Any
     mask: Any
     preferred_element_type: Any
+    _is_centered = False
 
     def _keep(self, **options: Any) -> None:
         for name, value in options.items():
@@ -44,7 +45,12 @@ class _ConvLike(nnx.Module):
         self, inputs: jax.Array, kernel: jax.Array, filter_bias: Any, out_sharding: Any
     ) -> jax.Array:
         bias = None if self.bias is None else self.bias[...]
-        y = common.convolve(self, inputs, kernel, filter_bias, bias, self.preferred_element_type)
+        x, geometry = inputs, centering.geometry_of(self)
+        if self._is_centered:
+            x, geometry = centering.centered(x, kernel.shape[:2], geometry)
+        y = common.convolve(
+            self, x, kernel, filter_bias, bias, geometry, self.preferred_element_type
+        )
         return y if out_sharding is None else jax.sharding.reshard(y, out_sharding)
 
 
@@ -141,6 +147,7 @@ class TN(_ConvLike):
         kernel_init: Initializer = _LECUN_NORMAL,
         bias_init: Initializer = nnx.initializers.zeros,
         transformations: Sequence[Transformation] = _QUARTER_TURNS,
+        centered: bool = True,
         reduction: str = "sum",
         implementation: str | None = None,
         preferred_element_type: Dtype | None = None,
@@ -158,6 +165,7 @@ class TN(_ConvLike):
         self._keep(preferred_element_type=preferred_element_type)
         self._keep(reduction=reduction, implementation=implementation)
         self.transformations = tuple(transformations)
+        self._is_centered = centered and len(shape) == 4 and are_turns(transformations)
 
     def __call__(self, inputs: jax.Array, out_sharding: Any = None) -> jax.Array:
         template = common.masked(self.template[...][..., None], self.mask)[..., 0]

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 
 from nptn_jax._src.errors import InputError
@@ -16,6 +17,7 @@ from nptn_jax._src.layers.initializers import uniform_start
 from nptn_jax._src.layers.linen import ConvLike
 from nptn_jax._src.layers.transformations import (
     Transformation,
+    are_turns,
     flips_and_turns,
     quarter_turns,
     rotations,
@@ -50,6 +52,7 @@ class TN(ConvLike):
             `nptn_jax.transformations` has the usual sets.
         reduction: "sum" or "mean", over input channels.
         implementation: As in `nptn_conv`.
+        centered: As in `GroupConv`. It applies to the sets of turns and flips.
 
     Example:
         >>> layer = TN(1, (3, 3), padding="VALID", transformations=quarter_turns())
@@ -64,11 +67,16 @@ class TN(ConvLike):
     )
     reduction: str = dataclasses.field(default="sum", kw_only=True)
     implementation: str | None = dataclasses.field(default=None, kw_only=True)
+    centered: bool = dataclasses.field(default=True, kw_only=True)
 
     @nn.compact
     def __call__(self, inputs: jax.Array) -> jax.Array:
         self.param("template", self.kernel_init, self._conv_shape(inputs), self.param_dtype)
-        return common.convolve(self, inputs, *self._filter_sets(), self._bias())
+        filters, (x, geometry) = self._filter_sets(), self._placed(inputs)
+        return common.convolve(self, x, *filters, self._bias(), geometry)
+
+    def _is_centered(self) -> bool:
+        return self.centered and np.size(self.kernel_size) == 2 and are_turns(self.transformations)
 
     @nn.nowrap
     def _filter_sets(self) -> tuple[jax.Array, None]:

@@ -35,7 +35,7 @@ class PRC(ConvLike):
 
     It takes Conv's arguments, without groups or a mask. The parameters are `kernel` (*window, M, G)
     and `bias` (M, G). The `permutation` is in the collection "constants": save it with them.
-    Avoid dropout before it. Noise raises the mean of a maximum, so the output falls at test time.
+    After training with dropout before it, call `estimate_batch_stats`, as for an NPTN.
 
     Attributes:
         filters_per_channel: G. `pool_size * features` must divide M * G. The default is our choice:

@@ -6,7 +6,7 @@ A transformation maps templates (height, width, M, N) to filters (height', width
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -43,6 +43,11 @@ class _Rotation:
     def __call__(self, template: jax.Array) -> jax.Array:
         image = template.reshape(*template.shape[:2], math.prod(template.shape[2:]))
         return warp(image, self.degrees).reshape(template.shape)
+
+
+def are_turns(transformations: Sequence[Transformation]) -> bool:
+    """Whether they are our turns and flips, with which a layer's maps follow its image."""
+    return all(isinstance(each, _Turn | _Rotation) for each in transformations)
 
 
 def quarter_turns() -> tuple[Transformation, ...]:

@@ -1,12 +1,14 @@
 """Max pooling, alone and after BatchNorm and PReLU, arranged to pass over the full map seldom."""
 
 from collections.abc import Callable
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
 from nptn_jax._src.ops.best import best_along
+from nptn_jax._src.ops.blocked import first_max
 
 
 def _windows(x: jax.Array, size: int) -> jax.Array:
@@ -23,12 +25,22 @@ def max_pool(
     return best_along(_windows(x, size), (2, 4), key)
 
 
+def centered_max_pool(x: jax.Array) -> jax.Array:
+    """Halves H and W of x (B, H, W, C). An odd side has windows of 3, so both ends count."""
+    for axis in (1, 2):
+        if (side := x.shape[axis]) % 2:
+            pairs = [jax.lax.slice_in_dim(x, i, side - 1 + i, 1, axis) for i in (0, 1)]
+            x = first_max(jnp.stack(pairs), 0)
+    return max_pool(x, 2)
+
+
 class NormPReLUPool(nn.Module):
     """BatchNorm with momentum 0.9, PReLU with one slope from 0.25, and max pooling.
 
     It finds each window's winner first, so that only winners are normalised and differentiated.
     """
 
+    is_batch_norm: ClassVar[bool] = True
     size: int
     axis_name: str | None = None
 

@@ -10,7 +10,7 @@ from flax import linen as nn
 from nptn_jax._src.layers.group import GROUPS, GroupConv
 from nptn_jax._src.layers.initializers import uniform_start
 from nptn_jax._src.models.base import Classifier, check_size
-from nptn_jax._src.models.pooling import max_pool
+from nptn_jax._src.models.pooling import centered_max_pool, max_pool
 
 _RECIPE = {"optimizer": "adam", "batch_size": 128}
 
@@ -24,8 +24,7 @@ class SevenLayerNet(Classifier):
     """Z2CNN: six unpadded 3x3 layers with BatchNorm and ReLU, and a 4x4 layer to the scores.
 
     The second is pooled, and the other five have dropout. On images above 28 pixels the scores are
-    averaged over space, which is our choice. With NPTN layers set `dropout` to 0: otherwise the
-    statistics that BatchNorm stores do not fit the network at test time.
+    averaged over space, which is our choice.
     """
 
     channels: int = 20
@@ -64,6 +63,7 @@ class GroupNet(nn.Module):
     channels: int = 10
     group: str = "p4"
     implementation: str | None = None
+    centered: bool = True  # False drops an odd side's last row in pooling, and so the symmetry.
 
     @staticmethod
     def defaults(settings: Mapping[str, Any], image_shape: Sequence[int]) -> dict[str, Any]:
@@ -80,7 +80,8 @@ class GroupNet(nn.Module):
             x = GroupConv(self.channels, (3, 3), **options, name=f"layer{i}")(x)
             x = nn.relu(nn.BatchNorm(not train, momentum=0.9, name=f"norm{i}")(x))
             if i == 2:
-                pooled = max_pool(jax.lax.collapse(x, 3), 2)
+                maps = jax.lax.collapse(x, 3)
+                pooled = centered_max_pool(maps) if self.centered else max_pool(maps, 2)
                 x = pooled.reshape(*pooled.shape[:3], *x.shape[3:])
         head = GroupConv(self.num_classes, (4, 4), pool=True, **options, name="head")
         return head(x).mean(axis=(1, 2))
