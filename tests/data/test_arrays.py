@@ -1,4 +1,5 @@
 import io
+import types
 import zipfile
 
 import numpy as np
@@ -28,7 +29,7 @@ def test_every_spelling_gives_the_same_data(images, labels):
 
 
 def test_an_npz_with_kerass_keys_and_sparse_labels(tmp_path):
-    arrays = {"x_train": IMAGES, "y_train": 7 * LABELS + 3, "x_test": IMAGES[:1], "y_test": [10]}
+    arrays = {"x_train": IMAGES, "y_train": 7 * LABELS + 3, "x_test": ~IMAGES[:1], "y_test": [10]}
     np.savez(tmp_path / "set.npz", **arrays)
     data = load_dataset(tmp_path / "set.npz", image_size=8)
     assert (data.class_names, data.image_shape) == (("3", "10"), (8, 8, 1))
@@ -41,9 +42,7 @@ def test_an_npz_with_kerass_keys_and_sparse_labels(tmp_path):
         ({"data": IMAGES}, "expected the keys"),
         ({"x_train": IMAGES}, "y_train is missing"),
         ({"x": IMAGES, "y": LABELS[:9]}, "one label for each of 10"),
-        ({"x": IMAGES / 128 - 1, "y": LABELS}, "must run from 0"),
-        ({"x": IMAGES / 100, "y": LABELS}, "must run from 0"),
-        ({"x": IMAGES * np.nan, "y": LABELS}, "must run from 0"),
+        ({"x": IMAGES * np.nan, "y": LABELS}, "must hold finite numbers"),
         ({"x": np.stack([IMAGES] * 3, axis=1), "y": LABELS}, "channels last"),
         ({"x": IMAGES, "y": LABELS / 3}, "whole numbers"),
         ({"x": IMAGES, "y": LABELS, "class_names": ["one"]}, "do not index"),
@@ -59,16 +58,15 @@ def test_ambiguous_arrays_are_explained(arrays, message, tmp_path):
 
 @pytest.mark.parametrize("bands", [2, 4])
 def test_resizing_keeps_bands_apart(bands):
-    flat = np.broadcast_to(np.uint8([200, 100, 50, 0][:bands]), (10, 6, 5, bands))
-    resized = load_dataset((flat, LABELS), image_size=8).train.images
-    np.testing.assert_array_equal(resized, np.broadcast_to(flat[0, 0, 0], (8, 8, 8, bands)))
+    values = np.uint8([200, 100, 50, 0][:bands]) + np.arange(10, dtype=np.uint8)[:, None]
+    flat = np.broadcast_to(values[:, None, None], (10, 6, 5, bands))
+    small, large = (load_dataset((flat, LABELS), image_size=n).train.images for n in (None, 8))
+    np.testing.assert_array_equal(large, np.broadcast_to(small[:, :1, :1], (8, 8, 8, bands)))
 
 
 def test_likely_mistakes_are_pointed_out():
     with pytest.warns(UserWarning, match="images_test not read"):
         load_dataset({"images": IMAGES, "labels": LABELS, "images_test": IMAGES})
-    with pytest.warns(UserWarning, match="rescale the images"):
-        make_spec(Config(), load_dataset((IMAGES.astype(np.uint16) * 16, LABELS)))
     with pytest.raises(InputError, match="images must be one array"):
         load_dataset(((IMAGES, LABELS), (IMAGES, LABELS)))
 
@@ -89,6 +87,16 @@ def test_a_header_that_declares_too_much_is_refused(tmp_path):
         archive.writestr("x.npy", header.getvalue())
     with pytest.raises(InputError, match="not a readable"):
         load_dataset(tmp_path / "set.npz")
+
+
+def test_what_does_not_fit_in_memory_is_named(tmp_path, monkeypatch):
+    np.savez(tmp_path / "set.npz", x=IMAGES, y=LABELS)
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"set\.npz is too large"):
+        patch.setattr(np, "load", lambda *_, **__: np.empty(2**60, np.uint8))
+        load_dataset(tmp_path / "set.npz")
+    monkeypatch.setattr("psutil.virtual_memory", lambda: types.SimpleNamespace(total=5e8))
+    with pytest.raises(InputError, match=r"6,000 images of 320x320 pixels take 0.6 GB.*image_size"):
+        load_dataset("mnist_sample", image_size=320)
 
 
 def test_a_fuzzed_npz_is_the_same_or_is_named(tmp_path):

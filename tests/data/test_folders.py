@@ -12,6 +12,8 @@ from PIL import Image, ImageOps
 
 from nptn_jax import InputError, load_dataset, predict_files, train
 from nptn_jax._src.data import images
+from nptn_jax._src.data.originals import ImageFiles
+from nptn_jax._src.data.preparation import Preparation
 from tests.helpers import encoded, mutations, write_files
 
 COLOUR = (200, 100, 50)
@@ -23,7 +25,8 @@ def grey(value, size=(8, 8)):
 
 
 def read(content, shape, tmp_path):
-    return images.read(write_files(tmp_path, {"image": content}) / "image", shape)
+    files = ImageFiles(None, [write_files(tmp_path, {"image": content}) / "image"])
+    return next(files.each(Preparation(shape)))[1]
 
 
 def classes(count=5):
@@ -69,7 +72,7 @@ def test_exif_rotation_is_applied(format, tmp_path):
     exif[0x0112] = 6
     content = encoded(np.rot90(PIXELS).copy(), format, exif=exif, lossless=True)
     np.testing.assert_array_equal(read(content, PIXELS.shape, tmp_path), PIXELS)
-    assert images.upright_shape(tmp_path / "image") == PIXELS.shape
+    assert ImageFiles(tmp_path, [tmp_path / "image"]).usual_preparation(None).shape == PIXELS.shape
 
 
 def test_clutter_is_neither_image_nor_class(tmp_path, recwarn):
@@ -97,7 +100,7 @@ def test_mixed_sizes_formats_and_names(tmp_path):
 
 def test_a_class_missing_from_one_part_shifts_no_label(tmp_path):
     names = ["Train/a/0", "Train/c/2", "val/b/1", "val/c/2", "test/c/2"]
-    files = {f"{name}.png": grey(int(name[-1])) for name in names}
+    files = {f"{name}.png": grey(int(name[-1]) + 10 * i) for i, name in enumerate(names)}
     with pytest.warns(UserWarning, match="no training images of the classes b"):
         data = load_dataset(write_files(tmp_path, files))
     assert (data.class_names, list(data.parts())) == (
@@ -105,7 +108,7 @@ def test_a_class_missing_from_one_part_shifts_no_label(tmp_path):
         ["train", "validation", "test"],
     )
     for part in data.parts().values():
-        assert part.labels.tolist() == part.images[:, 0, 0, 0].tolist()
+        assert part.labels.tolist() == (part.images[:, 0, 0, 0] % 10).tolist()
 
 
 def test_val_is_the_test_part_where_there_is_none(tmp_path):
@@ -142,9 +145,9 @@ def test_a_workdir_inside_the_dataset_is_refused(tmp_path):
 
 def test_the_cache_decodes_once_and_notices_changes(tmp_path, monkeypatch):
     first = load_dataset(write_files(tmp_path, classes()))
-    assert isinstance(first.train._store, np.memmap)
+    assert isinstance(first.train._stored[0], np.memmap)
     with monkeypatch.context() as patch:
-        patch.delattr(images, "read")
+        patch.delattr(images, "decode")
         assert load_dataset(tmp_path).checksum == first.checksum
     before = (tmp_path / "a/1.png").stat()
     write_files(tmp_path, {"a/1.png": grey(20)})
@@ -152,7 +155,7 @@ def test_the_cache_decodes_once_and_notices_changes(tmp_path, monkeypatch):
     second = load_dataset(tmp_path)
     checksum = second.checksum
     assert checksum != first.checksum
-    os.truncate(second.train._store.filename, 200)
+    os.truncate(second.train._stored[0].filename, 200)
     assert load_dataset(tmp_path).checksum == checksum
 
 
@@ -193,13 +196,12 @@ def test_fuzzed_images_load_or_are_named(format, tmp_path):
 )
 def test_a_wrong_layout_is_explained(names, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        load_dataset(write_files(tmp_path, dict.fromkeys(names, grey(0))))
+        load_dataset(write_files(tmp_path, {name: grey(i) for i, name in enumerate(names)}))
 
 
 def within(*folders):
-    return {
-        f"{folder}/{name}": content for folder in folders for name, content in classes().items()
-    }
+    names = [f"{folder}/{name}" for folder in folders for name in classes()]
+    return {name: grey(10 + i) for i, name in enumerate(names)}
 
 
 @pytest.mark.parametrize(
@@ -249,36 +251,32 @@ def test_each_orientation_is_pillows(orientation, tmp_path):
     np.testing.assert_array_equal(read(content, expected.shape, tmp_path), expected)
 
 
-@pytest.mark.parametrize(
-    ("name", "content", "message"),
-    [
-        ("dim.png", encoded(PIXELS[..., 0].astype(np.uint16)), "16-bit image is nearly black"),
-        (
-            "pages.tif",
-            encoded(PIXELS, "TIFF", save_all=True, append_images=[Image.new("L", (2, 2))]),
-            "only the first",
-        ),
-    ],
-    ids=["8 bits in 16", "two pages"],
-)
-def test_doubtful_files_are_named_in_training_and_prediction(
-    name, content, message, tiny_run, tmp_path
-):
-    write_files(tmp_path, classes() | {f"a/{name}": content})
+def test_further_pages_are_named_in_training_and_prediction(tiny_run, tmp_path):
+    content = encoded(PIXELS, "TIFF", save_all=True, append_images=[Image.new("L", (2, 2))])
+    write_files(tmp_path, classes() | {"a/pages.tif": content})
     for use in (load_dataset, lambda folder: predict_files(tiny_run, folder)):
-        with pytest.warns(UserWarning, match=f"{name}: .*{message}"):
+        with pytest.warns(UserWarning, match=r"pages\.tif: only the first"):
             use(tmp_path)
 
 
-def test_a_class_that_max_examples_leaves_untrained_is_named():
-    data = np.zeros((306, 2, 2), np.uint8), np.repeat(list("abc"), [300, 3, 3])
-    with pytest.warns(UserWarning, match="no training images of the classes .*train_examples"):
-        load_dataset(data, max_examples=20)
+def test_a_dark_16_bit_file_among_8_bit_ones_is_refused(tiny_run, tmp_path):
+    write_files(tmp_path, classes() | {"a/dim.png": encoded(PIXELS[..., 0].astype(np.uint16))})
+    for use in (load_dataset, lambda folder: predict_files(tiny_run, folder)):
+        with pytest.raises(InputError, match=r"dim\.png does not fit.*Store all images alike"):
+            use(tmp_path)
+
+
+def test_max_examples_leaves_no_class_untrained():
+    images = np.random.default_rng(0).integers(256, size=(306, 2, 2), dtype=np.uint8)
+    data = images, np.repeat(list("abc"), [300, 3, 3])
+    assert np.bincount(load_dataset(data, max_examples=20).train.labels).tolist() == [18, 1, 1]
+    with pytest.raises(InputError, match="max_examples must be from the 3 classes"):
+        load_dataset(data, max_examples=2)
 
 
 def test_a_cache_with_zeroed_bytes_is_decoded_again(tmp_path):
     data = load_dataset(write_files(tmp_path, classes()))
-    checksum, path = data.checksum, Path(data.train._store.filename)
+    checksum, path = data.checksum, Path(data.train._stored[0].filename)
     path.write_bytes(path.read_bytes()[:-320] + bytes(320))
     assert load_dataset(tmp_path).checksum == checksum
 

@@ -1,5 +1,6 @@
 """Images and labels given as arrays, or in an .npz file."""
 
+import math
 import warnings
 import zipfile
 from collections.abc import Mapping
@@ -9,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from nptn_jax._src.config import MAX_IMAGE_SIDE
-from nptn_jax._src.data import images as image_files
-from nptn_jax._src.data.dataset import Contents, Part
+from nptn_jax._src.data.dataset import Part, SourceData
+from nptn_jax._src.data.images import MAX_BANDS
+from nptn_jax._src.data.originals import ArrayImages
 from nptn_jax._src.errors import InputError
 
 MAX_NPZ_BYTES = 2**36
-MAX_IMAGE_CHANNELS = 16
-_OVERSHOOT = 0.01  # beyond 0 and 1, as resizing leaves it
 
 
 def _spellings(*parts: str) -> list[tuple[str, str]]:
@@ -37,42 +37,57 @@ def _as_array(key: str, value: Any) -> np.ndarray:
         raise InputError(f"{key} must be one array, whose items have one shape: {error}") from error
 
 
-def _white_level(key: str, array: np.ndarray) -> int:
-    """The value that stands for white."""
-    if array.dtype.kind not in "buif" or not array.size:
-        raise InputError(f"{key} must hold numbers, and has {array.dtype} of shape {array.shape}")
-    low, high = array.min(), array.max()
-    if array.dtype.kind in "bf" and low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT:
-        return 1
-    white = 65535 if array.dtype == np.uint16 and high > 255 else 255
-    if not 0 <= low <= high <= white or (array.dtype.kind == "f" and high < 16):
-        raise InputError(
-            f"{key} must run from 0 to 255, from 0 to 1 as floats, or be uint16; "
-            f"got {low} to {high}"
-        )
-    return white
+def _holds_8_bits(array: np.ndarray, white: int) -> bool:
+    """Whether all values are whole 255ths of `white`, to their type's precision."""
+    if array.dtype == np.uint8 or array.dtype == bool:
+        return white == (1 if array.dtype == bool else 255)
+    slack = 0.07 if array.dtype == np.float16 else 1e-3
+    for chunk in np.array_split(array, max(1, array.size // 2**20)):
+        levels = chunk * np.float64(255 / white)
+        if (abs(levels - np.rint(levels).clip(0, 255)) > slack).any():
+            return False
+    return True
+
+
+def _originals(arrays: dict[str, np.ndarray]) -> dict[str, ArrayImages]:
+    """As uint8 where that loses nothing."""
+    tops = {}
+    for key, array in arrays.items():
+        if array.dtype.kind not in "buif" or not array.size:
+            raise InputError(f"{key} must hold numbers, and has {array.dtype} {array.shape}")
+        tops[key] = max(abs(float(array.min())), abs(float(array.max())))
+        if not np.isfinite(tops[key]):
+            raise InputError(f"{key} must hold finite numbers, and has {tops[key]}")
+    fractions = [key for key, a in arrays.items() if a.dtype.kind in "bf" and 0 < tops[key] < 1.01]
+    in_bytes = [key for key, array in arrays.items() if array.dtype == np.uint8]
+    if (fractions and max(tops.values()) > 16) or (in_bytes and max(tops.values()) > 1024):
+        raise InputError(f"the parts' pixels are on different scales: they reach {tops}")
+    arrays = {key: a[..., None] if a.ndim == 3 else a for key, a in arrays.items()}
+    for white in (1, 255, 65535)[not fractions :]:
+        faint = 0 < max(tops.values()) * 255 / white < 0.5
+        if not faint and all(_holds_8_bits(array, white) for array in arrays.values()):
+            return {key: ArrayImages(_as_bytes(a, white), white) for key, a in arrays.items()}
+    return {
+        key: ArrayImages(a.astype(np.float32) if key in in_bytes else a)
+        for key, a in arrays.items()
+    }
+
+
+def _as_bytes(array: np.ndarray, white: int) -> np.ndarray:
+    if array.dtype == np.uint8:
+        return array
+    return np.rint(array * np.float32(255 / white)).astype(np.uint8)
 
 
 def _check_shape(key: str, shape: tuple[int, ...], image_size: int | None) -> None:
     channels = shape[3] if len(shape) == 4 else 1
-    if len(shape) not in (3, 4) or channels > MAX_IMAGE_CHANNELS or shape[1] in (1, 3):
+    if len(shape) not in (3, 4) or channels > MAX_BANDS or shape[1] in (1, 3):
         raise InputError(
             f"{key} must have shape (N, H, W) or (N, H, W, C), with channels last and at most "
-            f"{MAX_IMAGE_CHANNELS}; got {shape}"
+            f"{MAX_BANDS}; got {shape}"
         )
     if not image_size and max(shape[1:3]) > MAX_IMAGE_SIDE:
         raise InputError(f"{key} is over {MAX_IMAGE_SIDE} pixels a side; set image_size")
-
-
-def _as_images(key: str, array: np.ndarray, white: int, image_size: int | None) -> np.ndarray:
-    _check_shape(key, array.shape, image_size)
-    pixels = array[..., None] if array.ndim == 3 else array
-    if pixels.dtype != np.uint8:
-        pixels = np.rint(pixels * np.float32(255 / white)).clip(0, 255).astype(np.uint8)
-    if image_size:
-        shape = (image_size, image_size, pixels.shape[-1])
-        return np.stack([image_files.conform_array(image, shape) for image in pixels])
-    return pixels
 
 
 def _as_labels(key: str, labels: np.ndarray, count: int) -> np.ndarray:
@@ -118,7 +133,7 @@ def _classes(labels: list[np.ndarray], names: Any) -> tuple[np.ndarray, tuple[st
 
 def from_arrays(
     arrays: Mapping[str, Any], image_size: int | None, name: str = "arrays"
-) -> Contents:
+) -> SourceData:
     arrays = {key.lower(): value for key, value in arrays.items()}
     keys = {}
     for part, spellings in _KEYS.items():
@@ -136,16 +151,19 @@ def from_arrays(
         message = f"{name}: {', '.join(sorted(unread))} not read; a test part is x_test and y_test"
         warnings.warn(message, stacklevel=2)
     raw = {x: _as_array(x, arrays[x]) for x, _ in keys.values()}
-    whites = {x: _white_level(x, array) for x, array in raw.items()}
-    if len(set(whites.values())) > 1:
-        raise InputError(f"the parts' pixels are on different scales: white seems to be {whites}")
-    pixels = {x: _as_images(x, array, whites[x], image_size) for x, array in raw.items()}
-    labels = {y: _as_labels(y, _as_array(y, arrays[y]), len(pixels[x])) for x, y in keys.values()}
+    for key, array in raw.items():
+        _check_shape(key, array.shape, image_size)
+    shapes = {key: (*array.shape[1:], 1)[2 * bool(image_size) : 3] for key, array in raw.items()}
+    if len(set(shapes.values())) > 1:
+        found = ", ".join(f"{key} has {array.shape}" for key, array in raw.items())
+        raise InputError(f"the parts' images must have one shape: {found}")
+    pixels = _originals(raw)
+    labels = {y: _as_labels(y, _as_array(y, arrays[y]), len(raw[x])) for x, y in keys.values()}
     values, class_names = _classes(list(labels.values()), arrays.get("class_names"))
     parts = {
         p: Part.of(pixels[x], np.searchsorted(values, labels[y])) for p, (x, y) in keys.items()
     }
-    return Contents(name, class_names, parts)
+    return SourceData(name, class_names, parts)
 
 
 def _declared_shapes(path: Path) -> dict[str, tuple[int, ...]]:
@@ -158,11 +176,13 @@ def _declared_shapes(path: Path) -> dict[str, tuple[int, ...]]:
             with archive.open(name) as file:
                 old = np.lib.format.read_magic(file) == (1, 0)
                 header = getattr(np.lib.format, f"read_array_header_{1 if old else 2}_0")(file)
+            if math.prod(header[0]) * header[2].itemsize > size and not header[2].hasobject:
+                raise ValueError(f"{name} declares more values than it holds")
             shapes[name.removesuffix(".npy").lower()] = header[0]
     return shapes
 
 
-def load_npz(path: Path, image_size: int | None) -> Contents:
+def load_npz(path: Path, image_size: int | None) -> SourceData:
     try:
         shapes = _declared_shapes(path)
         for spellings in _KEYS.values():
@@ -172,6 +192,8 @@ def load_npz(path: Path, image_size: int | None) -> Contents:
             arrays = dict(file)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
+    except MemoryError as error:
+        raise InputError(f"{path} is too large to be read into memory: {error}") from error
     except Exception as error:  # zipfile and NumPy raise many types for damaged files.
         raise InputError(f"{path} is not a readable .npz file: {error}") from error
     try:

@@ -1,69 +1,130 @@
-"""A labelled image set in memory or on disk, and the seeded ways to split it."""
+"""A labelled image set, in memory or on disk."""
 
 import dataclasses
 import functools
 import hashlib
+import itertools
 import mmap
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nptn_jax._src.data.images import DARKEST_WHITE
+from nptn_jax._src.data.originals import ArrayImages, Originals, fingerprint
+from nptn_jax._src.data.preparation import Preparation, Range, range_between
 from nptn_jax._src.errors import InputError
 
 MAX_CLASSES = 100_000
-TEST_FRACTION = 0.2
+
+
+def fixed_order(count: int) -> np.ndarray:
+    """A permutation that is the same for every run seed and NumPy version."""
+    return np.random.RandomState(0).permutation(count)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Part:
-    """Training, validation or test examples: chosen rows of a store that parts may share."""
+    """Training, validation or test examples. Their images are prepared when first needed.
 
-    _store: np.ndarray
-    _rows: np.ndarray
+    Attributes:
+        labels: (N,), each an index into the class names.
+        groups: (N,) names of what each image shows or came from, such as its patient; or None.
+    """
+
     labels: np.ndarray
-    _lots: np.ndarray  # random numbers; the examples with the lowest are the first to be held out
+    groups: np.ndarray | None
+    _originals: Originals
+    _rows: np.ndarray  # in the originals, which parts may share
+    _split_keys: np.ndarray  # random numbers; examples with the lowest are held out first
+    _preparation: Preparation | None = None
 
     @classmethod
-    def of(cls, images: np.ndarray, labels: np.ndarray, lots: np.ndarray | None = None) -> "Part":
-        lots = fixed_order(len(labels)) if lots is None else lots
-        return cls(images, np.arange(len(labels)), np.asarray(labels, np.int32), lots)
+    def of(
+        cls, images: np.ndarray | Originals, labels: Any, groups: Any = None, split_keys: Any = None
+    ) -> "Part":
+        """Of all these images. An array (N, H, W, C) is prepared as it is."""
+        originals = images if isinstance(images, Originals) else ArrayImages(images)
+        keys = fixed_order(len(labels)) if split_keys is None else split_keys
+        part = cls(np.asarray(labels, np.int32), groups, originals, np.arange(len(labels)), keys)
+        return part if originals is images else part.prepared(originals.usual_preparation(None))
 
     def __len__(self) -> int:
         return len(self.labels)
 
+    def subset(self, index: np.ndarray | slice) -> "Part":
+        groups = None if self.groups is None else self.groups[index]
+        chosen = self._rows[index], self._split_keys[index]
+        return Part(self.labels[index], groups, self._originals, *chosen, self._preparation)
+
+    def prepared(self, preparation: Preparation) -> "Part":
+        """The same examples, prepared anew from their originals."""
+        same = preparation == self._preparation
+        return self if same else dataclasses.replace(self, _preparation=preparation)
+
+    @property
+    def preparation(self) -> Preparation:
+        assert self._preparation is not None
+        return self._preparation
+
     @property
     def image_shape(self) -> tuple[int, ...]:
-        return self._store.shape[1:]
+        return self.preparation.shape
+
+    @functools.cached_property
+    def _stored(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._originals.prepared(self._rows, self.preparation)
 
     @property
     def images(self) -> np.ndarray:
-        """All images, uint8 (N, H, W, C), in memory."""
+        """All images (N, H, W, C) in memory: uint8, or for deeper data float32 in its own units."""
         return self.take(slice(None))
 
     def take(self, index: np.ndarray | slice) -> np.ndarray:
         """A copy of some images."""
-        images = np.asarray(self._store[self._rows[index]])
-        if isinstance(self._store.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-            self._store.base.madvise(mmap.MADV_DONTNEED)  # It keeps the process small.
+        store, rows = self._stored
+        images = np.asarray(store[rows[index]], self.preparation.dtype)
+        if isinstance(store.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            store.base.madvise(mmap.MADV_DONTNEED)  # It keeps the process small.
         return images
 
-    def subset(self, index: np.ndarray | slice) -> "Part":
-        return Part(self._store, self._rows[index], self.labels[index], self._lots[index])
+    def chunks(self) -> Iterator[np.ndarray]:
+        size = max(1, 2**22 // int(np.prod(self.image_shape)))
+        return (self.take(slice(start, start + size)) for start in range(0, len(self), size))
+
+    @property
+    def original_fingerprints(self) -> np.ndarray:
+        """(N,): equal for copies of an image."""
+        return self._originals.fingerprints(self.preparation)[self._rows]
+
+    @functools.cached_property
+    def fingerprints(self) -> np.ndarray:
+        """(N, 2): of each original, and of what the network gets."""
+        prepared = map(fingerprint, itertools.chain.from_iterable(self.chunks()))
+        return np.stack([self.original_fingerprints, np.fromiter(prepared, np.uint64)], axis=1)
+
+    def is_among(self, fingerprints: np.ndarray) -> np.ndarray:
+        """(N,): whether each image is one of those."""
+        if not fingerprints.size:
+            return np.zeros(len(self), bool)
+        return np.logical_or(*np.isin(self.fingerprints, fingerprints).T)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
-    """What `load_dataset` returns. A part has `images`, uint8 (N, H, W, C), and `labels` (N,)."""
+    """What `load_dataset` returns. A part has `images` (N, H, W, C), `labels` and `groups`.
+
+    `left_out` counts, by part, the held-out images that were dropped as copies of trained ones.
+    """
 
     name: str
     class_names: tuple[str, ...]
     train: Part
     test: Part
     validation: Part | None = None
+    left_out: Mapping[str, int] = dataclasses.field(default_factory=dict)
     _settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # it was loaded with
+    _checksum: str | None = None  # in place of that of its content
+    _source: "SourceData | None" = None  # that it was split from
 
     def __post_init__(self) -> None:
         if not 2 <= len(self.class_names) <= MAX_CLASSES:
@@ -74,11 +135,6 @@ class Dataset:
         for name, part in self.parts().items():
             if not len(part):
                 raise InputError(f"{self.name} has too few images: its {name} part is empty")
-            if part.image_shape != self.image_shape:
-                raise InputError(
-                    f"{self.name} has {name} images of shape {part.image_shape}, and training "
-                    f"images of shape {self.image_shape}"
-                )
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{len(part):,} {name}" for name, part in self.parts().items())
@@ -95,78 +151,45 @@ class Dataset:
     @functools.cached_property
     def checksum(self) -> str:
         """SHA-256 of the decoded content, so it does not depend on how the files were packed."""
+        if self._checksum:
+            return self._checksum
         digest = hashlib.sha256("\0".join(self.class_names).encode(errors="surrogateescape"))
         for name, part in self.parts().items():
             digest.update(f"{name} {len(part)} {part.image_shape}".encode())
             digest.update(part.labels.astype("<i4").tobytes())
-            for images in _chunks(part):
+            for images in part.chunks():
                 digest.update(images.tobytes())
         return digest.hexdigest()
 
 
-def _chunks(part: Part) -> Iterator[np.ndarray]:
-    size = max(1, 2**22 // int(np.prod(part.image_shape)))
-    return (part.take(slice(start, start + size)) for start in range(0, len(part), size))
+def value_range(part: Part) -> Range:
+    ends = np.array([(x.min(axis=(0, 1, 2)), x.max(axis=(0, 1, 2))) for x in part.chunks()])
+    return range_between(ends[:, 0].min(axis=0), ends[:, 1].max(axis=0))
 
 
 def channel_statistics(part: Part) -> tuple[list[float], list[float]]:
     """Each channel's mean and deviation, on the scale 0 to 255. A constant channel gets 1."""
-    counts = np.zeros((part.image_shape[-1], 256), np.int64)
-    for images in _chunks(part):
+    steps = 257 if part.preparation.is_deep else 1  # of one grey level
+    counts = np.zeros((part.image_shape[-1], 255 * steps + 1), np.int64)
+    for images in map(part.preparation.packed, part.chunks()):
         for channel, histogram in enumerate(counts):
-            histogram += np.bincount(images[..., channel].ravel(), minlength=256)
-    if not counts[:, DARKEST_WHITE:].any():
-        message = f"no pixel reaches {DARKEST_WHITE} of 255; rescale the images to their full range"
-        warnings.warn(message, stacklevel=2)
-    levels, total = np.arange(256), counts[0].sum()
+            histogram += np.bincount(images[..., channel].ravel(), minlength=len(histogram))
+    levels, total = np.arange(counts.shape[1]) / steps, counts[0].sum()
     mean = counts @ levels / total
     deviation = np.sqrt(np.maximum(counts @ levels**2 / total - mean**2, 0))
     return mean.tolist(), np.where(deviation > 0, deviation, 1).tolist()
 
 
-def fixed_order(count: int) -> np.ndarray:
-    """A permutation that is the same for every run seed and NumPy version."""
-    return np.random.RandomState(0).permutation(count)
-
-
-def hold_out(part: Part, fraction: float) -> tuple[Part, Part]:
-    """Splits off `fraction` of each class: at least one image, and never its last."""
-    by_class = np.lexsort((part._lots, part.labels))
-    held = np.zeros(len(part), bool)
-    for members in np.split(by_class, np.cumsum(np.bincount(part.labels))[:-1]):
-        held[members[: min(max(1, round(fraction * len(members))), len(members) - 1)]] = True
-    return part.subset(~held), part.subset(held)
-
-
-def stratified(part: Part, count: int) -> Part:
-    """`count` examples, with the classes in proportion. A larger count only adds to them."""
-    sizes = np.bincount(part.labels)
-    if not np.count_nonzero(sizes) <= count <= len(part):
-        raise InputError(
-            f"train_examples must be from the {np.count_nonzero(sizes)} classes to the "
-            f"{len(part):,} training images, got {count:,}"
-        )
-    by_class = np.lexsort((part._lots, part.labels))
-    labels = part.labels[by_class]
-    ranks = np.arange(len(part)) - (np.cumsum(sizes) - sizes)[labels]
-    return part.subset(np.sort(by_class[np.argsort(ranks / sizes[labels], kind="stable")[:count]]))
-
-
-class Contents(NamedTuple):
+class SourceData(NamedTuple):
     """What a reader found: any of the parts "train", "validation" and "test"."""
 
     name: str
     class_names: tuple[str, ...]
     parts: dict[str, Part]
 
+    def usual_preparation(self, image_size: int | None, cut: bool = False) -> Preparation:
+        first = self.parts.get("train") or next(iter(self.parts.values()))
+        return first._originals.usual_preparation(image_size, cut)
 
-def from_parts(name: str, class_names: tuple[str, ...], parts: dict[str, Part]) -> Dataset:
-    """With no test part, the validation part serves as one, or else a fifth of the images."""
-    train, validation, test = (parts.get(key) for key in ("train", "validation", "test"))
-    if train is None:
-        raise InputError(f"{name} has no training images")
-    if test is None:
-        test, validation = validation, None
-    if test is None:
-        train, test = hold_out(train, TEST_FRACTION)
-    return Dataset(name, class_names, train, test, validation)
+    def prepared(self, preparation: Preparation) -> "SourceData":
+        return self._replace(parts={k: p.prepared(preparation) for k, p in self.parts.items()})

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -11,11 +12,11 @@ from tqdm.auto import tqdm
 from nptn_jax._src.files import atomic, cache_dir, lock, writing_to_cache
 
 
-def _digest(items: Iterable[object]) -> str:
-    digest = hashlib.sha256()
+def digest(items: Iterable[object]) -> str:
+    result = hashlib.sha256()
     for item in items:
-        digest.update(ascii(item).encode())
-    return digest.hexdigest()[:16]
+        result.update(ascii(item).encode())
+    return result.hexdigest()[:16]
 
 
 def _checksum(path: Path) -> str:
@@ -34,22 +35,22 @@ def _whole(folder: Path, version: str) -> Path | None:
 
 def _write(path: Path, count: int, images: Iterable[np.ndarray]) -> None:
     with atomic(path) as scratch, scratch.open("wb") as file:
-        for i, image in enumerate(tqdm(images, "Decoding", count, leave=False, disable=None)):
+        for i, image in enumerate(
+            tqdm(images, "Decoding", count, leave=False, disable=None, delay=1)
+        ):
             if i == 0:
                 shape = (count, *image.shape)
-                header = {"descr": image.dtype.str, "fortran_order": False, "shape": shape}
+                descr = np.lib.format.dtype_to_descr(image.dtype)
+                header = {"descr": descr, "fortran_order": False, "shape": shape}
                 np.lib.format.write_array_header_1_0(file, header)
             file.write(image.tobytes())
 
 
 def cached(
-    source: Iterable[object],
-    version: Iterable[object],
-    count: int,
-    decode: Callable[[], Iterable[np.ndarray]],
+    key: str, count: int, source: Iterable[object], decode: Callable[[], Iterable[Any]]
 ) -> np.ndarray:
-    """The `count` images of `decode()`, which runs again only when the source's version changes."""
-    folder, key = cache_dir() / "decoded" / _digest(source), _digest(version)
+    """The `count` arrays of `decode()`, which runs again only when the source's `key` changes."""
+    folder = cache_dir() / "decoded" / digest(source)
     if found := _whole(folder, key):
         return np.load(found, mmap_mode="r")
     with writing_to_cache():

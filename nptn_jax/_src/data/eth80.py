@@ -9,6 +9,7 @@ import numpy as np
 
 from nptn_jax._src.data import downloads, images, sources
 from nptn_jax._src.data.dataset import Dataset, Part, fixed_order
+from nptn_jax._src.data.preparation import Preparation
 from nptn_jax._src.errors import InputError
 
 DOWNLOADS = [
@@ -70,7 +71,11 @@ def is_test(names: list[str], split: str, object_draw: int = 0) -> np.ndarray:
 
 def load(root: Path | None, split: str, object_draw: int = 0) -> Dataset:
     views = read_views(root)
-    pixels = [images.read(io.BytesIO(png), (50, 50, 1), name) for name, png in views.items()]
-    everything = Part.of(np.stack(pixels), np.array([identify(name)[0] for name in views]))
+    grey, pixels = Preparation((50, 50, 1)), []
+    for name, png in views.items():
+        with images.naming(name):
+            pixels.append(grey.prepare(images.by_pillow(io.BytesIO(png))))
+    objects = np.array([name.split("-")[0] for name in views]) if split == "object" else None
+    everything = Part.of(np.stack(pixels), [identify(name)[0] for name in views], objects)
     held = is_test(list(views), split, object_draw)
     return Dataset("eth80", CLASS_NAMES, everything.subset(~held), everything.subset(held))

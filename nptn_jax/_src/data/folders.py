@@ -5,13 +5,13 @@ import os
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from nptn_jax._src.data import decoded, images
-from nptn_jax._src.data.dataset import Contents, Part
+from nptn_jax._src.data import listing
+from nptn_jax._src.data.dataset import Part, SourceData
+from nptn_jax._src.data.originals import ImageFiles
 from nptn_jax._src.errors import InputError
 
 _PART_OF_FOLDER = {
@@ -22,7 +22,7 @@ _PART_OF_FOLDER = {
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    return [entry for entry in images.visible_entries(folder) if entry.is_dir()]
+    return [entry for entry in listing.visible_entries(folder) if entry.is_dir()]
 
 
 def _class_folders(folder: Path) -> list[Path]:
@@ -48,7 +48,7 @@ def _part_in_name(folder: Path) -> str | None:
 def _shared_classes(folders: list[Path]) -> set[str]:
     """The names of the subfolders that all of these have, if that is most of their content."""
     names = [{entry.name for entry in _class_folders(folder)} for folder in folders]
-    loose = any(images.is_image(e) for f in folders for e in images.visible_entries(f))
+    loose = any(listing.is_image(e) for f in folders for e in listing.visible_entries(f))
     shared = set.intersection(*names) if len(names) > 1 and not loose else set()
     return shared if len(shared) > 1 and 2 * len(shared) > min(map(len, names)) else set()
 
@@ -93,10 +93,10 @@ def _part_folders(root: Path) -> dict[str, Path]:
 def _list_classes(folder: Path) -> dict[str, list[str]]:
     """The image files of each class that has any."""
     classes: dict[str, list[str]] = {}
-    skipped = [e for e in images.visible_entries(folder) if e.is_file() and images.is_image(e)]
+    skipped = [e for e in listing.visible_entries(folder) if e.is_file() and listing.is_image(e)]
     for subfolder in _subfolders(folder):
-        for path in images.visible_files(subfolder):
-            if images.is_image(path):
+        for path in listing.visible_files(subfolder):
+            if listing.is_image(path):
                 # macOS spells accents differently from other systems.
                 name = unicodedata.normalize("NFC", subfolder.name)
                 classes.setdefault(name, []).append(str(path))
@@ -104,22 +104,17 @@ def _list_classes(folder: Path) -> dict[str, list[str]]:
                 skipped.append(path)
     if not classes:
         raise InputError(f"{folder} must hold a folder of images for each class, and holds none")
-    images.warn_of_skipped(skipped)
+    listing.warn_of_skipped(skipped)
     return classes
 
 
-def _stamp(path: str) -> tuple[object, ...]:
-    status = os.stat(path)
-    return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _lot(path: str) -> int:
+def split_key(path: str) -> int:
     """From the file's name, so that adding images leaves the others on their side of a split."""
     name = unicodedata.normalize("NFC", os.path.basename(path))
     return int.from_bytes(hashlib.sha256(os.fsencode(name)).digest()[:4])
 
 
-def load(root: Path, image_size: int | None) -> Contents:
+def load(root: Path) -> SourceData:
     listings = {part: _list_classes(folder) for part, folder in _part_folders(root).items()}
     class_names = tuple(sorted({name for classes in listings.values() for name in classes}))
     paths: list[str] = []
@@ -131,13 +126,7 @@ def load(root: Path, image_size: int | None) -> Contents:
             labels += [label] * len(classes.get(name, []))
         spans[part] = slice(start, len(paths))
 
-    def decode() -> Iterator[np.ndarray]:
-        shape = images.common_shape(map(images.upright_shape, paths), image_size)
-        doubts = images.Doubts()
-        yield from (images.read(path, shape, doubts=doubts) for path in paths)
-        doubts.warn()
-
-    store = decoded.cached((root, image_size), map(_stamp, paths), len(paths), decode)
-    everything = Part.of(store, np.array(labels), np.fromiter(map(_lot, paths), np.uint32))
+    keys = np.fromiter(map(split_key, paths), np.uint32)
+    everything = Part.of(ImageFiles(root, paths), labels, split_keys=keys)
     parts = {part: everything.subset(span) for part, span in spans.items()}
-    return Contents(str(root), class_names, parts)
+    return SourceData(str(root), class_names, parts)

@@ -2,12 +2,9 @@
 
 import dataclasses
 import os
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from nptn_jax._src.config import DATA_SETTINGS, TFDS_SETTINGS, Config, make_config
 from nptn_jax._src.data import (
@@ -15,20 +12,13 @@ from nptn_jax._src.data import (
     cifar10,
     eth80,
     folders,
-    images,
+    listing,
     mnist,
     rotated_mnist,
+    selection,
     sources,
 )
-from nptn_jax._src.data.dataset import (
-    Contents,
-    Dataset,
-    Part,
-    fixed_order,
-    from_parts,
-    hold_out,
-    stratified,
-)
+from nptn_jax._src.data.dataset import Dataset, SourceData
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.files import PathLike, absolute
 from nptn_jax._src.names import DATASETS
@@ -37,8 +27,8 @@ Source = PathLike | Mapping[str, Any] | tuple[Any, Any] | Dataset
 
 
 def _is_own_folder(name: str) -> bool:
-    found = images.visible_files(Path(name)) if os.path.isdir(name) else ()
-    return any(map(images.is_image, found))
+    found = listing.visible_files(Path(name)) if os.path.isdir(name) else ()
+    return any(map(listing.is_image, found))
 
 
 def source_name(source: Source) -> Any:
@@ -68,10 +58,10 @@ def _builtin(name: str, config: Config, data_dir: PathLike | None) -> Dataset:
     return readers[name](root)
 
 
-def read(source: Any, config: Config, data_dir: PathLike | None) -> Contents:
+def read(source: Any, config: Config, data_dir: PathLike | None) -> SourceData:
     """All that a source holds, before any of it is held out."""
     if isinstance(source, Dataset):
-        return Contents(source.name, source.class_names, source.parts())
+        return SourceData(source.name, source.class_names, source.parts())
     if isinstance(source, tuple):
         if len(source) != 2:
             raise InputError(
@@ -95,28 +85,7 @@ def read(source: Any, config: Config, data_dir: PathLike | None) -> Contents:
             f"dataset must be one of {', '.join(DATASETS)}, tfds:NAME, or the path of an .npz file "
             f"or a folder; there is no {name!r}"
         )
-    return (folders.load if path.is_dir() else arrays.load_npz)(path, config.image_size)
-
-
-def _at_most(part: Part, count: int) -> Part:
-    return part.subset(fixed_order(len(part))[:count]) if len(part) > count else part
-
-
-def conformed_part(part: Part, shape: Sequence[int]) -> Part:
-    if part.image_shape == tuple(shape):
-        return part
-    pixels = np.empty((len(part), *shape), np.uint8)
-    for i in range(len(part)):
-        pixels[i] = images.conform_array(part.take(slice(i, i + 1))[0], shape)
-    return Part.of(pixels, part.labels, part._lots)
-
-
-def conformed(data: Dataset, shape: Sequence[int]) -> Dataset:
-    """With every image stretched and recoloured to `shape` = (H, W, C)."""
-    if data.image_shape == tuple(shape):
-        return data
-    parts: dict[str, Any] = {k: conformed_part(part, shape) for k, part in data.parts().items()}
-    return dataclasses.replace(data, **parts)
+    return folders.load(path) if path.is_dir() else arrays.load_npz(path, config.image_size)
 
 
 def read_settings(config: Config) -> list[Any]:
@@ -124,55 +93,9 @@ def read_settings(config: Config) -> list[Any]:
     return [getattr(config, name) for name in ("dataset", "split", "image_size", *TFDS_SETTINGS)]
 
 
-def data_settings(config: Config) -> dict[str, Any]:
-    return {name: value for name in DATA_SETTINGS if (value := getattr(config, name))}
-
-
-def load(source: Source, config: Config, data_dir: PathLike | None) -> Dataset:
-    if isinstance(source, Dataset):
-        for name, _ in data_settings(config).items() - source._settings.items():
-            raise InputError(f"the Dataset is already loaded; give {name} to load_dataset instead")
-        return source
-    return select(read(source, config, data_dir), config)
-
-
-def _check_classes(name: str, class_names: tuple[str, ...], parts: dict[str, Part]) -> None:
-    train = parts["train"]
-    for key, part in parts.items():
-        if len(part) and len(train) and not np.isin(part.labels, train.labels).any():
-            found = ", ".join(class_names[label] for label in np.unique(part.labels)[:5])
-            raise InputError(
-                f"no class of the {key} part of {name} has training images; it has {found}. "
-                "Sort its images into the training classes, or take it away"
-            )
-
-
-def select(contents: Contents, config: Config) -> Dataset:
-    """The images that a run of `config` sees."""
-    data = dataclasses.replace(from_parts(*contents), _settings=data_settings(config))
-    if contents.name not in DATASETS:
-        _check_classes(*contents)
-    if config.validation_fraction:
-        if data.validation is not None:
-            raise InputError(
-                f"validation_fraction does not apply: {data.name} has a validation part"
-            )
-        train, validation = hold_out(data.train, config.validation_fraction)
-        data = dataclasses.replace(data, train=train, validation=validation)
-    if config.train_examples:
-        data = dataclasses.replace(data, train=stratified(data.train, config.train_examples))
-    if limit := config.max_examples:
-        parts: dict[str, Any] = {name: _at_most(part, limit) for name, part in data.parts().items()}
-        data = dataclasses.replace(data, **parts)
-    present = np.concatenate([part.labels for part in contents.parts.values()])
-    if untrained := [data.class_names[label] for label in np.setdiff1d(present, data.train.labels)]:
-        advice = "; train_examples keeps every class, unlike max_examples" * bool(limit)
-        listed = ", ".join(untrained[:10])
-        message = f"{data.name} has no training images of the classes {listed}{advice}"
-        warnings.warn(message, stacklevel=2)
-    if side := config.image_size:  # The built-in sets are read at their own size.
-        data = conformed(data, (side, side, data.image_shape[-1]))
-    return data
+def check_loaded_with(data: Dataset, config: Config) -> None:
+    for name, _ in selection.data_settings(config).items() - data._settings.items():
+        raise InputError(f"the Dataset is already loaded; give {name} to load_dataset instead")
 
 
 def load_dataset(dataset: Source, *, data_dir: PathLike | None = None, **settings: Any) -> Dataset:
@@ -190,4 +113,10 @@ def load_dataset(dataset: Source, *, data_dir: PathLike | None = None, **setting
     """
     if others := sorted(settings.keys() - set(DATA_SETTINGS)):
         raise InputError(f"{others[0]} is not one of the data settings {', '.join(DATA_SETTINGS)}")
-    return load(dataset, make_config({"dataset": source_name(dataset), **settings}), data_dir)
+    config = make_config({"dataset": source_name(dataset), **settings})
+    if isinstance(dataset, Dataset):
+        check_loaded_with(dataset, config)
+        return dataset
+    found = read(dataset, config, data_dir)
+    data = selection.select(found.prepared(found.usual_preparation(config.image_size)), config)
+    return data if data.name in DATASETS else selection.without_trained(data)  # as published

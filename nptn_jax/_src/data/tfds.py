@@ -1,6 +1,7 @@
 """Any image-classification set of tensorflow-datasets."""
 
 import contextlib
+import dataclasses
 import difflib
 import importlib.util
 import itertools
@@ -12,8 +13,11 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from nptn_jax._src.config import MAX_IMAGE_SIDE, Config
-from nptn_jax._src.data import decoded, images, tfds_eth80  # noqa: F401 (registers the builder)
-from nptn_jax._src.data.dataset import Contents, Part
+from nptn_jax._src.data import decoded, survey, tfds_eth80  # noqa: F401 (registers the builder)
+from nptn_jax._src.data.dataset import Part, SourceData
+from nptn_jax._src.data.images import Picture
+from nptn_jax._src.data.originals import DecodedImages
+from nptn_jax._src.data.preparation import Preparation
 from nptn_jax._src.errors import InputError, check_choice
 
 _SIZE_SAMPLE = 1000  # images that decide the common size of a set with mixed sizes
@@ -100,38 +104,57 @@ def _values(builder: Any, split: str, key: str) -> Iterator[Any]:
     return (row[key] for row in builder.as_dataset(split, decoders=decoders).as_numpy_iterator())
 
 
-def _part(builder: Any, split: str, keys: tuple[str, str], shape: tuple[int, ...]) -> Part:
+class _SplitImages(DecodedImages):
+    def __init__(self, builder: Any, split: str, key: str, version: Any, count: int) -> None:
+        super().__init__((builder.data_dir, split, key), version, count)
+        self._builder, self._split, self._key = builder, split, key
+
+    def pictures(self, cut: bool) -> Iterator[Picture]:
+        with _explained(f"tfds:{self._builder.name}"):
+            yield from map(Picture, _values(self._builder, self._split, self._key))
+
+    def usual_preparation(self, image_size: int | None, cut: bool = False) -> Preparation:
+        """A set of one size keeps it."""
+        shape = tuple(self._builder.info.features[self._key].shape)
+        sample = itertools.islice(self.notes(cut), _SIZE_SAMPLE if None in shape else 1)
+        usual = survey.usual_preparation(np.array(list(sample)), image_size, self.name_of, cut)
+        if image_size or None in shape:
+            return (
+                dataclasses.replace(usual, shape=(*usual.shape[:2], 3))
+                if cut and usual.shape[2] > 1
+                else usual
+            )
+        if max(shape) > MAX_IMAGE_SIDE:
+            raise InputError(f"the images are over {MAX_IMAGE_SIDE} pixels; set image_size")
+        return dataclasses.replace(usual, shape=shape)
+
+
+def _part(builder: Any, split: str, image_key: str, label_key: str) -> Part:
     count = builder.info.splits[split].num_examples
     if not count:
         raise InputError(f"the split {split} of tfds:{builder.name} is empty")
-    version = [(p.name, p.stat()) for p in sorted(builder.data_path.iterdir())]
-
-    def stored(key: str, convert: Any) -> np.ndarray:
-        source = (builder.data_dir, split, key, shape)
-        return decoded.cached(
-            source, version, count, lambda: map(convert, _values(builder, split, key))
-        )
-
-    labels = stored(keys[1], np.int32)
+    stamps = ((p.name, p.stat()) for p in sorted(builder.data_path.iterdir()))
+    version = decoded.digest(stamps)
+    labels = decoded.cached(
+        version,
+        count,
+        (builder.data_dir, split, label_key),
+        lambda: map(np.int32, _values(builder, split, label_key)),
+    )
     if labels.min() < 0:
         raise InputError(
             f"the split {split} of tfds:{builder.name} has no labels; name another with "
             "train_split or test_split"
         )
-    return Part.of(stored(keys[0], lambda pixels: images.conform_array(pixels, shape)), labels)
+    return Part.of(_SplitImages(builder, split, image_key, [version], count), labels)
 
 
-def load(config: Config, data_dir: Path | None) -> Contents:
+def load(config: Config, data_dir: Path | None) -> SourceData:
     with _explained(config.dataset):
         builder = _prepared_builder(config.dataset.removeprefix("tfds:"), data_dir)
         info = builder.info
         image_key = _key(info, "image_key", config.image_key, tfds.features.Image, 0)
         label_key = _key(info, "label_key", config.label_key, tfds.features.ClassLabel, 1)
-        splits, shape = _splits(info, config), tuple(info.features[image_key].shape)
-        if config.image_size or None in shape:
-            sample = itertools.islice(_values(builder, splits["train"], image_key), _SIZE_SAMPLE)
-            shape = images.common_shape((pixels.shape for pixels in sample), config.image_size)
-        if max(shape) > MAX_IMAGE_SIDE:
-            raise InputError(f"{config.dataset} is over {MAX_IMAGE_SIDE} pixels; set image_size")
-        parts = {p: _part(builder, s, (image_key, label_key), shape) for p, s in splits.items()}
-        return Contents(config.dataset, tuple(info.features[label_key].names), parts)
+        splits = _splits(info, config)
+        parts = {part: _part(builder, name, image_key, label_key) for part, name in splits.items()}
+        return SourceData(config.dataset, tuple(info.features[label_key].names), parts)

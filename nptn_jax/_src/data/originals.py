@@ -1,0 +1,197 @@
+"""Images as their source holds them, so that each preparation starts from the original."""
+
+import abc
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import math
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from nptn_jax._src.data import decoded, images, survey
+from nptn_jax._src.data.images import Picture
+from nptn_jax._src.data.preparation import Preparation
+from nptn_jax._src.errors import InputError
+
+
+def fingerprint(pixels: np.ndarray) -> np.uint64:
+    """64 bits of the SHA-256 of an image's shape and values."""
+    values = np.ascontiguousarray(pixels, np.uint8 if pixels.dtype == np.uint8 else np.float32)
+    digest = hashlib.sha256(b"%d %d %d" % values.shape)
+    digest.update(values.data)
+    return np.uint64(int.from_bytes(digest.digest()[:8]))
+
+
+@contextlib.contextmanager
+def _blaming(name: object) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name} does not fit: {error}") from error
+
+
+class Originals(abc.ABC):
+    @abc.abstractmethod
+    def usual_preparation(self, image_size: int | None, cut: bool = False) -> Preparation:
+        """`cut` asks for one that cuts all values to 8 bits."""
+
+    @abc.abstractmethod
+    def prepared(self, rows: np.ndarray, preparation: Preparation) -> tuple[np.ndarray, np.ndarray]:
+        """An array of prepared images, and where these rows are in it."""
+
+    @abc.abstractmethod
+    def fingerprints(self, preparation: Preparation) -> np.ndarray:
+        """Of all originals. Files are decoded once for this and for the preparation."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ArrayImages(Originals):
+    """`array` is (N, H, W, C). If it is uint8, `white` is what its 255 was as it was given."""
+
+    array: np.ndarray
+    white: int = 255
+
+    def usual_preparation(self, image_size: int | None, cut: bool = False) -> Preparation:
+        *size, channels = self.array.shape[1:]
+        deep = self.array.dtype != np.uint8 and not cut
+        shape = (*(image_size or side for side in size), channels)
+        return Preparation(shape, value_range=() if deep else None, cuts_to_8_bits=cut)
+
+    def _values(self, rows: np.ndarray, preparation: Preparation) -> tuple[np.ndarray, np.ndarray]:
+        """As `prepared`, in the preparation's units and at their own size."""
+        array, in_order = self.array, np.arange(len(rows))
+        if preparation.is_deep and self.white != 255:
+            return array[rows] * np.float32(self.white / 255), in_order
+        if preparation.is_deep or array.dtype == np.uint8:
+            return array, rows
+        high = array.max()
+        white = 65535 if array.dtype == np.uint16 else 1 if high < 16 else 255
+        return preparation.as_8_bits(array[rows], white), in_order
+
+    def prepared(self, rows: np.ndarray, preparation: Preparation) -> tuple[np.ndarray, np.ndarray]:
+        with _blaming("the array of images"):
+            array, rows = self._values(rows, preparation)
+        preparation.check_scale(array[rows[:: max(1, len(rows) // 64)]])
+        if (array.dtype != np.uint8, array.shape[1:]) == (preparation.is_deep, preparation.shape):
+            return array, rows
+        store = _allocate((len(rows), *preparation.shape), preparation.dtype)
+        with _blaming("an image"):
+            for i, row in enumerate(rows):
+                store[i] = preparation.prepare(Picture(array[row]))
+        return store, np.arange(len(rows))
+
+    @functools.cached_property
+    def _fingerprints(self) -> np.ndarray:
+        return np.fromiter(map(fingerprint, self.array), np.uint64)
+
+    def fingerprints(self, preparation: Preparation) -> np.ndarray:
+        return self._fingerprints
+
+
+def _allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
+    with contextlib.suppress(MemoryError):
+        if size < psutil.virtual_memory().total:
+            return np.empty(shape, dtype)
+    raise InputError(
+        f"{shape[0]:,} images of {shape[1]}x{shape[2]} pixels take {size / 1e9:.1f} GB, which does "
+        "not fit in memory. Lower image_size or max_examples"
+    )
+
+
+class DecodedImages(Originals):
+    """Images that are decoded one by one, into a cache on disk."""
+
+    def __init__(self, source: Sequence[object], version: Iterable[object], count: int) -> None:
+        self._cached = functools.partial(decoded.cached, decoded.digest(version), count)
+        self._source = source
+        self._opened: dict[Preparation, tuple[np.ndarray, np.ndarray]] = {}
+
+    @abc.abstractmethod
+    def pictures(self, cut: bool) -> Iterator[Picture]: ...
+
+    def name_of(self, row: int) -> object:
+        return f"image {row}"
+
+    def notes(self, cut: bool) -> Iterator[np.ndarray]:
+        return map(survey.note_of, self.pictures(cut))
+
+    def usual_preparation(self, image_size: int | None, cut: bool = False) -> Preparation:
+        notes = self._cached((*self._source, "notes", cut), lambda: self.notes(cut))
+        return survey.usual_preparation(notes, image_size, self.name_of, cut)
+
+    def each(self, preparation: Preparation) -> Iterator[tuple[Picture, np.ndarray]]:
+        """Each original, and the image that it becomes."""
+        for row, picture in enumerate(self.pictures(preparation.cuts_to_8_bits)):
+            with _blaming(self.name_of(row)):
+                if preparation.is_deep:
+                    preparation.check_scale(picture.pixels)
+                yield picture, preparation.prepare(picture)
+
+    def _open(self, preparation: Preparation) -> tuple[np.ndarray, np.ndarray]:
+        """All prepared images, and the originals' fingerprints."""
+        key = dataclasses.replace(preparation, value_range=() if preparation.is_deep else None)
+        found: list[np.uint64] = []
+
+        def prepare() -> Iterator[np.ndarray]:
+            for picture, image in self.each(preparation):
+                found.append(fingerprint(picture.pixels))
+                yield image
+
+        def fingerprints() -> Iterable[np.uint64]:
+            return found or (fingerprint(p.pixels) for p in self.pictures(key.cuts_to_8_bits))
+
+        if key not in self._opened:
+            store = self._cached((*self._source, key), prepare)
+            source = (*self._source, "fingerprints", key.cuts_to_8_bits)
+            self._opened[key] = store, np.array(self._cached(source, fingerprints))
+        return self._opened[key]
+
+    def prepared(self, rows: np.ndarray, preparation: Preparation) -> tuple[np.ndarray, np.ndarray]:
+        store = self._open(preparation)[0]
+        if preparation.is_deep:  # The cache serves every range.
+            preparation.check_scale(store[rows[:: max(1, len(rows) // 64)]])
+        return store, rows
+
+    def fingerprints(self, preparation: Preparation) -> np.ndarray:
+        return self._open(preparation)[1]
+
+
+def _stamp(path: str | Path) -> tuple[object, ...]:
+    status = os.stat(path)
+    return str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class ImageFiles(DecodedImages):
+    def __init__(self, source: object, paths: Sequence[str | Path]) -> None:
+        super().__init__([source], map(_stamp, paths), len(paths))
+        self.paths = paths
+
+    def name_of(self, row: int) -> object:
+        return self.paths[row]
+
+    def _picture(self, path: str | Path, cut: bool) -> Picture:
+        with images.naming(path):
+            return images.by_pillow(path) if cut else images.decode(path)
+
+    def pictures(self, cut: bool) -> Iterator[Picture]:
+        longer = []
+        for path in self.paths:
+            yield (picture := self._picture(path, cut))
+            longer += [path] * picture.has_more
+        if longer:
+            others = f" and {len(longer) - 1:,} more" * (len(longer) > 1)
+            message = f"{longer[0]}{others}: only the first of several pages or frames is read"
+            warnings.warn(message, stacklevel=2)
+
+    def notes(self, cut: bool) -> Iterator[np.ndarray]:
+        for path in self.paths:
+            with images.naming(path):
+                shape = images.plain_shape(path)
+            yield survey.note_of_shape(shape) if shape else survey.note_of(self._picture(path, cut))

@@ -1,0 +1,164 @@
+"""How an image becomes a network's input. Training, scoring and predicting all go through here."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from nptn_jax._src.data.images import Picture
+from nptn_jax._src.errors import InputError
+
+WHITES = (1, 255, 65535)  # the usual scales of pictures
+_OVERSHOOT = 0.01  # beyond black and white, as resizing leaves it
+_DARKEST_WHITE = 8192  # A 16-bit image that stays below this likely holds 8 to 12 bits.
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+Range = tuple[tuple[float, float], ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Preparation:
+    """A run stores this, and applies it to every image that it meets.
+
+    Attributes:
+        shape: (H, W, C). Images are stretched to it with a Lanczos filter.
+        background: The grey, from 0 to 255, that shows through transparent pixels.
+        value_range: None for 8-bit images. For deeper ones, each channel's lowest and highest
+            value, which become 0 and 255. It is empty until the training images are known.
+        cuts_to_8_bits: Whether files are read by Pillow alone, and even dark 16-bit images are
+            cut to their high bytes.
+    """
+
+    shape: tuple[int, ...]
+    background: int = 255
+    value_range: Range | None = None
+    cuts_to_8_bits: bool = False
+
+    @property
+    def is_deep(self) -> bool:
+        return self.value_range is not None
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Of prepared images. Deep ones keep their own units."""
+        return np.dtype(np.float32 if self.is_deep else np.uint8)
+
+    @property
+    def white(self) -> int | None:
+        """The value of white, if the images are on a usual scale of pictures."""
+        if not self.is_deep:
+            return 255
+        return next((w for w in WHITES if set(self.value_range or ()) == {(0, w)}), None)
+
+    def pixels(self, images: Any) -> Any:
+        """Prepared images (B, H, W, C), NumPy's or JAX's, as float32 from 0 to 255."""
+        values = images.astype(np.float32)
+        if not self.value_range or (images.dtype == np.uint8 and self.white):
+            return values
+        low, high = np.array(self.value_range, np.float32).T.reshape(2, 1, 1, 1, -1)
+        return ((values - low) * (255 / (high - low))).clip(0, 255)
+
+    def packed(self, images: np.ndarray) -> np.ndarray:
+        """Prepared images as a device keeps them: uint8, or the range in 16 bits."""
+        return np.rint(257 * self.pixels(images)).astype(np.uint16) if self.is_deep else images
+
+    def check_scale(self, images: np.ndarray) -> None:
+        """Refuses images (..., C) whose values are on another scale than the training images'."""
+        if self.value_range == () or not images.size or (images.dtype == np.uint8 and self.white):
+            return
+        low, high = np.array(self.value_range or [(0, 255)], np.float32).T
+        values = images.reshape(-1, images.shape[-1])[:: max(1, images.size // 2**20)]
+        if values.shape[-1] != len(low):
+            low, high = low.min(keepdims=True), high.max(keepdims=True)
+        far = np.mean((values < 2 * low - high) | (values > 2 * high - low)) > 0.05
+        top = float(values.max())
+        if not np.isfinite(top):
+            raise InputError(f"images must hold finite numbers, and these have {top}")
+        # Fractions that small are not dark pixels: they were divided by 255, or standardised.
+        shrunk = high.max() > 64 and max(top, -float(values.min())) < 4 and (values % 1).any()
+        if far or shrunk or (images.dtype == np.uint8 and high.max() > 1024):
+            raise InputError(
+                f"the run takes values from {low.min():g} to {high.max():g}, and these images "
+                f"are on another scale: {images.dtype} from {values.min():g} to {top:g}"
+            )
+
+    def prepare(self, picture: Picture) -> np.ndarray:
+        """The image in this shape and type."""
+        pixels, (*size, channels) = picture.pixels, self.shape
+        if pixels.dtype == np.uint8 and pixels.shape == self.shape and not self.is_deep:
+            return pixels
+        if not self.is_deep and pixels.dtype != np.uint8:
+            pixels = self.as_8_bits(pixels, 1 if pixels.dtype.kind == "f" else 65535)
+        if not np.isfinite(pixels).all():
+            raise InputError("its values must be finite")
+        if pixels.shape[-1] != channels and (picture.has_alpha or pixels.shape[-1] == 4):
+            pixels = _over(pixels, self.background) if channels in (1, 3) else pixels
+        if pixels.shape[-1] != channels and not {pixels.shape[-1], channels} <= {1, 3}:
+            raise InputError(f"it has {picture.pixels.shape[-1]} channels, and the run {channels}")
+        if self.is_deep:
+            scale = self.white / 255 if self.white and pixels.dtype == np.uint8 else 1
+            pixels = pixels.astype(np.float32) * np.float32(scale)
+        return _recoloured(_resized(pixels, size), channels)
+
+    def as_8_bits(self, pixels: np.ndarray, white: int) -> np.ndarray:
+        low, high = float(pixels.min()), float(pixels.max())
+        dark = white == 65535 and 0 < high < _DARKEST_WHITE and not self.cuts_to_8_bits
+        if dark or not -_OVERSHOOT * white <= low <= high <= (1 + _OVERSHOOT) * white:
+            raise InputError(
+                f"its {pixels.dtype} values run from {low:g} to {high:g}, which does not match "
+                "8-bit images. Store all images alike"
+            )
+        return np.rint(pixels * np.float32(255 / white)).clip(0, 255).astype(np.uint8)
+
+
+def opacity(pixels: np.ndarray) -> np.ndarray:
+    """(H, W, 1) from 0 to 1, of an image whose last channel is alpha."""
+    return pixels[..., -1:] / np.float32(white_of(pixels.dtype))
+
+
+def white_of(dtype: np.dtype) -> int:
+    return 1 if dtype.kind == "f" else int(np.iinfo(dtype).max)
+
+
+def _over(pixels: np.ndarray, background: int) -> np.ndarray:
+    if pixels.dtype != np.uint8:
+        grey, share = background / 255 * white_of(pixels.dtype), opacity(pixels)
+        return pixels[..., :-1] * share + grey * (1 - share)
+    image = Image.fromarray(pixels).convert("RGBA")
+    merged = Image.alpha_composite(Image.new("RGBA", image.size, (background,) * 3), image)
+    return np.asarray(merged)[..., : pixels.shape[-1] - 1]
+
+
+def _resized(pixels: np.ndarray, size: list[int]) -> np.ndarray:
+    if list(pixels.shape[:2]) == size:
+        return pixels
+    whole = pixels.dtype == np.uint8 and pixels.shape[-1] == 3
+    planes = [
+        np.asarray(Image.fromarray(plane).resize((size[1], size[0]), Image.Resampling.LANCZOS))
+        for plane in ([pixels] if whole else np.moveaxis(pixels, -1, 0))
+    ]
+    if pixels.dtype == np.uint8:
+        return np.dstack(planes)
+    return np.dstack(planes).clip(pixels.min(axis=(0, 1)), pixels.max(axis=(0, 1)))
+
+
+def _recoloured(pixels: np.ndarray, channels: int) -> np.ndarray:
+    if pixels.shape[-1] == channels:
+        return pixels
+    if channels == 3:
+        return pixels.repeat(3, axis=-1)
+    if pixels.dtype == np.uint8:
+        return np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
+    return (pixels @ _LUMA)[..., None]
+
+
+def range_between(lows: np.ndarray, highs: np.ndarray) -> Range:
+    """For each channel. Values that fill half of a picture's usual scale get that scale."""
+    low, high = lows.min(), highs.max()
+    for white in WHITES:
+        within = low >= -_OVERSHOOT * white and high <= (1 + _OVERSHOOT) * white
+        if within and (highs - lows).min() >= white / 2:
+            return ((0.0, float(white)),) * len(lows)
+    pairs = zip(lows.tolist(), highs.tolist(), strict=True)
+    return tuple((low, high if high > low else low + max(1, abs(low))) for low, high in pairs)

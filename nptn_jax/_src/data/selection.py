@@ -1,0 +1,132 @@
+"""From all that a source holds to the images that a run trains on and is scored on."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nptn_jax._src.config import DATA_SETTINGS, Config
+from nptn_jax._src.data import splits
+from nptn_jax._src.data.dataset import Dataset, Part, SourceData, value_range
+from nptn_jax._src.data.preparation import Preparation
+from nptn_jax._src.errors import InputError
+from nptn_jax._src.names import DATASETS
+
+NO_IMAGES = np.zeros(0, np.uint64)
+
+
+def data_settings(config: Config) -> dict[str, Any]:
+    return {name: value for name in DATA_SETTINGS if (value := getattr(config, name))}
+
+
+def _check_classes(name: str, class_names: tuple[str, ...], parts: dict[str, Part]) -> None:
+    train = parts["train"]
+    for key, part in parts.items():
+        if len(part) and len(train) and not np.isin(part.labels, train.labels).any():
+            found = ", ".join(class_names[label] for label in np.unique(part.labels)[:5])
+            raise InputError(
+                f"no class of the {key} part of {name} has training images; it has {found}. "
+                "Sort its images into the training classes, or take it away"
+            )
+
+
+def split(
+    found: SourceData, config: Config, hold_out: Callable[[Part, float], tuple[Part, Part]]
+) -> Dataset:
+    """With no test part, the validation part serves as one, or else a fifth of the images."""
+    train, validation, test = (found.parts.get(key) for key in ("train", "validation", "test"))
+    if train is None:
+        raise InputError(f"{found.name} has no training images")
+    if test is None:
+        test, validation = validation, None
+    if test is None:
+        train, test = hold_out(train, splits.TEST_FRACTION)
+    if config.validation_fraction:
+        if validation is not None:
+            raise InputError(
+                f"validation_fraction does not apply: {found.name} has a validation part"
+            )
+        train, validation = hold_out(train, config.validation_fraction)
+    if config.train_examples:
+        train = splits.stratified(train, config.train_examples)
+    data = Dataset(
+        *found[:2], train, test, validation, _settings=data_settings(config), _source=found
+    )
+    if found.name not in DATASETS:
+        _check_classes(*found)
+    return data
+
+
+def with_parts(data: Dataset, change: Callable[[str, Part], Part], **fields: Any) -> Dataset:
+    parts: dict[str, Any] = {name: change(name, part) for name, part in data.parts().items()}
+    return dataclasses.replace(data, **parts, **fields)
+
+
+def prepared(data: Dataset, preparation: Preparation) -> Dataset:
+    """A range of values that is still open becomes that of the training images."""
+    if preparation.value_range == ():
+        measured = value_range(data.train.prepared(preparation))
+        preparation = dataclasses.replace(preparation, value_range=measured)
+    if preparation == data.train.preparation:
+        return data
+    return with_parts(data, lambda _, part: part.prepared(preparation))
+
+
+def _check_varied(name: str, fingerprints: np.ndarray, how: str) -> None:
+    if len(fingerprints) > 1 and (fingerprints == fingerprints[0]).all():
+        raise InputError(f"all training images of {name} are alike{how}, so nothing can be learned")
+
+
+def without_trained(data: Dataset, inherited: np.ndarray = NO_IMAGES) -> Dataset:
+    """Leaves out of the held-out parts the training images, and those with these fingerprints."""
+    trained = np.append(data.train.fingerprints, inherited)
+    seen = {name: part.is_among(trained) for name, part in list(data.parts().items())[1:]}
+    counts = {name: int(mask.sum()) for name, mask in seen.items() if mask.any()}
+    for name, count in counts.items():
+        by = " or of the run that is continued" * bool(inherited.size)
+        message = f"{count:,} of the {len(seen[name]):,} {name} images of {data.name} are copies of"
+        message += f" its training images{by}"
+        if seen[name].all():
+            raise InputError(f"{message}, so none is held out. Give a {name} part of other images")
+        warnings.warn(f"{message}, and are left out of the scores", stacklevel=2)
+    if not counts:
+        return data
+    total = {name: data.left_out.get(name, 0) + count for name, count in counts.items()}
+    return with_parts(
+        data,
+        lambda name, part: part.subset(~seen[name]) if name in counts else part,
+        left_out={**data.left_out, **total},
+    )
+
+
+def select(found: SourceData, config: Config, inherited: np.ndarray = NO_IMAGES) -> Dataset:
+    """The images that a run of `config` sees, of a source that is prepared.
+
+    `inherited` are the fingerprints of images that the run's first weights were trained on. Our
+    splits hold none of those out. Given parts may, so `without_trained` must follow.
+    """
+
+    def hold_out(part: Part, fraction: float) -> tuple[Part, Part]:
+        _check_varied(found.name, part.original_fingerprints, "")
+        barred = part.is_among(inherited)
+        kept, held = splits.hold_out(part, fraction, splits.units_of(part), barred)
+        if barred.any() and not len(held):
+            raise InputError(
+                f"no image of {found.name} is left to hold out: {config.init_from} was trained on "
+                "them. Give new images, or hold out the same ones in that run"
+            )
+        return kept, held
+
+    data = split(found, config, hold_out)
+    if limit := config.max_examples:
+        data = with_parts(data, lambda name, part: splits.at_most(part, limit, name == "train"))
+    data = prepared(data, data.train.preparation)
+    how = " once they are {}x{} pixels with {} channels".format(*data.image_shape)
+    _check_varied(data.name, data.train.fingerprints[:, 1], how)
+    present = np.concatenate([part.labels for part in found.parts.values()])
+    if untrained := [data.class_names[label] for label in np.setdiff1d(present, data.train.labels)]:
+        message = f"{data.name} has no training images of the classes {', '.join(untrained[:10])}"
+        warnings.warn(message, stacklevel=2)
+    return data
