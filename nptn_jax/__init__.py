@@ -23,6 +23,7 @@ if _typing.TYPE_CHECKING:
     from nptn_jax._src.data.load import load_dataset as load_dataset
     from nptn_jax._src.errors import InputError as InputError
     from nptn_jax._src.errors import NptnError as NptnError
+    from nptn_jax._src.layers.batch_statistics import estimate_batch_stats as estimate_batch_stats
     from nptn_jax._src.layers.convert import matched_widths as matched_widths
     from nptn_jax._src.layers.convert import params_from_conv as params_from_conv
     from nptn_jax._src.layers.group import GroupConv as GroupConv
@@ -65,6 +66,7 @@ _HOMES = {
     "load_dataset": "data.load",
     "InputError": "errors",
     "NptnError": "errors",
+    "estimate_batch_stats": "layers.batch_statistics",
     "matched_widths": "layers.convert",
     "params_from_conv": "layers.convert",
     "NPTN": "layers.linen",

@@ -1,6 +1,7 @@
 """Optimisers, schedules, subsets, logging, and starting from another run."""
 
 import dataclasses
+import shutil
 
 import jax
 import numpy as np
@@ -11,7 +12,9 @@ from examples.soft_nptn import SmallNet
 from nptn_jax import Config, InputError
 from nptn_jax._src import names
 from nptn_jax._src.figures import curves
-from nptn_jax._src.training import continuing, optimizers, resolve
+from nptn_jax._src.training import optimizers
+from nptn_jax._src.training.jobs import make_job
+from nptn_jax._src.training.origin import starting_variables
 from nptn_jax._src.training.train import given_config
 from tests.helpers import TINY, assert_close, normal
 
@@ -45,6 +48,7 @@ def test_label_smoothing_sets_the_probability_that_a_fit_reaches(tmp_path):
 
     labels = np.arange(10) % 2
     images = np.ones((10, 5, 5), np.uint8) * np.uint8(200 * labels)[:, None, None]
+    images[:, 0, 0] += np.arange(10, dtype=np.uint8)
     config = Config(model=Linear, label_smoothing=0.4, optimizer="sgd", epochs=9, learning_rate=0.3)
     options = {"epochs": 80, "tensorboard": True, "progress": False}
     run = nptn_jax.train(tmp_path, config, dataset=(images, labels), **options)
@@ -76,9 +80,9 @@ def test_subsets_are_stratified_and_nested_and_leave_the_test_set_whole():
 def started(origin, **settings):
     """The run that would begin, with its first weights."""
     config, source = given_config({"init_from": origin, **settings})
-    spec = resolve.make_spec(config, nptn_jax._src.data.load.load(source, config, None))
+    spec, _, weights = make_job(config, source, None)
     run = nptn_jax.Run(origin.workdir, spec, None)
-    run.variables = continuing.starting_variables(spec, spec.network.initial_variables(1))
+    run.variables = starting_variables(weights, spec, spec.network.initial_variables(1))
     return run
 
 
@@ -92,13 +96,31 @@ def test_a_run_is_continued_with_its_own_network_and_data(tiny_run, tmp_path, np
 
 
 def test_new_classes_get_a_new_head_and_the_old_preprocessing(tiny_run):
-    images = np.random.default_rng(0).integers(256, size=(50, 9, 12, 3), dtype=np.uint8)
+    images = np.random.default_rng(0).integers(256, size=(50, 9, 12), dtype=np.uint8)
     run = started(tiny_run, dataset=(images, list("abcdefghij") * 5))
     new, old = run.variables["params"], tiny_run.variables["params"]
     assert_close(new["layer2"], old["layer2"], 0)
     assert not np.allclose(new["head"]["kernel"], old["head"]["kernel"], atol=0.01)
     assert (run.image_shape, run._spec.mean) == ((28, 28, 1), tiny_run._spec.mean)
     assert run.config.rotation == 0
+
+
+def test_a_grey_run_is_widened_to_colour_and_computes_the_same_on_grey(tiny_run):
+    test = nptn_jax.load_dataset("mnist_sample").test.subset(slice(100))
+    run = started(tiny_run, dataset=(test.images * np.uint8([1, 0, 1]), test.labels))
+    assert run.image_shape == (28, 28, 3)
+    assert_close(run.predict(test.images), tiny_run.predict(test.images), 1e-4)
+
+
+def test_first_weights_are_known_by_their_content(run_copy, tmp_path):
+    more = {"epochs": 1, "batch_size": 16, "learning_rate": 0.01, "progress": False}
+    first = nptn_jax.train(tmp_path / "more", init_from=run_copy, **more)
+    moved = run_copy.rename(tmp_path / "moved")
+    assert nptn_jax.train(tmp_path / "more", init_from=moved, **more).result == first.result
+    shutil.rmtree(moved)
+    nptn_jax.train(moved, seed=1, progress=False, **TINY)
+    with pytest.raises(InputError, match="weights that it starts from have changed"):
+        nptn_jax.train(tmp_path / "more", init_from=moved, **more)
 
 
 @pytest.fixture(scope="module")

@@ -25,7 +25,7 @@ def assert_identical(run, expected):
 
 
 def at_call(number, action, patch):
-    """Acts before the n-th device call. An epoch of TINY has 4 of training, then 4 of testing."""
+    """Acts before the n-th device call. An epoch of TINY trains in 4, estimates in 2, and tests in 4."""
     calls, batches = [], feed.Feed.batches
 
     def counted(self, ids):
@@ -40,7 +40,7 @@ def at_call(number, action, patch):
 
 @pytest.mark.parametrize(
     ("number", "call"),
-    [(signal.SIGTERM, 2), (signal.SIGUSR1, 12), (signal.SIGINT, 14), (signal.SIGTERM, 24)],
+    [(signal.SIGTERM, 2), (signal.SIGUSR1, 14), (signal.SIGINT, 18), (signal.SIGTERM, 32)],
 )
 def test_a_signal_saves_and_the_same_command_goes_on(number, call, tiny_run, tmp_path, nptn):
     handler = signal.getsignal(number)
@@ -48,7 +48,7 @@ def test_a_signal_saves_and_the_same_command_goes_on(number, call, tiny_run, tmp
         calls = at_call(call, lambda: signal.raise_signal(number), patch)
         message = nptn("train", f"--workdir={tmp_path}", *flags(TINY), status=128 + number)
     assert "Run the same command again" in message
-    assert len(calls) <= call + 2
+    assert len(calls) <= call + 2 + 4  # The statistics are estimated before saving.
     assert signal.getsignal(number) == handler
     assert not (tmp_path / "result.json").exists()
     assert_identical(train(tmp_path), tiny_run)
@@ -65,7 +65,7 @@ def crash(folder, call):
 
 @pytest.mark.parametrize("damage", ["truncate", "flip", "delete"])
 def test_a_damaged_newest_checkpoint_falls_back(damage, tiny_run, tmp_path):
-    crash(tmp_path, 12)
+    crash(tmp_path, 20)
     newest = max((tmp_path / "checkpoints").iterdir(), key=lambda path: int(path.name))
     largest = max(filter(os.path.isfile, newest.rglob("d/*")), key=os.path.getsize)
     content = largest.read_bytes()
@@ -79,7 +79,7 @@ def test_a_damaged_newest_checkpoint_falls_back(damage, tiny_run, tmp_path):
 
 
 def test_a_full_disk_leaves_the_last_good_checkpoint(tiny_run, tmp_path):
-    crash(tmp_path, 4)
+    crash(tmp_path, 6)
     step = checkpoints.restore(tmp_path / "checkpoints")[0]["step"]
 
     async def full(*_, **__):
@@ -155,14 +155,14 @@ def test_kill_9_at_random_moments():
 @pytest.mark.parametrize("name", ["lr=[1,2]/run", r"a\b*", "~runs"])
 def test_any_folder_name_trains_resumes_and_loads(name, tiny_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    crash(name, 6)
+    crash(name, 8)
     assert_identical(train(name), tiny_run)
     assert os.listdir() == [name.split("/")[0]]
     assert_identical(nptn_jax.load_run(shutil.move(name, "[moved]")), tiny_run)
 
 
 def test_a_save_that_cannot_be_read_back_costs_no_older_one(tmp_path, monkeypatch):
-    crash(tmp_path, 4)
+    crash(tmp_path, 6)
     before = checkpoints.numbers(tmp_path / "checkpoints")
     digests, digest = iter([None, "wrong"]), checkpoints.digest
     monkeypatch.setattr(checkpoints, "digest", lambda arrays: next(digests, None) or digest(arrays))
@@ -173,7 +173,7 @@ def test_a_save_that_cannot_be_read_back_costs_no_older_one(tmp_path, monkeypatc
 
 
 def test_a_users_files_are_neither_deleted_nor_loaded(tiny_run, tmp_path):
-    crash(tmp_path, 4)
+    crash(tmp_path, 6)
     own = {"checkpoints/best/a": b"1", "checkpoints/2026/a": b"2", "weights.safetensors": b"3"}
     write_files(tmp_path, own)
     assert_identical(train(tmp_path, checkpoint_seconds=0), tiny_run)

@@ -1,9 +1,11 @@
 """A model with its layer and sizes: how the package builds and calls any of them."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -13,6 +15,7 @@ from flax import linen as nn
 
 from nptn_jax._src.config import DEFAULTS, LAYER_SETTINGS, MODEL_SETTINGS, Config
 from nptn_jax._src.errors import InputError
+from nptn_jax._src.layers import batch_statistics
 from nptn_jax._src.models.code import Code, NetworkCode
 
 Variables = dict[str, Any]
@@ -21,12 +24,21 @@ _TRAIN_ARGUMENTS = ("train", "training", "is_training")
 
 @dataclasses.dataclass(frozen=True)
 class Network:
-    """It maps normalised images (B, *image_shape) to scores (B, num_classes)."""
+    """It maps normalised images (B, *image_shape) to scores (B, num_classes).
+
+    `interceptor` sees every call of a module's method, as in `nn.intercept_methods`.
+    """
 
     code: NetworkCode
     config: Config
     num_classes: int
     image_shape: Sequence[int]
+    interceptor: Callable[..., Any] | None = None
+
+    def _intercepted(self) -> Any:
+        return (
+            nn.intercept_methods(self.interceptor) if self.interceptor else contextlib.nullcontext()
+        )
 
     def _arguments(self, code: Code, settings: Sequence[str]) -> dict[str, Any]:
         values = {name: getattr(self.config, name) for name in settings if code.takes(name)}
@@ -63,7 +75,8 @@ class Network:
 
     def init(self, seed: Any) -> Variables:
         module, images = self.module(), jnp.zeros((1, *self.image_shape))
-        variables = module.init(jax.random.key(seed), images, **self._mode(module, False))
+        with self._intercepted():
+            variables = module.init(jax.random.key(seed), images, **self._mode(module, False))
         return {"params": {}, "batch_stats": {}, **nn.meta.unbox(variables)}
 
     def initial_variables(self, seed: int) -> Variables:
@@ -78,7 +91,43 @@ class Network:
     def scores(self, variables: Variables, images: jax.Array, **options: Any) -> Any:
         """Outside training. `options` are those of linen's `apply`."""
         module = self.module()
-        return module.apply(variables, images, **self._mode(module, False), **options)
+        with self._intercepted():
+            return module.apply(variables, images, **self._mode(module, False), **options)
+
+    def estimating_scores(
+        self, variables: Variables, images: jax.Array, share: Any, axis_name: str | None = None
+    ) -> tuple[jax.Array, Variables]:
+        """As `scores`, with `batch_stats` into which these images have been merged at `share`."""
+        frozen = (
+            [] if self.code.model.is_ours else [p for p, n in self.batch_norms.items() if not n]
+        )
+        with batch_statistics.estimating(share, axis_name, frozen):
+            scores, state = self.scores(variables, images, mutable="batch_stats")
+        return scores, state["batch_stats"]
+
+    @functools.cached_property
+    def batch_norms(self) -> dict[tuple[str, ...], int]:
+        """By path: the values of one image that each BatchNorm pools in training; 0 if frozen."""
+        counts: dict[tuple[str, ...], int] = {}
+
+        def note(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
+            if not batch_statistics.is_batch_norm(context):
+                return method(*args, **kwargs)
+            module, x = context.module, args[0] if args else kwargs["x"]
+            before, output = module.get_variable("batch_stats", "mean"), method(*args, **kwargs)
+            after = module.get_variable("batch_stats", "mean")
+            count = (after is not before) * x.size // math.prod(nn.meta.unbox(after).shape)
+            counts[module.path] = max(counts.get(module.path, 0), count)
+            return output
+
+        images = jax.ShapeDtypeStruct((1, *self.image_shape), "float32")
+        with nn.intercept_methods(note):
+            jax.eval_shape(
+                lambda v, x: self.training_scores(v, x, jax.random.key(0)),
+                self.variable_shapes,
+                images,
+            )
+        return counts
 
     def training_scores(
         self, variables: Variables, images: jax.Array, key: jax.Array, axis_name: str | None = None
@@ -91,7 +140,7 @@ class Network:
                 object.__setattr__(context.module, "axis_name", axis_name)
             return method(*args, **kwargs)
 
-        with nn.intercept_methods(share_statistics):
+        with self._intercepted(), nn.intercept_methods(share_statistics):
             scores, state = module.apply(
                 variables,
                 images,

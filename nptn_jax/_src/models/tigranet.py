@@ -102,10 +102,12 @@ class TIGraNet(nn.Module):
         maps: Of each spectral convolution.
         kept: The pixels that each map keeps after it.
         order: Of the last Chebyshev term.
+        standardize: Whether a BatchNorm without parameters standardises the statistics. The source
+            has none, and they are then too small for the dense layers to learn from.
 
     Example:
         >>> shapes = jax.eval_shape(TIGraNet(8).init, jax.random.key(0), jnp.ones((1, 50, 50, 1)))
-        >>> sum(leaf.size for leaf in jax.tree.leaves(shapes))
+        >>> sum(leaf.size for leaf in jax.tree.leaves(shapes["params"]))
         421869
     """
 
@@ -114,10 +116,14 @@ class TIGraNet(nn.Module):
     maps: Sequence[int] = (10, 20)
     kept: Sequence[int] = (600, 300)
     order: int = 11
+    standardize: bool = True
 
     @staticmethod
     def defaults(settings: Mapping[str, Any], image_shape: Sequence[int]) -> dict[str, Any]:
         return {"optimizer": "adam", "learning_rate": 1e-4, "batch_size": 100}
+
+    def _standardizes(self) -> bool:
+        return self.standardize
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
@@ -132,6 +138,10 @@ class TIGraNet(nn.Module):
             z = _SpectralConv(features, name=f"spectral{i}")(z, mask)
             mask = _by_image(functools.partial(_dynamic_pool, count=count), z, mask)
         x = _by_image(functools.partial(_statistics, order=self.order), z, mask)
+        if self._standardizes():
+            x = nn.BatchNorm(
+                not train, -1, 0.9, 1e-10, use_bias=False, use_scale=False, name="norm"
+            )(x)
         for i, features in enumerate((500, 300, 100), 1):
             x = nn.relu(nn.Dense(features, name=f"dense{i}")(x))
         return nn.Dense(self.num_classes, name="head")(x)

@@ -28,17 +28,31 @@ def steps_per_call(num_batches: int, most: int) -> int:
     return min(range(most, most // 2, -1), key=lambda steps: -num_batches % steps)
 
 
+NOTHING, SAVE, STOP = range(3)  # what a host asks of all hosts; the highest request wins
+
+
 class Feed:
-    """For passes of `num_batches` batches over `part`."""
+    """For passes of `num_batches` batches over `part`.
+
+    Feeds that are not `resident` never keep their images on the devices, so they share a program.
+    """
 
     def __init__(
-        self, part: Part, replicas: parallel.Replicas, batch_size: int, num_batches: int
+        self,
+        part: Part,
+        replicas: parallel.Replicas,
+        batch_size: int,
+        num_batches: int,
+        resident: bool = True,
     ) -> None:
         self._part, self._replicas = part, replicas
-        image_bytes = self._image_bytes = math.prod(part.image_shape)
+        self._dtype = np.dtype(np.uint16 if part.preparation.is_deep else np.uint8)
+        image_bytes = math.prod(part.image_shape) * self._dtype.itemsize
         memory = (replicas.local[0].memory_stats() or {}).get("bytes_limit")
-        fits = len(part) * image_bytes <= (memory // 4 if memory else HOST_RESIDENT_BYTES)
-        self._resident = replicas.replicate(part.images.reshape(len(part), -1)) if fits else None
+        self._resident = None
+        if resident and len(part) * image_bytes <= (memory // 4 if memory else HOST_RESIDENT_BYTES):
+            images = np.concatenate(list(map(part.preparation.packed, part.chunks())))
+            self._resident = replicas.replicate(images.reshape(len(part), -1))
         by_bytes = PIXEL_BYTES_PER_CALL * len(replicas.devices) // (batch_size * image_bytes)
         most = CPU_STEPS if replicas.local[0].platform == "cpu" else ACCELERATOR_STEPS
         self.steps = steps_per_call(num_batches, max(1, min(most, by_bytes)))
@@ -51,21 +65,26 @@ class Feed:
         images, rows = self._resident, np.maximum(ids, 0)
         labels = self._part.labels[rows]
         if images is None:
-            gathered = np.zeros((*ids.shape, *self._part.image_shape), np.uint8)
-            gathered[:, :count] = self._part.take(rows[:, :count])
-            images = self._replicas.put(gathered.reshape(len(ids), -1, self._image_bytes))
+            shape = self._part.image_shape
+            gathered = np.zeros((*ids.shape, *shape), self._dtype)
+            taken = self._part.preparation.packed(self._part.take(rows[:, :count].ravel()))
+            gathered[:, :count] = taken.reshape(len(ids), count, ids.shape[2], *shape)
+            images = self._replicas.put(gathered.reshape(len(ids), -1, math.prod(shape)))
             rows = np.broadcast_to(
                 np.arange(ids[0].size, dtype=np.int32).reshape(ids.shape[1:]), ids.shape
             )
         return Batches(images, rows, labels, ids)
 
     def run(
-        self, call: Callable[[Batches, np.ndarray], Any], ids: np.ndarray, signals: list[int]
-    ) -> Iterator[tuple[int, Any]]:
-        """Yields each finished call's number of steps and output, for the batches `ids` (any, B).
+        self,
+        call: Callable[[Batches, np.ndarray], Any],
+        ids: np.ndarray,
+        request: Callable[[], int],
+    ) -> Iterator[tuple[int, Any, bool]]:
+        """For the batches `ids` (any, B), yields each call's steps, output, and whether to save.
 
-        `call(batches, stop_request)` returns, without waiting, its output and whether any host
-        has asked to stop. All hosts then raise `Stop` after the same call.
+        `call(batches, request)` returns, without waiting, its output and the highest request of
+        any host. So all hosts save, or raise `Stop`, after the same call.
         """
         pending = None
         while len(ids) or pending:
@@ -73,10 +92,9 @@ class Feed:
             if len(ids):
                 now, ids = ids[: self.steps], ids[self.steps :]
                 batches = self.batches(now)
-                stop_request = np.full(len(batches.ids), bool(signals), np.int32)
-                pending = (len(now), call(batches, stop_request))
+                pending = (len(now), call(batches, np.full(len(batches.ids), request(), np.int32)))
             if finished:
-                output, stop = parallel.first(finished[1])
-                if stop:
+                output, agreed = parallel.first(finished[1])
+                if agreed == STOP:
                     raise Stop
-                yield finished[0], output
+                yield finished[0], output, agreed == SAVE

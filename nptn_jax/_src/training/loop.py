@@ -4,9 +4,9 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import math
 import signal
 import statistics
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -16,13 +16,14 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from nptn_jax._src.data.dataset import Dataset
 from nptn_jax._src.errors import Diverged, Interrupted
 from nptn_jax._src.runs import checkpoints, workdir
 from nptn_jax._src.runs.run import Run
-from nptn_jax._src.runs.spec import Spec
-from nptn_jax._src.training import continuing, optimizers, parallel, steps, stopping, tensorboard
-from nptn_jax._src.training.feed import Feed
+from nptn_jax._src.training import optimizers, parallel, steps, stopping, tensorboard
+from nptn_jax._src.training.feed import NOTHING, SAVE, STOP, Feed
+from nptn_jax._src.training.jobs import Job
+from nptn_jax._src.training.origin import starting_variables
+from nptn_jax._src.training.scoring import Scorer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,11 +45,13 @@ def _scores(name: str, totals: np.ndarray) -> dict[str, float]:
 class Trainer:
     """A run in progress. The order of examples and the augmentation follow from the step."""
 
-    def __init__(self, folder: Path, spec: Spec, data: Dataset, options: Options) -> None:
-        self._folder, self._spec, self._data, self._options = folder, spec, data, options
+    def __init__(self, folder: Path, job: Job, options: Options) -> None:
+        spec, self._data = job.spec, job.data
+        self._folder, self._spec, self._options = folder, spec, options
         self._batch_size, self._epochs = spec.config.batch_size, spec.config.epochs
         self.replicas = parallel.Replicas.for_batch(self._batch_size)
-        self._train, self._evaluate = parallel.programs(spec, self.replicas)
+        self._train = parallel.programs(spec, self.replicas)[0]
+        self._scorer = Scorer(spec, job.data, self.replicas)
         self._seed = self.replicas.replicate(np.int32(spec.config.seed))
 
         saved = parallel.on_first_host(
@@ -58,16 +61,15 @@ class Trainer:
             state = checkpoints.from_arrays(saved[0], steps.state_shapes(spec), folder)
         else:
             variables = spec.network.initial_variables(spec.config.seed)
-            if spec.config.init_from or spec.config.pretrained:
-                variables = continuing.starting_variables(spec, variables)
+            if job.origin:
+                variables = starting_variables(job.origin, spec, variables)
             state = jax.jit(functools.partial(steps.initial_state, spec))(variables)
         self._state = self.replicas.replicate(state)
         self.history: list[dict[str, Any]] = saved[1]["history"] if saved else []
         self._saved_at = time.monotonic()
         self._began = self._saved_at - (saved[1]["train_seconds"] if saved else 0.0)
         self._step_seconds: collections.deque[float] = collections.deque(maxlen=1000)
-        self._compiling: threading.Thread | None = None
-        self.num_scored: dict[str, int] = {name: len(part) for name, part in data.parts().items()}
+        self._estimated_at = -1  # the step whose weights BatchNorm's statistics fit
 
     @property
     def seconds(self) -> float:
@@ -102,13 +104,15 @@ class Trainer:
             else contextlib.nullcontext() as log,
             stopping.catching_signals() as signals,
         ):
-            feeds = {name: self._feed(name) for name in self._data.parts()}
-            self._compile_evaluation_meanwhile(feeds["test"])
+            feed = Feed(
+                self._data.train, self.replicas, self._batch_size, self._spec.steps_per_epoch
+            )
+            self._scorer.compile_meanwhile(steps.variables_of(self._state))
             try:
                 while len(self.history) < self._epochs:
                     with self._profiler():
-                        self._train_epoch(feeds["train"], signals, bar)
-                    self._finish_epoch(feeds, signals)
+                        self._train_epoch(feed, signals, bar)
+                    self._finish_epoch(signals)
                     if log:
                         log(self.history[-1])
                     self._call_back()
@@ -124,20 +128,6 @@ class Trainer:
                     f"{self._folder}. Run the same command again to go on.",
                     signals[0] if signals else signal.SIGTERM,
                 ) from None
-
-    def _feed(self, name: str) -> Feed:
-        part = self._data.parts()[name]
-        count = self._spec.steps_per_epoch if name == "train" else -(-len(part) // self._batch_size)
-        return Feed(part, self.replicas, self._batch_size, count)
-
-    def _compile_evaluation_meanwhile(self, feed: Feed) -> None:
-        """Beside the training step's compilation. An accelerator's tuning must not be disturbed."""
-        if jax.default_backend() == "cpu" and jax.process_count() == 1:
-            batches = feed.batches(np.zeros((0, self._batch_size), np.int32))
-            no_stop = np.zeros(len(batches.ids), np.int32)
-            lowered = self._evaluate.lower(steps.variables_of(self._state), batches, no_stop)
-            self._compiling = threading.Thread(target=lowered.compile)
-            self._compiling.start()
 
     def _step(self) -> int:
         return int(parallel.first(self._state["step"]))
@@ -155,49 +145,57 @@ class Trainer:
         )
         ids = order[: count * self._batch_size].reshape(count, -1)[self._step() - epoch * count :]
 
-        def call(batches: steps.Batches, stop_request: np.ndarray) -> Any:
-            self._state, output = self._train(self._state, self._seed, batches, stop_request)
+        def call(batches: steps.Batches, requests: np.ndarray) -> Any:
+            self._state, output = self._train(self._state, self._seed, batches, requests)
             return output
 
+        def request() -> int:
+            if signals or time.monotonic() - self._saved_at < self._options.checkpoint_seconds:
+                return STOP if signals else NOTHING
+            self._saved_at = math.inf  # It is asked for once.
+            return SAVE
+
         ended = None
-        for done, loss in feed.run(call, ids, signals):
+        for done, loss, save in feed.run(call, ids, request):
             began, ended = ended, time.perf_counter()
             if began:
                 self._step_seconds.append((ended - began) / done)
             self._check_finite(loss)
             bar.update(done)
-            if time.monotonic() - self._saved_at >= self._options.checkpoint_seconds:
+            if save:
                 self._save()
 
-    def _score(self, name: str, feed: Feed, signals: list[int]) -> dict[str, float]:
-        if self._compiling:
-            self._compiling.join()
+    def _estimate_statistics(self) -> None:
+        """All hosts must call this together."""
+        if steps.estimates_statistics(self._spec) and self._estimated_at != (step := self._step()):
+            variables, last = steps.variables_of(self._state), step == self._spec.total_steps
+            self._state["batch_stats"] = self._scorer.statistics(variables, last)
+            self._estimated_at = step
+
+    def _score(self, name: str, signals: list[int]) -> dict[str, float]:
+        self._estimate_statistics()
         variables = steps.variables_of(self._state)
-        ids = np.arange(len(self._data.parts()[name]))
-        ids = np.pad(ids, (0, -len(ids) % self._batch_size), constant_values=-1)
-        call = functools.partial(self._evaluate, variables)
-        calls = feed.run(call, ids.reshape(-1, self._batch_size), signals)
-        by_batch = np.concatenate([totals[:done] for done, totals in calls])
-        totals = by_batch.sum(axis=0, dtype=np.float64)
+        totals = self._scorer.totals(name, variables, lambda: STOP if signals else NOTHING)
         self._check_finite(totals)
-        self.num_scored[name] = int(totals[2])
         return _scores(name, totals)
 
-    def _finish_epoch(self, feeds: dict[str, Feed], signals: list[int]) -> None:
+    def _finish_epoch(self, signals: list[int]) -> None:
         step = self._step()
         with jax.numpy_dtype_promotion("standard"):
             rate = float(np.float32(optimizers.learning_rate(self._spec)(step - 1)))
         row = {"epoch": len(self.history) + 1, "step": step, "learning_rate": float(f"{rate:.6g}")}
         row |= _scores("train", parallel.first(self._state["totals"]))
         if row["epoch"] % self._spec.config.eval_every == 0 or row["epoch"] == self._epochs:
-            for name in list(feeds)[1:]:
-                row |= self._score(name, feeds[name], signals)
+            for name in list(self._data.parts())[1:]:
+                row |= self._score(name, signals)
         self.history.append(row)
         self._state["totals"] = self.replicas.replicate(np.zeros(3, np.float32))
         if parallel.is_first_host():
             workdir.write_metrics(self._folder, self.history)
 
     def _call_back(self) -> None:
+        if self._options.callback:
+            self._estimate_statistics()
         if self._options.callback and parallel.is_first_host():
             run = Run(self._folder, self._spec, None)
             run.variables = parallel.first(steps.variables_of(self._state))
@@ -215,6 +213,7 @@ class Trainer:
             )
 
     def _save(self) -> None:
+        self._estimate_statistics()
         if parallel.is_first_host():
             arrays = checkpoints.to_arrays(parallel.first(self._state))
             self._check_finite(*arrays.values())

@@ -65,20 +65,20 @@ def first(tree: Any) -> Any:
 def programs(spec: Spec, replicas: Replicas) -> tuple[Any, Any]:
     """The training and evaluation calls, compiled once for all seeds.
 
-    Both take each host's request to stop, and return whether there is any (see feed.py).
+    Both take each host's request to save or stop, and return the highest (see feed.py).
     """
     return _programs(spec.with_settings(seed=0), replicas.devices)
 
 
 @functools.lru_cache(maxsize=8)
 def _programs(spec: Spec, devices: tuple[Any, ...]) -> tuple[Any, Any]:
-    def train(state: steps.State, seed: Any, batches: steps.Batches, stop_request: Any) -> Any:
+    def train(state: steps.State, seed: Any, batches: steps.Batches, request: Any) -> Any:
         state = steps.train_steps(spec, state, seed, batches)
-        return state, (state["totals"][0], jax.lax.pmax(stop_request, steps.AXIS))
+        return state, (state["totals"][0], jax.lax.pmax(request, steps.AXIS))
 
-    def evaluate(variables: steps.State, batches: steps.Batches, stop_request: Any) -> Any:
-        totals = steps.evaluate_steps(spec, variables, batches)
-        return totals, jax.lax.pmax(stop_request, steps.AXIS)
+    def evaluate(variables: steps.State, batches: steps.Batches, shares: Any, request: Any) -> Any:
+        totals, statistics = steps.evaluate_steps(spec, variables, batches, shares)
+        return statistics, (totals, jax.lax.pmax(request, steps.AXIS))
 
     return (
         jax.pmap(train, steps.AXIS, devices=devices, donate_argnums=0),

@@ -22,14 +22,15 @@ State = dict[str, Any]
 class Batches(NamedTuple):
     """One device's share of K batches of b images."""
 
-    images: Any  # (any, H * W * C) uint8; flat, so that a TPU neither pads nor rearranges them
+    images: Any  # (any, H * W * C) uint8 or uint16; flat, so that a TPU does not pad them
     rows: Any  # (K, b): where in `images` each example is
     labels: Any  # (K, b)
     ids: Any  # (K, b): each example's number in its part, or -1 for padding
 
     def pixels(self, i: Any, image_shape: tuple[int, ...]) -> jax.Array:
-        """The i-th batch's images (b, H, W, C)."""
-        return self.images[self.rows[i]].reshape(-1, *image_shape)
+        """The i-th batch's images (b, H, W, C), from 0 to 255."""
+        images = self.images[self.rows[i]].reshape(-1, *image_shape)
+        return images if images.dtype == jnp.uint8 else images.astype(jnp.float32) / 257
 
 
 def initial_state(spec: Spec, variables: State) -> State:
@@ -100,15 +101,32 @@ def train_steps(spec: Spec, state: State, seed: jax.Array, batches: Batches) -> 
     return _repeat(step, batches, state)
 
 
-def evaluate_steps(spec: Spec, variables: State, batches: Batches) -> jax.Array:
-    """The totals (K, 3) of each batch, over all devices."""
+def estimates_statistics(spec: Spec) -> bool:
+    has_any = bool(spec.network.variable_shapes["batch_stats"])
+    return has_any and spec.config.batch_statistics == "estimated"
+
+
+def evaluate_steps(
+    spec: Spec, variables: State, batches: Batches, shares: jax.Array
+) -> tuple[jax.Array, Any]:
+    """The totals (K, 3) of each batch over all devices, and BatchNorm's statistics.
+
+    Each batch is first merged into those by its share (K,), which is 0 for held-out images. So
+    estimating and scoring are one program, which is compiled once.
+    """
     network = spec.network
 
-    def step(i: jax.Array, totals: jax.Array) -> jax.Array:
-        labels, ids = batches.labels[i], batches.ids[i]
+    def step(i: jax.Array, carry: Any) -> Any:
+        (totals, statistics), labels, ids = carry, batches.labels[i], batches.ids[i]
         images = augment.for_testing(spec.config, batches.pixels(i, spec.image_shape), ids)
-        scores = network.scores(variables, spec.normalize(images))
-        return totals.at[i].set(_totals(network.loss(scores, labels), scores, labels, ids >= 0))
+        given = variables | {"batch_stats": statistics}, spec.normalize(images)
+        if estimates_statistics(spec):
+            scores, statistics = network.estimating_scores(*given, shares[i], AXIS)
+        else:
+            scores = network.scores(*given)
+        losses = network.loss(scores, labels)
+        return totals.at[i].set(_totals(losses, scores, labels, ids >= 0)), statistics
 
-    totals = jnp.zeros((len(batches.ids), 3), jnp.float32)
-    return jax.lax.psum(_repeat(step, batches, totals), AXIS)
+    start = jnp.zeros((len(batches.ids), 3), jnp.float32), variables["batch_stats"]
+    totals, statistics = _repeat(step, batches, start)
+    return jax.lax.psum(totals, AXIS), statistics
