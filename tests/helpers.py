@@ -119,8 +119,8 @@ def eth80_files():
     """The official layout, with maps: 2 views of 4 objects of each class, each a flat grey."""
     files, classes = {}, ("apple", "car", "cow", "cup", "dog", "horse", "pear", "tomato")
     for grey, (name, number) in enumerate(itertools.product(classes, (1, 2, 3, 14))):
-        for view in ("000-000", "045-090"):
+        for i, view in enumerate(("000-000", "045-090")):
             folder, stem = f"eth80-cropped256/{name}{number}", f"{name}{number}-{view}"
-            files[f"{folder}/{stem}.png"] = encoded(Image.new("RGB", (16, 16), (7 * grey,) * 3))
+            files[f"{folder}/{stem}.png"] = encoded(Image.new("RGB", (16, 16), (7 * grey + i,) * 3))
             files[f"{folder}/maps/{stem}-map.png"] = encoded(Image.new("RGB", (16, 16), "white"))
     return files

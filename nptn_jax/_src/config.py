@@ -75,7 +75,7 @@ class Config:
     )
 
     model: Any = _code(None, names.MODELS, "The network.")
-    layer: Any = _code("nptn", names.LAYERS, "The layer that the network is built of.")
+    layer: Any = _code(None, names.LAYERS, "The layer that the network is built of (nptn).")
     model_options: Mapping[str, Any] | None = _options("More arguments of the network, as JSON.")
     layer_options: Mapping[str, Any] | None = _options("More arguments of the layer, as JSON.")
     init_from: str | None = _setting(None, str, "A run whose weights to start from.")
@@ -117,6 +117,11 @@ class Config:
     )
     label_smoothing: float = _number(0.0, 0.99, "Share of each label spread over all classes.")
     clip_norm: float | None = _number(None, 1e30, "Limit of the gradient's norm; 0 for none.")
+    batch_statistics: str = _choice(
+        "estimated",
+        ("estimated", "running"),
+        "BatchNorm's, for scoring: from training images as at test time, or the running averages.",
+    )
     seed: int = _count(0, 0, 2**31 - 1, "Decides the initial weights, order and augmentation.")
     dtype: str = _choice("float32", ("float32", "bfloat16"), "Of the computation, not the weights.")
     implementation: str | None = _choice(
@@ -128,7 +133,7 @@ class Config:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            if value is not None or not (field.default is None or field.name == "layer"):
+            if value is not None or field.default is not None:
                 object.__setattr__(self, field.name, _checked(field.name, value, field.metadata))
         if self.pretrained and self.init_from:
             raise InputError("pretrained and init_from both give the first weights; choose one")

@@ -16,8 +16,8 @@ from nptn_jax._src.errors import InputError
 PathLike = str | os.PathLike[str]
 
 # Of every JSON record, checkpoint and export. A change of meaning needs a new number, and a
-# migration in `read_record`.
-FORMAT_VERSION = 1
+# migration in runs/migrate.py.
+FORMAT_VERSION = 2
 
 
 def absolute(path: PathLike) -> Path:
@@ -79,8 +79,12 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
+def record_text(record: dict[str, Any]) -> str:
+    return json.dumps({"format_version": FORMAT_VERSION, **record}, indent=1) + "\n"
+
+
 def write_record(path: Path, record: dict[str, Any]) -> None:
-    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **record}, indent=1) + "\n")
+    write_text(path, record_text(record))
 
 
 def check_format(record: Any, source: Path) -> None:

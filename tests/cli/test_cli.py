@@ -131,6 +131,24 @@ def test_flagfiles_that_cannot_be_read_are_named(nptn, tmp_path):
         assert message in nptn("train", f"--flagfile={path}", status=2)
 
 
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("evaluate --workdir=run --output=.", "confusion.png"),
+        ("invariance --workdir=run --output=.", "invariance.json"),
+        ("demo --workdir=.", "demo.png"),
+        ("study eth80 --workdir=.", "report.md"),
+        ("check", "check.json"),
+        ("benchmark --output=notes.json", "notes.json"),
+    ],
+)
+def test_no_command_overwrites_a_users_file(command, name, run_copy, nptn, monkeypatch):
+    monkeypatch.chdir(run_copy.parent)
+    (run_copy.parent / name).write_text("{}")
+    assert "would be lost" in nptn(*command.split(), status=2)
+    assert (run_copy.parent / name).read_text() == "{}"
+
+
 def test_an_unknown_setting_in_python_suggests_the_right_one(tmp_path):
     with pytest.raises(nptn_jax.InputError, match="valid ones include num_transforms"):
         nptn_jax.train(tmp_path, transforms=3)

@@ -34,6 +34,18 @@ def test_all_of_other_data_is_scored_under_a_users_transformation(tiny_run, digi
     )
 
 
+def test_a_transformations_amounts_are_taken_in_turn(tiny_run, digits):
+    flip = nptn_jax.analysis.Transformation(lambda x, a: x + a * (x[:, ::-1] - x), [0, 1])
+    scored = nptn_jax.evaluate(
+        tiny_run, (digits.images, digits.labels), rotation=0, transformation=flip
+    )
+    images = digits.images
+    images[1::2] = images[1::2, ::-1]
+    assert scored.loss == pytest.approx(
+        nptn_jax.evaluate(tiny_run, (images, digits.labels), rotation=0).loss
+    )
+
+
 def test_classes_are_matched_by_name_even_if_there_is_one(tiny_run, digits, tmp_path):
     large = digits.images[0].repeat(2, 0).repeat(2, 1).repeat(3, 2)
     write_files(tmp_path, {"7/a.png": encoded(large)})

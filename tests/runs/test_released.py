@@ -1,4 +1,4 @@
-"""What the first release stored, named and returned does not move."""
+"""What earlier releases stored opens, predicts and resumes as it did."""
 
 import dataclasses
 import json
@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 
 import nptn_jax
+from nptn_jax._src.runs import migrate, workdir
 from nptn_jax._src.runs.spec import Spec
-from nptn_jax._src.studies import catalog, plan, sweep
-from nptn_jax._src.training.resolve import resolve
+from nptn_jax._src.studies import catalog, plan
+from nptn_jax._src.studies.stored_runs import StoredRuns
+from nptn_jax._src.training.resolve import network_code, resolve
+from tests.fixtures.format_1 import commands
 from tests.helpers import ROOT, assert_close
 
 FIXTURES = ROOT / "tests" / "fixtures" / "format_1"
@@ -51,17 +54,19 @@ def test_every_released_network_trains_to_the_same_end(name, resumed, networks, 
     expected, data = stored(networks / name)
     if resumed:
         shutil.copytree(networks / name, tmp_path, dirs_exist_ok=True)
+    else:
+        expected["settings"] |= {"batch_statistics": "running"}
     run = nptn_jax.train(tmp_path, dataset=data, progress=False, **expected["settings"])
     assert_close(run.metrics, expected["metrics"], 1e-3)
     for key in ("num_filters", "num_params", "implementation"):
         assert run.result[key] == expected[key]
 
 
-def test_the_committed_runs_keep_their_identities():
+def test_the_committed_runs_are_found_by_their_studies():
     paths = sorted((ROOT / "experiments" / "results").glob("*/*/result.json"))
     assert len(paths) >= 176
     for path in paths:
-        record = json.loads(path.read_text())
+        record = workdir.read_run_record(path)
         place, config = record["study"], record["config"]
         runs = plan.plan(
             catalog.get(place["name"]),
@@ -78,9 +83,13 @@ def test_the_committed_runs_keep_their_identities():
         planned = run.config
         if catalog.get(place["name"]).tune:  # Tuning sets a tenth of the training images aside.
             planned = dataclasses.replace(planned, validation_fraction=0.1)
-        again = resolve(planned, spec.image_shape, spec.num_train)
-        identity = sweep.identity(dataclasses.replace(spec, config=again))
-        assert path.parent.name == f"{run.name}-{identity}"
+        paper = (
+            place["name"] not in ("rotated_digits", "transfer") and place["variant"] != "tigranet"
+        )
+        if spec.first_format == 1 and not paper:  # The paper's studies keep their recipe anyway.
+            planned = migrate.format_1_config(planned, network_code(planned), spec.image_shape)
+        again = dataclasses.replace(spec, config=resolve(planned, spec.image_shape, spec.num_train))
+        assert StoredRuns(path.parents[1]).folder_for(run, again)[0] == path.parent
 
 
 def test_a_run_keeps_its_attributes():
@@ -95,3 +104,68 @@ def test_a_run_keeps_its_attributes():
     scores = run.model.apply(run.variables, run.normalize(images))
     assert_close(run.model.probabilities(scores), run(images))
     assert run.untrained().result is None
+
+
+@pytest.fixture
+def begun(tmp_path):
+    """Runs that format 1 stopped after one epoch, each of which meets a changed default."""
+    shutil.unpack_archive(FIXTURES / "commands.tar.xz", tmp_path, filter="data")
+    path = tmp_path / "colour_from_grey" / "run.json"
+    path.write_text(path.read_text().replace("/ROOT", str(tmp_path)))
+    return tmp_path
+
+
+@pytest.mark.filterwarnings("ignore:.*weights of step")
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("copies", "own_strided"),
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in (
+                "twelve_bits",
+                "dark_files",
+                "transparent",
+                "colour_from_grey",
+                "odd_group_cnn",
+                "strided_p4",
+            )
+        ),
+    ],
+)
+def test_a_run_predicts_and_ends_as_it_began_though_the_defaults_have_changed(name, begun):
+    settings = commands.settings(name, begun)
+    expected, data = json.loads((begun / name / "expected.json").read_text()), settings["dataset"]
+    run = nptn_jax.load_run(begun / name, model=commands.Strided)
+    if isinstance(data, tuple):
+        images = commands.noise(4, 8, 8, top=16) if name == "twelve_bits" else data[0][:4]
+        assert_close(run.predict(images), np.array(expected["probabilities"]))
+    else:
+        assert_close(
+            [row[2] for row in nptn_jax.predict_files(run, data)], expected["probabilities"]
+        )
+    run = nptn_jax.train(begun / name, progress=False, **settings)
+    assert_close(run.metrics, expected["metrics"], 1e-3)
+    assert run.result["num_test"] == expected["num_test"]
+    scores = nptn_jax.evaluate(run, data)
+    assert scores.left_out == run.result.get("test_trained_on", 0)
+    assert bool(scores.left_out) == ("were trained on" in repr(run)) == (name == "copies")
+    if not scores.left_out:
+        assert scores.loss == pytest.approx(run.result["test_loss"], rel=1e-4)
+
+
+def test_a_study_ends_as_it_began_and_more_seeds_get_todays_recipe_in_a_table_of_their_own(begun):
+    def losses():
+        return sorted(workdir.read_result(p)["test_loss"] for p in begun.glob("study/a-*"))
+
+    report = nptn_jax.run_study(commands.study(), begun / "study", progress=False)
+    assert_close(losses(), json.loads((begun / "study" / "expected.json").read_text()), 1e-3)
+    assert [row["seeds"] for row in report.rows] == [2]
+    report = nptn_jax.run_study(commands.study(3), begun / "study", progress=False)
+    assert ([row["seeds"] for row in report.rows], len(losses())) == ([3, 2], 5)
+
+
+def test_an_old_runs_training_images_are_found_again_in_its_data():
+    run, data = nptn_jax.load_run(FIXTURES / "export"), nptn_jax.load_dataset("mnist_sample")
+    scores = nptn_jax.evaluate(run, (data.train.images, data.train.labels))
+    assert (scores.left_out, scores.num_images, scores.trained_on) == (64, 6000 - 64, 0)

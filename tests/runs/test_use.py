@@ -112,8 +112,8 @@ def test_earlier_weights_are_never_paired_with_the_final_result(tmp_path):
 @pytest.mark.parametrize("pattern", ["run.json", "result.json", "checkpoints/*/record/metadata"])
 def test_a_newer_format_is_refused(pattern, run_copy):
     path = max(run_copy.glob(pattern))
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
-    with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
+    with pytest.raises(InputError, match=r"format version 3.*Upgrade"):
         nptn_jax.load_run(run_copy)
 
 
@@ -123,7 +123,7 @@ def test_a_newer_format_is_refused(pattern, run_copy):
         (lambda content: content[:-9], "is damaged"),
         (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "checksum"),
         (
-            lambda content: content.replace(b'"format_version":"1"', b'"format_version":"2"'),
+            lambda content: content.replace(b'"format_version":"1"', b'"format_version":"3"'),
             "Upgrade",
         ),
     ],

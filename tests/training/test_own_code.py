@@ -159,6 +159,30 @@ def test_any_layer_serves_a_users_model_and_its_filters_are_counted(settings, tr
     assert census(spec.network)["num_filters"] == (4 + 2 * 10) * transforms
 
 
+class Normed(nn.Module):
+    wrapper: object
+
+    @nn.compact
+    def __call__(self, x):
+        options = {"update_stats": False} if self.wrapper is nn.SpectralNorm else {}
+        return self.wrapper(nptn_jax.NPTN(10, (3, 3)))(x, **options).mean(axis=(1, 2))
+
+
+class Sized(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(10)(nptn_jax.NPTN(2, (3, 3), 4)(x).reshape(len(x), -1))
+
+
+def test_a_model_that_needs_its_batchs_length_exports(tmp_path):
+    run = nptn_jax.Run(
+        tmp_path, on_noise(Config(dataset="mnist", model=Sized))[0], None
+    ).untrained()
+    content = (nptn_jax.export(run, tmp_path / "out") / "model.jaxexport").read_bytes()
+    images = nptn_jax.load_dataset("mnist_sample").test.take(slice(3))
+    assert_close(jax.export.deserialize(bytearray(content)).call(images), run.predict(images))
+
+
 class Reversed(nn.Module):
     def __call__(self, x, deterministic):
         return x
@@ -176,6 +200,10 @@ class Reversed(nn.Module):
         ({"layer": nptn_jax.NPTN(2, 3)}, "already built"),
         ({"model": SmallNet, "channels": 3}, "channels does not apply"),
         ({"model": Plain, "layer": "conv"}, "takes no layer"),
+        ({"model": nptn_jax.ResNet(nn.Conv, 10), "layer": "nptn"}, "already has a layer"),
+        ({"model": "resnet18", "batch_size": 1, "layer": "conv"}, "sees one value of each channel"),
+        ({"model": Normed(nn.WeightNorm)}, "WeightNorm would take the G axis"),
+        ({"model": Normed(nn.SpectralNorm)}, "SpectralNorm would take the G axis"),
         ({"model": nn.Dense(3)}, r"must give scores \(B, 10\)"),
         ({"model": Reversed}, "name it train"),
         ({"model": nptn_jax.ResNet(nn.Conv, 7)}, "has 7 classes"),

@@ -79,6 +79,7 @@ def test_missing_damaged_or_other_weights_are_named(tmp_path):
 
     refused("holds a resnet18, not a resnet34", model="resnet34")
     refused("needs resnet18, resnet34 or resnet50", model="two_layer")
+    refused("the filters of the layer p4 are tied", layer="p4")
     refused("must be a folder, or a name such as", pretrained="./nowhere")
     (source / "model.safetensors").write_bytes(b"<html>")
     refused(r"model\.safetensors is damaged", layer="conv")
@@ -90,14 +91,14 @@ def test_missing_damaged_or_other_weights_are_named(tmp_path):
 
 COMPARE = """
 import sys, numpy as np, nptn_jax, jax
-from nptn_jax._src.training import continuing, resolve, train
+from nptn_jax._src.training import jobs, origin, train
 images = np.random.RandomState(0).randint(256, size=(2, 64, 64, 3), dtype=np.uint8)
-part = {"x_train": images, "y_train": [0, 1], "x_test": images, "y_test": [0, 1]}
+part = {"x_train": images, "y_train": [0, 1], "x_test": ~images, "y_test": [0, 1]}
 data = nptn_jax.load_dataset(part | {"class_names": np.arange(1000)})
-config, _ = train.given_config({"pretrained": sys.argv[1], "dataset": data})
-spec = resolve.make_spec(config, data)
+given = train.given_config({"pretrained": sys.argv[1], "dataset": data, "layer": "nptn"})
+spec, _, weights = jobs.make_job(*given, None)
 zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), spec.network.variable_shapes)
-variables = continuing.starting_variables(spec, zeros)
+variables = origin.starting_variables(weights, spec, zeros)
 assert variables["params"]["conv1"]["kernel"].ndim == 5
 np.save(sys.argv[2], jax.jit(spec.network.scores)(variables, spec.normalize(images)))
 """

@@ -4,6 +4,7 @@ import time
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 import nptn_jax
 from nptn_jax import Config, InputError
@@ -16,7 +17,7 @@ from tests.helpers import TINY, assert_close, cpu_only
 def test_a_finished_run_leaves_its_records(tiny_run):
     folder = tiny_run.workdir
     result = json.loads((folder / "result.json").read_text())
-    assert (result["format_version"], result["implementation"]) == (1, "cpu")
+    assert (result["format_version"], result["implementation"]) == (2, "cpu")
     assert (result["num_test"], result["num_filters"]) == (64, 3 * (2 + 2 * 16))
     assert result["config"].items() >= TINY.items()
     assert (
@@ -145,9 +146,10 @@ def test_the_rate_drops_after_half_and_three_quarters(tiny_run):
 
 def test_predict_takes_other_sizes_and_refuses_floats(tiny_run):
     images = nptn_jax.load_dataset("mnist_sample").test.take(slice(70))
-    expected = tiny_run.predict(images)
     assert_close(tiny_run.predict(images[..., 0]), tiny_run(images))
-    assert_close(tiny_run.predict(images.repeat(2, 1).repeat(2, 2).repeat(3, 3)), expected, 0.05)
+    large = images.repeat(2, 1).repeat(2, 2).repeat(3, 3)
+    shrunk = [Image.fromarray(x).resize((28, 28), Image.LANCZOS).convert("L") for x in large]
+    assert_close(tiny_run.predict(large), tiny_run.predict(np.stack(shrunk)))
     for bad in (images / 255, images[0], np.zeros((40, 50, 3), np.uint8)):
         with pytest.raises(InputError, match="batch of uint8"):
             tiny_run.predict(bad)

@@ -14,6 +14,7 @@ from nptn_jax._src.benchmark import agreement, layer, render, shapes, steps
 from nptn_jax._src.benchmark.run import start_record
 from nptn_jax._src.benchmark.timing import time_in_turns
 from nptn_jax._src.ops.dispatch import available_on
+from nptn_jax._src.runs import outputs
 from nptn_jax._src.text import markdown_table
 from nptn_jax._src.training.train import train
 
@@ -100,7 +101,7 @@ def check(output: files.PathLike | None = None) -> Check:
     """
     began = time.monotonic()
     if output is not None:
-        files.absolute(output).parent.mkdir(parents=True, exist_ok=True)
+        outputs.check_record_path(files.absolute(output), "checks")
     record, lacks = start_record(_REPEATS), available_on(jax.default_backend())
     names = [name for name, lack in lacks.items() if name != "reference" and not lack]
     record["unavailable"] = {name: lack for name, lack in lacks.items() if lack}

@@ -14,7 +14,7 @@ from nptn_jax._src.benchmark.timing import time_in_turns
 from nptn_jax._src.errors import check_choice, check_count
 from nptn_jax._src.names import BENCHMARK_SUITES
 from nptn_jax._src.ops.dispatch import available_on
-from nptn_jax._src.runs import environment
+from nptn_jax._src.runs import environment, outputs
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -108,7 +108,7 @@ def benchmark(
         check_choice("suites", suite, BENCHMARK_SUITES)
     check_count("repeats", repeats, 1, 10_000)
     if output is not None:
-        files.absolute(output).parent.mkdir(parents=True, exist_ok=True)
+        outputs.check_record_path(files.absolute(output), "suites")
     record = start_record(repeats)
     record["suites"] = {s: run_suite(s, record["implementation"], repeats) for s in chosen}
     if output is not None:

@@ -222,6 +222,9 @@ _COMMANDS = [
         [
             _RUN,
             Flag("dataset", str, "Other data, as in nptn train: its test part, or else all of it."),
+            Flag(
+                "part", str, "test or validation; or train or all, with trained-on images.", "test"
+            ),
             Flag("rotation", float, "Rotate by up to these degrees, in place of the run's own."),
             Flag("translation", int, "Shift by up to these pixels, in place of the run's own."),
             Flag("transformation", str, "Your function of a batch of pixels, as module:name."),

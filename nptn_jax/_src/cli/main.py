@@ -1,6 +1,7 @@
 """The entry points: choose a command, and turn its failures into a message and a status."""
 
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -50,6 +51,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader, such as head, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not re.search(
+            "RESOURCE_EXHAUSTED|Out of memory", str(error)
+        ):
+            raise
+        advice = "Lower batch_size, image_size, max_examples or the network's size"
+        print(f"nptn: error: out of memory: {str(error)[:500]}. {advice}", file=sys.stderr)
+        return 1
     except (NptnError, OSError) as error:
         print(f"nptn: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

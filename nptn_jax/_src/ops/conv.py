@@ -98,7 +98,7 @@ def nptn_conv(
     check_choice("implementation", implementation, (None, *IMPLEMENTATIONS))
     groups = check_count("feature_group_count", feature_group_count)
     x, kernel, bias = checked_arrays(x, kernel, filter_bias, groups)
-    dtype = x.dtype
+    dtype, implementation = x.dtype, dispatch.allowed(implementation)
 
     window, (inputs, outputs, transforms) = kernel.shape[:-3], bias.shape
     batch_shape = x.shape[: -len(window) - 1]

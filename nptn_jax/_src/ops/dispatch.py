@@ -1,9 +1,11 @@
 """Chooses an implementation for a call, and for the platform that it is lowered for."""
 
+import contextlib
+import contextvars
 import functools
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -15,6 +17,21 @@ from nptn_jax._src.ops.geometry import Geometry
 
 # Each has convolve, why_unsupported and why_unavailable, and runs on the platform of its name.
 _KERNELS: dict[str, Any] = {"cpu": cpu, "cuda": cuda}
+_PLAIN = contextvars.ContextVar("plain", default=False)
+
+
+@contextlib.contextmanager
+def without_kernels() -> Iterator[None]:
+    """Calls that are traced in here use plain JAX, as a program that leaves this machine must."""
+    token = _PLAIN.set(True)
+    try:
+        yield
+    finally:
+        _PLAIN.reset(token)
+
+
+def allowed(implementation: str | None) -> str | None:
+    return "blocked" if _PLAIN.get() else implementation
 
 
 @functools.cache

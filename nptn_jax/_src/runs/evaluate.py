@@ -12,7 +12,8 @@ from tqdm.auto import tqdm
 from nptn_jax._src import files, references
 from nptn_jax._src.data import augment, load
 from nptn_jax._src.errors import InputError
-from nptn_jax._src.runs.examples import scored_examples
+from nptn_jax._src.runs import outputs
+from nptn_jax._src.runs.examples import StoredData
 from nptn_jax._src.runs.run import Run, as_run, batch_size
 from nptn_jax._src.text import literal, markdown_table
 
@@ -28,12 +29,27 @@ class Evaluation:
         loss: The mean of the run's own loss.
         class_names: The run's.
         confusion: Counts (classes, classes): a row is a true class, and a column a predicted one.
+        left_out: How many images were not scored, because the run was trained on them.
+        trained_on: How many of the scored images it was trained on. That is 0 unless you asked for
+            them, and None if the run has no record of its images.
     """
 
     error: float
     loss: float
     class_names: tuple[str, ...]
     confusion: np.ndarray
+    left_out: int = 0
+    trained_on: int | None = 0
+
+    @property
+    def _provenance(self) -> str:
+        if self.trained_on is None:
+            return "The run has no record of all its training images, so some may be among these."
+        if self.trained_on:
+            return f"Not a held-out score: the run was trained on {self.trained_on:,} of them."
+        return f"{self.left_out:,} images that the run was trained on are left out." * bool(
+            self.left_out
+        )
 
     @property
     def num_images(self) -> int:
@@ -59,6 +75,7 @@ class Evaluation:
 
         shown = self._shown()
         title = f"Error {self.error:.2f}% of {self.num_images:,} images"
+        title += f", {self.trained_on or 0:,} of them trained on" * bool(self.trained_on)
         if len(shown) < len(self.class_names):
             title += f"; the {len(shown)} most confused classes"
         names, totals = [self.class_names[i] for i in shown], self.confusion[shown].sum(axis=1)
@@ -75,7 +92,9 @@ class Evaluation:
         ]
         rest = f"\n{len(errors) - len(rows):,} more classes have fewer mistakes.\n"
         return (
-            f"Error {self.error:.2f}% of {self.num_images:,} images, loss {self.loss:.4f}.\n\n"
+            f"Error {self.error:.2f}% of {self.num_images:,} images, loss {self.loss:.4f}."
+            + f" {self._provenance}".rstrip()
+            + "\n\n"
             + markdown_table(["Class", "Images", "Error (%)"], rows)
             + rest * (len(rows) < len(errors))
         )
@@ -85,22 +104,27 @@ class Evaluation:
 
 
 def _write(evaluation: Evaluation, settings: dict[str, Any], output: files.PathLike) -> None:
-    from nptn_jax._src.figures import style
-
-    folder = files.absolute(output)
-    folder.mkdir(parents=True, exist_ok=True)
-    keys = ("error", "loss", "num_images", "class_names", "class_errors")
+    keys = ("error", "loss", "num_images", "left_out", "trained_on", "class_names", "class_errors")
     record = settings | {key: getattr(evaluation, key) for key in keys}
     cells = np.nonzero(evaluation.confusion)
     record["confusion"] = np.stack([*cells, evaluation.confusion[cells]], axis=1).tolist()
-    files.write_record(folder / "evaluation.json", record)
-    style.save_png_and_pdf(evaluation.figure, folder / "confusion")
+    texts = {"evaluation.json": files.record_text(record)}
+    outputs.write(files.absolute(output), texts, {"confusion": evaluation.figure})
+
+
+def _for_each_image(transformation: Any, pixels: jax.Array, ids: jax.Array) -> jax.Array:
+    """A `Transformation`, by one of its amounts in turn."""
+    amounts = jax.numpy.float32(np.array(transformation.amounts))[ids % len(transformation.amounts)]
+    return jax.vmap(lambda image, amount: transformation.apply(image[None], amount)[0])(
+        pixels, amounts
+    )
 
 
 def evaluate(
     run: Run | files.PathLike,
     dataset: load.Source | None = None,
     *,
+    part: str = "test",
     rotation: float | None = None,
     translation: int | None = None,
     transformation: Callable[[jax.Array], jax.Array] | str | None = None,
@@ -112,10 +136,13 @@ def evaluate(
     Args:
         run: A `Run`, or the folder of a run or an export.
         dataset: As in `load_dataset`. Its test part is scored, or all of it if it has no parts.
-            Classes are matched by name, and images are converted to the run's size.
+            Classes are matched by name, and images are prepared as the run's were.
+        part: "test" or "validation", without any image that the run was trained on; or "train" or
+            "all", with those.
         rotation, translation: The ranges of random turns and shifts, in place of the run's own.
         transformation: A JAX function, or its `module:name`, that is then applied to each batch
-            of float32 pixels (B, H, W, C) from 0 to 255.
+            of float32 pixels (B, H, W, C) from 0 to 255. Of a `Transformation`, the images take
+            its amounts in turn.
         data_dir: As in `load_dataset`.
         output: A folder for evaluation.json and the confusion picture.
     """
@@ -126,30 +153,45 @@ def evaluate(
         raise InputError(f"translation={config.translation} moves the images out of sight")
     if isinstance(transformation, str):
         transformation = references.find("transformation", transformation, {})
-    part = scored_examples(run, dataset, data_dir)
+    if transformation is not None and not callable(
+        getattr(transformation, "apply", transformation)
+    ):
+        raise InputError(
+            f"transformation must be a function or a Transformation, got {transformation!r}"
+        )
+    settings: dict[str, Any] = {"part": part}
+    scored, left_out, trained_on = StoredData(run, dataset, data_dir).examples(part)
 
     @jax.jit
     def score(variables: Any, images: jax.Array, labels: jax.Array, ids: jax.Array) -> Any:
-        pixels = augment.for_testing(config, images, ids)
-        pixels = transformation(pixels) if callable(transformation) else pixels
+        pixels = augment.for_testing(config, run._spec.preparation.pixels(images), ids)
+        if hasattr(transformation, "amounts"):
+            pixels = _for_each_image(transformation, pixels, ids)
+        elif callable(transformation):
+            pixels = transformation(pixels)
         if pixels.shape != images.shape:
             raise InputError(f"transformation turned images {images.shape} into {pixels.shape}")
         scores = run._scores(variables, pixels)
         return run._network.loss(scores, labels), scores.argmax(axis=-1)
 
-    size, variables = batch_size(len(part), run.image_shape), jax.device_put(run.variables)
-    batches = np.resize(np.arange(len(part)), (-(-len(part) // size), size))
+    size, variables = batch_size(len(scored), run.image_shape), jax.device_put(run.variables)
+    batches = np.resize(np.arange(len(scored)), (-(-len(scored) // size), size))
     progress = tqdm(batches, "Scoring", leave=False, disable=None, delay=2)
-    results = [jax.device_get(score(variables, part.take(i), part.labels[i], i)) for i in progress]
-    losses, predicted = (np.concatenate(rows)[: len(part)] for rows in zip(*results, strict=True))
+    results = [
+        jax.device_get(score(variables, scored.take(i), scored.labels[i], i)) for i in progress
+    ]
+    losses, predicted = (np.concatenate(rows)[: len(scored)] for rows in zip(*results, strict=True))
     confusion = np.zeros((len(run.class_names),) * 2, np.int32)
-    np.add.at(confusion, (part.labels, predicted), 1)
-    error, loss = 100 * np.mean(predicted != part.labels), losses.mean(dtype=np.float64)
-    evaluation = Evaluation(float(error), float(loss), run.class_names, confusion)
+    np.add.at(confusion, (scored.labels, predicted), 1)
+    error, loss = 100 * np.mean(predicted != scored.labels), losses.mean(dtype=np.float64)
+    evaluation = Evaluation(
+        float(error), float(loss), run.class_names, confusion, left_out, trained_on
+    )
     if output is not None:
-        settings = {
+        settings |= {
             "dataset": str(config.dataset if dataset is None else load.source_name(dataset)),
-            "transformation": transformation and references.name_of(transformation),
+            "transformation": transformation
+            and getattr(transformation, "name", references.name_of(transformation)),
         }
         _write(evaluation, settings | {name: getattr(config, name) for name in ranges}, output)
     return evaluation

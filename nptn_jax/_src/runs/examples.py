@@ -2,72 +2,162 @@
 
 import contextlib
 import dataclasses
+import os
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from nptn_jax._src import files
 from nptn_jax._src.config import Config
-from nptn_jax._src.data import load
-from nptn_jax._src.data.dataset import Contents, Dataset, Part
-from nptn_jax._src.errors import InputError
+from nptn_jax._src.data import load, selection, sources
+from nptn_jax._src.data.dataset import Dataset, Part, SourceData
+from nptn_jax._src.errors import InputError, check_choice
+from nptn_jax._src.names import DATASETS
+from nptn_jax._src.runs import migrate, trained_images
 from nptn_jax._src.runs.run import Run
+from nptn_jax._src.runs.trained_images import TrainedImages
+
+PARTS = ("test", "validation", "train", "all")
 
 
-def own_data(run: Run, source: load.Source | None, data_dir: Any) -> Dataset:
-    """The run's data, read again: from `source`, if it has moved or was given as arrays."""
+class Examples(NamedTuple):
+    """`left_out` images were dropped, and `trained_on` kept, though the run has trained on them.
+
+    `trained_on` is None if the run has no record of its images.
+    """
+
+    part: Part
+    left_out: int
+    trained_on: int | None
+
+
+def _read(run: Run, source: load.Source | None, data_dir: Any) -> SourceData:
     if source is None and run.config.dataset == "arrays":
         raise InputError(f"{run.workdir} was trained on arrays; pass them again as dataset")
-    data = source
-    if not isinstance(data, Dataset):
-        data = load.load(source or run.config.dataset, run.config, data_dir)
-    if data.checksum != run._spec.data_checksum:
-        resized = (
-            run.config.init_from or run.config.pretrained or data.image_shape == run.image_shape
-        )
-        if data.class_names != run.class_names or not resized:
-            raise InputError(f"{data.name} has other classes or image sizes than {run.workdir}")
-        message = f"{data.name} is not the data that {run.workdir} was run on"
-        if source is None:
-            raise InputError(f"{message} any more; name it as dataset to measure on it anyway")
-        warnings.warn(message, stacklevel=3)
-    return data
+    source = run.config.dataset if source is None else source
+    name = str(load.source_name(source))
+    other = Config(dataset=name, image_size=run.config.image_size or 1)  # Any size will do.
+    found = load.read(source, run.config if name == run.config.dataset else other, data_dir)
+    return found.prepared(run._spec.preparation)
 
 
-def _as_own(run: Run, contents: Contents) -> Part | None:
-    """The test part, if these are the run's own images: the others would flatter it."""
-    same_place = contents.name == run.config.dataset != "arrays"
-    if contents.class_names == run.class_names:
-        with contextlib.suppress(InputError):
-            data = load.select(contents, run.config)
-            if data.checksum == run._spec.data_checksum:
-                return data.test
-            if same_place and "test" not in contents.parts:
-                message = f"{data.name} has changed since training; scoring its held-out images"
-                warnings.warn(message, stacklevel=3)
-                return data.test
+def _as_own(run: Run, found: SourceData, source: Any) -> Dataset | None:
+    """The run's parts, if this is its data as it was."""
+    spec = run._spec
+    if isinstance(source, Dataset) and source.checksum == spec.data_checksum:
+        return selection.prepared(source, spec.preparation)
+    if found.class_names != run.class_names:
+        return None
+    inherited = (trained_images.read(run.workdir) or TrainedImages()).inherited
+    # A Dataset that was loaded before the run began was split without regard to its ancestors.
+    for barred in (inherited, selection.NO_IMAGES)[: 1 + bool(inherited.size)]:
+        with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
+            if spec.first_format == 1:
+                whole = getattr(source, "_source", None) or found
+                data = migrate.format_1_data(whole, run.config, run.image_shape)
+            else:
+                data = selection.without_trained(
+                    selection.select(found, run.config, barred), inherited
+                )
+            if data.checksum == spec.data_checksum:
+                return data
     return None
 
 
-def scored_examples(run: Run, source: load.Source | None, data_dir: Any) -> Part:
-    """In the run's image shape and class order. Of other data: its test part, or else all of it."""
-    if source is None:
-        return load.conformed_part(own_data(run, None, data_dir).test, run.image_shape)
-    name = str(load.source_name(source))
-    config = Config(dataset=name, image_size=run.config.image_size)
-    contents = load.read(source, run.config if name == run.config.dataset else config, data_dir)
-    part = _as_own(run, contents)
-    if part is None:
-        part = next(
-            contents.parts[k] for k in ("test", "validation", "train") if k in contents.parts
+def _is_at_hand(name: str, data_dir: Any) -> bool:
+    """Whether a dataset can be read without a download."""
+    if name not in DATASETS:
+        return name != "arrays" and os.path.exists(name)
+    downloaded = files.cache_dir() / "data" / name.replace("rotated_mnist_stand_in", "mnist")
+    return name == "mnist_sample" or bool(sources.given_data_dir(data_dir)) or downloaded.exists()
+
+
+def trained_on(run: Run, data_dir: Any, own: Dataset | None = None) -> TrainedImages:
+    """The run's record of them, or else those of its data, if that is still as it was."""
+    if stored := trained_images.read(run.workdir):
+        return stored
+    if own is None and _is_at_hand(run.config.dataset, data_dir):
+        with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
+            own = _as_own(run, _read(run, None, data_dir), None)
+    if own is None:
+        return TrainedImages(complete=False)
+    return TrainedImages(own.train.fingerprints, complete=not run.config.init_from)
+
+
+def check_recorded(run: Run, trained: TrainedImages, name: str) -> None:
+    """Refuses data that lies where the run's did, and so surely holds images that it trained on."""
+    if not trained.own.size and name == run.config.dataset != "arrays":
+        raise InputError(
+            f"{name} has changed since {run.workdir} was trained on it, and that run has no record "
+            "of its images, so none is known to be held out. Give the new images alone"
         )
+
+
+def _in_class_order(run: Run, found: SourceData, part: Part) -> Part:
     numbers = {class_name: number for number, class_name in enumerate(run.class_names)}
-    present = [contents.class_names[label] for label in np.unique(part.labels)]
+    present = [found.class_names[label] for label in np.unique(part.labels)]
     if unknown := [class_name for class_name in present if class_name not in numbers]:
         raise InputError(
-            f"{name} has classes that {run.workdir} does not know: {', '.join(unknown[:10])}. "
-            f"It knows {', '.join(run.class_names[:20])}"
+            f"{found.name} has classes that {run.workdir} does not know: "
+            f"{', '.join(unknown[:10])}. It knows {', '.join(run.class_names[:20])}"
         )
-    labels = np.array([numbers.get(class_name, -1) for class_name in contents.class_names])
-    part = dataclasses.replace(part, labels=labels[part.labels].astype(np.int32))
-    return load.conformed_part(part, run.image_shape)
+    labels = np.array([numbers.get(class_name, -1) for class_name in found.class_names])
+    return dataclasses.replace(part, labels=labels[part.labels].astype(np.int32))
+
+
+def _joined(parts: list[Part]) -> Part:
+    if len(parts) == 1:
+        return parts[0]
+    images, labels = (np.concatenate([getattr(p, k) for p in parts]) for k in ("images", "labels"))
+    return Part.of(images, labels).prepared(parts[0].preparation)
+
+
+class StoredData:
+    """A source, prepared as a stored run prepares images. The default is the run's own."""
+
+    def __init__(self, run: Run, source: load.Source | None, data_dir: Any) -> None:
+        self._run, self._found = run, _read(run, source, data_dir)
+        self._own = _as_own(run, self._found, source)
+        if source is None and self._own is None:
+            raise InputError(
+                f"{self._found.name} is not the data that {run.workdir} was run on any more; name "
+                "it as dataset to measure on it anyway"
+            )
+        self._trained = trained_on(run, data_dir, self._own)
+
+    def _candidates(self, part: str) -> list[Part]:
+        parts = self._own.parts() if self._own else self._found.parts
+        if part == "all":
+            return list(parts.values())
+        if part == "test":
+            return [next(parts[name] for name in PARTS if name in parts)]
+        if part not in parts:
+            raise InputError(f"{self._found.name} has no {part} part")
+        return [parts[part]]
+
+    def examples(self, part: str = "test") -> Examples:
+        """In the run's class order. Of "test" and "validation", none that it was trained on."""
+        check_choice("part", part, PARTS)
+        run, name, candidates = self._run, self._found.name, self._candidates(part)
+        seen = np.concatenate([each.is_among(self._trained.all) for each in candidates])
+        chosen, count = _in_class_order(run, self._found, _joined(candidates)), int(seen.sum())
+        known = self._trained.complete
+        if part in ("train", "all"):
+            return Examples(chosen, 0, count if known else None)
+        check_recorded(run, self._trained, name)
+        if seen.all():
+            raise InputError(
+                f"{run.workdir} was trained on all {count:,} images to score in {name}, so none is "
+                "held out. To score them all the same, set part to all"
+            )
+        earlier = self._own.left_out.get(part, 0) if self._own else 0
+        return Examples(
+            chosen.subset(~seen) if count else chosen, earlier + count, 0 if known else None
+        )
+
+    @property
+    def for_training(self) -> Part:
+        """Images that are not for testing, where the source has any."""
+        parts = self._own.parts() if self._own else self._found.parts
+        return parts.get("train") or next(iter(parts.values()))

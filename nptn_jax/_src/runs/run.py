@@ -8,16 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 
 from nptn_jax._src import files
 from nptn_jax._src.config import Config
-from nptn_jax._src.data.images import conform_array
+from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.models.code import NetworkCode
-from nptn_jax._src.runs import checkpoints, weights, workdir
+from nptn_jax._src.runs import checkpoints, migrate, weights, workdir
 from nptn_jax._src.runs.spec import Spec
 
 _MOST_IMAGES, _MOST_PIXELS = 64, 2**20  # in one batch
@@ -27,6 +26,16 @@ def batch_size(count: int, image_shape: tuple[int, ...]) -> int:
     """For a pass over `count` images. It is a power of two, so that few sizes are compiled."""
     fitting = max(1, _MOST_PIXELS // (image_shape[0] * image_shape[1]))
     return min(_MOST_IMAGES, 2 ** (fitting.bit_length() - 1), 2 ** max(0, count - 1).bit_length())
+
+
+def _provenance(result: dict[str, Any], part: str) -> str:
+    """What a score's reader must know of trained-on images."""
+    if count := result.get(f"{part}_trained_on"):
+        return f", of which {count} were trained on; nptn evaluate leaves those out"
+    if result.get("trained_images_known") is False:
+        return "; the run that it continues has no record of its images, so some may be these"
+    count = result.get(f"{part}_left_out")
+    return f", without {count} that were trained on" if count else ""
 
 
 class Run:
@@ -76,46 +85,62 @@ class Run:
         """The rows of metrics.jsonl, one an epoch."""
         return workdir.read_metrics(self.workdir)
 
+    def _pixels(self, images: Any) -> Any:
+        """From the units of the run's data to 0 to 255."""
+        if not isinstance(images, jax.core.Tracer):
+            self._spec.preparation.check_scale(np.asarray(images))
+        return self._spec.preparation.pixels(images)
+
     def normalize(self, images: jax.Array) -> jax.Array:
-        """Pixels (B, H, W, C) from 0 to 255, to the model's input."""
-        return self._spec.normalize(images)
+        """Images (B, H, W, C), as a call takes them, to the model's input."""
+        return self._spec.normalize(self._pixels(images))
 
     def __call__(self, images: jax.Array) -> jax.Array:
-        """Pixels (B, H, W, C) from 0 to 255, to probabilities (B, classes), as a JAX function."""
+        """Images (B, H, W, C) to probabilities (B, classes), as a JAX function.
+
+        Their values run from 0 to 255, or for data of more than 8 bits are in its own units.
+        """
         if images.shape[1:] != self.image_shape:
             raise InputError(f"images must be a batch of {self.image_shape}, got {images.shape}")
-        return self._network.probabilities(self._scores(self.variables, images))
+        return self._network.probabilities(self._scores(self.variables, self._pixels(images)))
 
-    def _scores(self, variables: dict[str, Any], images: jax.Array) -> jax.Array:
-        return self._network.scores(variables, self.normalize(images))
+    def _scores(self, variables: dict[str, Any], pixels: jax.Array) -> jax.Array:
+        return self._network.scores(variables, self._spec.normalize(pixels))
 
     @functools.cached_property
     def _compiled(self) -> Any:
         return jax.jit(self.__call__)
 
-    def predict(self, images: Any) -> np.ndarray:
-        """Probabilities (N, classes) of uint8 images (N, H, W) or (N, H, W, C).
+    def _probabilities(self, images: np.ndarray) -> np.ndarray:
+        """Of one batch of prepared images."""
+        spare = batch_size(len(images), self.image_shape) - len(images)
+        padded = np.pad(images, [(0, spare), (0, 0), (0, 0), (0, 0)])
+        return np.asarray(self._compiled(padded))[: len(images)]
 
-        Other sizes and channel counts are converted as the training images were.
+    def predict(self, images: Any) -> np.ndarray:
+        """Probabilities (N, classes) of images (N, H, W) or (N, H, W, C).
+
+        They are uint8, or for data of more than 8 bits in its own units. Other sizes and channel
+        counts are converted as the training images were.
         """
-        images = np.asarray(images)
+        images, preparation = np.asarray(images), self._spec.preparation
         given = images.shape
         images = images[..., None] if images.ndim == 3 else images
         single = len(given) == 3 and given[-1] in (1, 3, 4, self.image_shape[-1])
-        if images.dtype != np.uint8 or images.ndim != 4 or single:
+        right_type = images.dtype == np.uint8 or (
+            preparation.is_deep and images.dtype.kind in "uif"
+        )
+        if not right_type or images.ndim != 4 or single:
             raise InputError(
-                f"images must be a batch of uint8, (N, H, W) or (N, H, W, C), got {images.dtype} "
-                f"of shape {given}"
+                f"images must be a batch of {'numbers' if preparation.is_deep else 'uint8'}, "
+                f"(N, H, W) or (N, H, W, C), got {images.dtype} of shape {given}"
             )
-        probabilities = np.empty((len(images), len(self.class_names)), np.float32)
+        part = Part.of(images, np.zeros(len(images))).prepared(preparation)
         size = batch_size(len(images), self.image_shape)
-        for start in range(0, len(images), size):
-            chunk = images[start : start + size]
-            batch = np.zeros((size, *self.image_shape), np.uint8)
-            batch[: len(chunk)] = [conform_array(image, self.image_shape) for image in chunk]
-            padded = np.asarray(self._compiled(batch))
-            probabilities[start : start + len(chunk)] = padded[: len(chunk)]
-        return probabilities
+        batches = (part.subset(slice(i, i + size)).images for i in range(0, len(images), size))
+        return np.concatenate(
+            [np.empty((0, len(self.class_names)), np.float32), *map(self._probabilities, batches)]
+        )
 
     def untrained(self, images: Any = None) -> "Run":
         """The same network with its initial weights: the control for what training taught it.
@@ -127,23 +152,10 @@ class Run:
         control = Run(self.workdir, self._spec, None)
         control.variables = self._network.initial_variables(self.config.seed)
         if images is not None and control.variables["batch_stats"]:
-            statistics = jax.jit(self._batch_statistics)(control.variables, images)
+            estimate = jax.jit(self._network.estimating_scores)
+            _, statistics = estimate(control.variables, self.normalize(images), 1.0)
             control.variables |= {"batch_stats": statistics}
         return control
-
-    def _batch_statistics(self, variables: dict[str, Any], images: jax.Array) -> Any:
-        """Solves `momentum * old + (1 - momentum) * new` for new, from updates of 0 and of 1."""
-
-        def updated(old: jax.Array) -> Any:
-            start = jax.tree.map(lambda a: jnp.full_like(a, old), variables["batch_stats"])
-            given = variables | {"batch_stats": start}, self.normalize(images), jax.random.key(0)
-            return self._network.training_scores(*given)[1]["batch_stats"]
-
-        def solve(both: jax.Array, initial: jax.Array) -> jax.Array:
-            weight = 1 - (both[1] - both[0])
-            return jnp.where(weight > 0, both[0] / weight, initial)
-
-        return jax.tree.map(solve, jax.lax.map(updated, jnp.arange(2.0)), variables["batch_stats"])
 
     def _summary(self) -> dict[str, str]:
         config, result = self.config, self.result
@@ -155,6 +167,7 @@ class Run:
                 rows[f"{part} error"] = (
                     f"{result[f'{part}_error']:.2f}% of {result[f'num_{part}']:,}"
                 )
+                rows[f"{part} error"] += _provenance(result, part)
                 rows[f"{part} loss"] = f"{result[f'{part}_loss']:.4f}"
         rows |= {"filters": f"{result['num_filters']:,}", "parameters": f"{result['num_params']:,}"}
         time = (
@@ -195,7 +208,14 @@ def load_run(workdir: files.PathLike, *, model: Any = None, layer: Any = None) -
 def _load(folder: Path, model: Any, layer: Any) -> Run:
     spec = stored_spec(folder)
     spec = dataclasses.replace(spec, code=NetworkCode.stored(spec.config, model, layer))
-    workdir.warn_of_edited_code(folder, spec)
+    assert spec.code is not None
+    now = migrate.format_1_checksums(spec.code) if spec.first_format == 1 else spec.code.checksums()
+    for role in (role for role in now if spec.checksums.get(role, now[role]) != now[role]):
+        warnings.warn(
+            f"the {role} {getattr(spec.config, role)} has been edited since the run in {folder} "
+            "began; to try the new code, train in a new workdir",
+            stacklevel=3,
+        )
     run = Run(folder, spec, workdir.read_result(folder))
     _ = run.variables  # Damage is reported now, not at the first prediction.
     return run

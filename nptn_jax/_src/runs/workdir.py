@@ -2,17 +2,17 @@
 
 import contextlib
 import json
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from nptn_jax._src import files
 from nptn_jax._src.errors import InputError, NptnError, check_count, check_number
+from nptn_jax._src.runs import migrate
 from nptn_jax._src.runs.spec import SPEC_KEYS, Spec, differences
 
 SPEC, RESULT, METRICS, CHECKPOINTS = "run.json", "result.json", "metrics.jsonl", "checkpoints"
-CURVES = "learning_curve.png"
+CURVES, FINGERPRINTS = "learning_curve.png", "fingerprints.safetensors"
 
 
 @contextlib.contextmanager
@@ -30,11 +30,17 @@ def locked(workdir: Path) -> Iterator[None]:
         lock.release()
 
 
+def read_run_record(path: Path, required: Iterable[str] = ()) -> dict[str, Any]:
+    record = files.read_record(path, required)
+    with files.damaged(path):
+        return migrate.run_record(record)
+
+
 def read_spec(workdir: Path) -> Spec | None:
     """The run that the folder holds. A result.json describes its run by itself."""
     for path in (workdir / SPEC, workdir / RESULT):
         if path.is_file():
-            record = files.read_record(path, SPEC_KEYS)
+            record = read_run_record(path, SPEC_KEYS)
             with files.damaged(path):
                 return Spec.from_record(record)
     return None
@@ -44,31 +50,16 @@ def claim(workdir: Path, spec: Spec) -> None:
     """Makes the folder this run's, unless it holds another."""
     stored = read_spec(workdir)
     if stored is None:
-        if taken := [name for name in (METRICS, CHECKPOINTS, CURVES) if (workdir / name).exists()]:
+        ours = (METRICS, CHECKPOINTS, CURVES, FINGERPRINTS)
+        if taken := [name for name in ours if (workdir / name).exists()]:
             raise InputError(
                 f"the workdir {workdir} holds {taken[0]} but no {SPEC}; choose another"
             )
     elif changes := differences(stored, spec):
         listed = "".join(f"\n  {line}" for line in changes)
         raise InputError(f"the workdir {workdir} holds a different run; choose another.{listed}")
-    if stored is not None:
-        warn_of_edited_code(workdir, spec)
     if stored is None or not (workdir / RESULT).exists():
         files.write_record(workdir / SPEC, spec.record())
-
-
-def warn_of_edited_code(workdir: Path, spec: Spec) -> None:
-    path = workdir / SPEC if (workdir / SPEC).exists() else workdir / RESULT
-    then = files.read_record(path).get("source_checksums", {})
-    with files.damaged(path):
-        then = dict(then)
-    for role, checksum in spec.record().get("source_checksums", {}).items():
-        if then.get(role, checksum) != checksum:
-            warnings.warn(
-                f"the {role} {getattr(spec.config, role)} has been edited since the run in "
-                f"{workdir} began; to try the new code, train in a new workdir",
-                stacklevel=2,
-            )
 
 
 def check_scores(result: dict[str, Any]) -> None:
@@ -87,7 +78,7 @@ def read_result(workdir: Path) -> dict[str, Any] | None:
     path = workdir / RESULT
     if not path.exists():
         return None
-    result = files.read_record(path, ("config", "implementation"))
+    result = read_run_record(path, ("config", "implementation"))
     with files.damaged(path):
         check_scores(result)
         for key in (

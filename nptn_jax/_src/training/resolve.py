@@ -14,13 +14,14 @@ from nptn_jax._src.config import (
     changed_settings,
 )
 from nptn_jax._src.data.dataset import Dataset, channel_statistics
+from nptn_jax._src.data.preparation import Preparation
 from nptn_jax._src.errors import InputError, check_choice, check_names
 from nptn_jax._src.models.code import Code, NetworkCode
 from nptn_jax._src.names import IMPLEMENTATIONS
-from nptn_jax._src.runs.run import stored_spec
+from nptn_jax._src.runs import migrate
 from nptn_jax._src.runs.spec import Spec
-from nptn_jax._src.training import pretrained
 from nptn_jax._src.training.optimizers import OPTIMIZERS
+from nptn_jax._src.training.origin import Origin
 
 _PAPER = {"optimizer": "sgd", "batch_size": 64, "epochs": 300}
 _DATASETS: dict[str, dict[str, Any]] = {
@@ -118,32 +119,32 @@ def resolve(config: Config, image_shape: Sequence[int], num_train: int) -> Resol
     return Resolved(**settings)
 
 
-def make_spec(config: Config, data: Dataset) -> Spec:
-    """The run of `config` on `data`. One that continues another takes images as that one did."""
+def make_spec(
+    config: Config,
+    data: Dataset,
+    origin: Origin | None = None,
+    first_format: int = files.FORMAT_VERSION,
+) -> Spec:
+    """The run of `config` on `data`. One that continues another normalises as that one did."""
     config = dataclasses.replace(config, dataset=data.name, **data._settings)
-    code, shape = network_code(config), data.image_shape
+    code, preparation = network_code(config), data.train.preparation
+    checksums = code.checksums() | ({"weights": origin.checksum} if origin else {})
+    if first_format == 1:
+        config = migrate.format_1_config(config, code, preparation.shape)
+        code, checksums = network_code(config), migrate.format_1_checksums(code)
     if (count := code.model.options.get("num_classes")) not in (None, len(data.class_names)):
         raise InputError(
             f"the model has {count} classes, and {data.name} has {len(data.class_names)}"
         )
-    if config.init_from:
-        source = stored_spec(files.absolute(config.init_from))
-        shape = (*(shape if config.image_size else source.image_shape)[:2], source.image_shape[2])
-        mean, deviation = source.mean, source.deviation
-    elif config.pretrained:
-        if not code.model.fact("takes_timm_weights"):
-            raise InputError(
-                f"pretrained needs resnet18, resnet34 or resnet50, got {code.model.name}"
-            )
-        weights = pretrained.describe(config.pretrained)
-        if weights.architecture != code.model.name:
-            raise InputError(
-                f"{config.pretrained} holds a {weights.architecture}, not a {code.model.name}"
-            )
-        shape, mean, deviation = (*shape[:2], 3), weights.mean, weights.deviation
+    if origin and (not origin.run or _same_scale(origin.run._spec.preparation, preparation)):
+        repeats = preparation.shape[-1] // len(origin.mean)
+        mean, deviation = origin.mean * repeats, origin.deviation * repeats
     else:
         mean, deviation = map(tuple, channel_statistics(data.train))
-    resolved = resolve(config, shape, len(data.train))
-    return Spec(
-        resolved, data.checksum, data.class_names, shape, len(data.train), mean, deviation, code
-    )
+    resolved = resolve(config, preparation.shape, len(data.train))
+    facts = data.checksum, data.class_names, preparation, len(data.train), mean, deviation
+    return Spec(resolved, *facts, checksums, first_format, code)
+
+
+def _same_scale(one: Preparation, other: Preparation) -> bool:
+    return bool(one.white and other.white) or one.value_range == other.value_range

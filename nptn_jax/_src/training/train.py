@@ -1,6 +1,7 @@
 """`train`: from settings to a finished run."""
 
 import contextlib
+import itertools
 import sys
 import warnings
 from collections.abc import Callable
@@ -13,17 +14,19 @@ import numpy as np
 from nptn_jax._src import files
 from nptn_jax._src.config import Config, make_config
 from nptn_jax._src.data import load
-from nptn_jax._src.data.dataset import Dataset
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.models.census import census
+from nptn_jax._src.models.checks import check_trainable
 from nptn_jax._src.names import DATASETS
-from nptn_jax._src.runs import checkpoints, environment, weights
+from nptn_jax._src.runs import checkpoints, environment, trained_images, weights
 from nptn_jax._src.runs import workdir as records
 from nptn_jax._src.runs.run import Run
 from nptn_jax._src.runs.spec import Spec
 from nptn_jax._src.training import continuing, parallel, resolve
 from nptn_jax._src.training import tensorboard as scalars
+from nptn_jax._src.training.jobs import Job, make_job
 from nptn_jax._src.training.loop import Options, Trainer
+from nptn_jax._src.training.origin import starting_variables
 
 
 class _NotGiven(str):
@@ -89,9 +92,11 @@ def train(
         files.absolute(config.dataset)
     ):
         raise InputError(f"the workdir {folder} is inside the dataset, and would become a class")
-    data = load.load(dataset, config, data_dir)
-    options = Options(checkpoint_seconds, progress, profile, tensorboard, callback)
-    return train_spec(folder, resolve.make_spec(config, data), data, options)
+    began = parallel.on_first_host(lambda: getattr(records.read_spec(folder), "first_format", None))
+    job = make_job(config, dataset, data_dir, began or files.FORMAT_VERSION)
+    return train_job(
+        folder, job, Options(checkpoint_seconds, progress, profile, tensorboard, callback)
+    )
 
 
 def _usable_result(folder: Path, spec: Spec) -> dict[str, Any] | None:
@@ -103,7 +108,9 @@ def _usable_result(folder: Path, spec: Spec) -> dict[str, Any] | None:
         _ = run.variables
         if run.result is not None:
             return result
-    aside = (folder / records.RESULT).replace(folder / "earlier_result.json")
+    names = (f"earlier_result{f'_{n}' * (n > 1)}.json" for n in itertools.count(1))
+    aside = next(folder / name for name in names if not (folder / name).exists())
+    (folder / records.RESULT).replace(aside)
     files.write_record(folder / records.SPEC, spec.record())
     warnings.warn(f"the final weights are gone, so training again; see {aside}", stacklevel=2)
     return None
@@ -118,26 +125,38 @@ def _draw_curves(folder: Path, spec: Spec, history: list[dict[str, Any]]) -> Non
         warnings.warn(f"{records.CURVES} could not be drawn: {error}", stacklevel=2)
 
 
-def train_spec(
-    folder: Path, spec: Spec, data: Dataset, options: Options, study: dict[str, Any] | None = None
-) -> Run:
+def _counts(job: Job) -> dict[str, Any]:
+    """Of each part's images, and of the trained-on ones that were left out of it or are in it."""
+    trained, parts = job.trained, job.data.parts()
+    counts = {f"num_{name}": len(part) for name, part in parts.items()}
+    counts |= {f"{name}_left_out": count for name, count in job.data.left_out.items()}
+    seen = {name: int(parts[name].is_among(trained.all).sum()) for name in list(parts)[1:]}
+    counts |= {f"{name}_trained_on": count for name, count in seen.items() if count}
+    return counts | ({} if trained.complete else {"trained_images_known": False})
+
+
+def train_job(folder: Path, job: Job, options: Options, study: dict[str, Any] | None = None) -> Run:
     """Trains in `folder`. `study` is recorded as the run's place in a study."""
+    spec = job.spec
     facts = census(spec.network) | {"label": spec.label} | ({"study": study} if study else {})
-    if (spec.config.init_from or spec.config.pretrained) and not folder.exists():
-        # Weights that do not fit must claim no folder.
+    if spec.first_format == files.FORMAT_VERSION:
+        check_trainable(spec.network, spec.config.batch_size)
+    if job.origin and not folder.exists():  # Weights that do not fit must claim no folder.
         zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), spec.network.variable_shapes)
-        continuing.starting_variables(spec, zeros)
+        starting_variables(job.origin, spec, zeros)
     with contextlib.ExitStack() as held:
 
         def begin() -> dict[str, Any] | None:
             held.enter_context(records.locked(folder))
             records.claim(folder, spec)
+            if not (folder / records.FINGERPRINTS).exists():
+                trained_images.write(folder, job.trained)
             # A study needs only the result, so its runs' weights may be deleted.
             return records.read_result(folder) if study else _usable_result(folder, spec)
 
         if (result := parallel.on_first_host(begin)) is not None:
             return Run(folder, spec, result)
-        trainer = Trainer(folder, spec, load.conformed(data, spec.image_shape), options)
+        trainer = Trainer(folder, job, options)
         if options.progress and parallel.is_first_host():
             devices = environment.summary(trainer.replicas.devices)
             print(f"Training on {devices} with {facts['implementation']}.", file=sys.stderr)
@@ -147,11 +166,14 @@ def train_spec(
             result = {
                 k: v for k, v in trainer.history[-1].items() if k.endswith(("_loss", "_error"))
             }
-            result |= {f"num_{name}": n for name, n in trainer.num_scored.items()}
-            result |= facts | {
-                "train_seconds": round(trainer.seconds, 1),
-                "step_ms": trainer.step_ms,
-            }
+            result |= (
+                _counts(job)
+                | facts
+                | {
+                    "train_seconds": round(trainer.seconds, 1),
+                    "step_ms": trainer.step_ms,
+                }
+            )
             result |= spec.record() | environment.describe(trainer.replicas.devices)
             files.write_record(folder / records.RESULT, result)
             _draw_curves(folder, spec, trainer.history)

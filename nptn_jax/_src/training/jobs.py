@@ -1,0 +1,66 @@
+"""From the settings of a call to all that its run needs."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from nptn_jax._src import files
+from nptn_jax._src.config import Config
+from nptn_jax._src.data import load, selection
+from nptn_jax._src.data.dataset import Dataset, SourceData
+from nptn_jax._src.runs import examples, migrate
+from nptn_jax._src.runs.spec import Spec
+from nptn_jax._src.runs.trained_images import TrainedImages
+from nptn_jax._src.training import resolve
+from nptn_jax._src.training.origin import Origin, origin_of
+
+
+class Job(NamedTuple):
+    spec: Spec
+    data: Dataset
+    origin: Origin | None = None
+
+    @property
+    def trained(self) -> TrainedImages:
+        earlier = self.origin.trained if self.origin else TrainedImages()
+        return TrainedImages(self.data.train.fingerprints, earlier.all, earlier.complete)
+
+
+def make_job(
+    config: Config,
+    source: load.Source,
+    data_dir: Any,
+    first_format: int = files.FORMAT_VERSION,
+    read: Callable[[Any, Config, Any], SourceData] = load.read,
+    select: Callable[..., Dataset] = selection.select,
+) -> Job:
+    """A caller with many runs may pass a `read` and a `select` that remember their results."""
+    origin = origin_of(config, resolve.network_code(config), data_dir)
+    found = read(source, config, data_dir)
+    if isinstance(source, Dataset):
+        load.check_loaded_with(source, config)
+        config, own = dataclasses.replace(config, **source._settings), source.train.preparation
+        found = source._source or found
+    else:
+        own = found.usual_preparation(config.image_size, cut=first_format == 1)
+
+    if first_format == 1:
+        size = (
+            origin.run.image_shape if origin and origin.run and not config.image_size else own.shape
+        )
+        data = migrate.format_1_data(
+            found, config, (*size[:2], len(origin.mean)) if origin else None
+        )
+        return Job(resolve.make_spec(config, data, origin, first_format), data, origin)
+
+    inherited = origin.trained.all if origin else selection.NO_IMAGES
+    if origin:
+        own = dataclasses.replace(own, shape=origin.image_shape(own, config.image_size))
+    if origin and origin.run:
+        examples.check_recorded(origin.run, origin.trained, found.name)
+    if isinstance(source, Dataset):
+        data = selection.prepared(source, own)
+    else:
+        data = select(found.prepared(own), config, inherited)
+    data = selection.without_trained(data, inherited)
+    return Job(resolve.make_spec(config, data, origin), data, origin)

@@ -1,0 +1,164 @@
+"""The weights that a run starts from: those of `init_from`, or of `pretrained`."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from flax import traverse_util
+
+from nptn_jax._src.config import Config
+from nptn_jax._src.data.preparation import Preparation
+from nptn_jax._src.errors import InputError
+from nptn_jax._src.models.code import NetworkCode
+from nptn_jax._src.models.network import Network, Variables
+from nptn_jax._src.names import LAYERS
+from nptn_jax._src.runs import checkpoints, examples
+from nptn_jax._src.runs.run import Run, load_run
+from nptn_jax._src.runs.spec import Spec
+from nptn_jax._src.runs.trained_images import TrainedImages
+from nptn_jax._src.training import pretrained
+
+Path = tuple[str, ...]
+_TAKE_A_CONVOLUTIONS_WEIGHTS = ("conv", "nptn", "maxout")
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """Weights by path, and the normalisation that they expect. `run` is None for timm's."""
+
+    name: str
+    arrays: Mapping[Path, np.ndarray]
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+    trained: TrainedImages = TrainedImages()
+    run: Run | None = None
+
+    @property
+    def checksum(self) -> str:
+        return checkpoints.digest({".".join(k): array for k, array in self.arrays.items()})[:16]
+
+    def image_shape(self, own: Preparation, image_size: int | None) -> tuple[int, ...]:
+        """For data that by itself would be prepared as `own`. No channel of it is dropped."""
+        size = self.run.image_shape[:2] if self.run and not image_size else own.shape[:2]
+        channels, theirs = own.shape[-1], len(self.mean)
+        if channels != theirs != 1 and (channels, theirs) != (1, 3):
+            raise InputError(
+                f"{self.name} takes images of {theirs} channels, and these have {channels}. Choose "
+                f"{theirs} of them, or train from scratch"
+            )
+        return (*size, max(channels, theirs))
+
+
+def origin_of(config: Config, code: NetworkCode, data_dir: Any) -> Origin | None:
+    if config.init_from:
+        given = {c.role: functools.partial(c.target, **c.options) for c in code.parts}
+        run = load_run(config.init_from, **given)
+        arrays, spec = traverse_util.flatten_dict(run.variables), run._spec
+        trained = examples.trained_on(run, data_dir)
+        return Origin(str(run.workdir), arrays, spec.mean, spec.deviation, trained, run)
+    if not config.pretrained:
+        return None
+    if not code.model.fact("takes_timm_weights"):
+        raise InputError(f"pretrained needs resnet18, resnet34 or resnet50, got {code.model.name}")
+    weights = pretrained.describe(config.pretrained)
+    if weights.architecture != code.model.name:
+        raise InputError(
+            f"{config.pretrained} holds a {weights.architecture}, not a {code.model.name}"
+        )
+    _check_layer(config.pretrained, "conv", code)
+    return Origin(
+        config.pretrained, pretrained.variables(config.pretrained), weights.mean, weights.deviation
+    )
+
+
+def _check_layer(name: str, theirs: str | None, code: NetworkCode) -> None:
+    layer = code.layer.name if code.layer else theirs
+    if theirs == "conv" and layer in LAYERS and layer not in _TAKE_A_CONVOLUTIONS_WEIGHTS:
+        raise InputError(
+            f"{name} holds free convolutions, and the filters of the layer {layer} are tied or "
+            f"arranged otherwise. Choose one of {', '.join(_TAKE_A_CONVOLUTIONS_WEIGHTS)}"
+        )
+
+
+def _head(network: Network) -> set[Path]:
+    """The variables whose shapes depend on the number of classes."""
+    code = network.code.model
+    options = {name: value for name, value in code.options.items() if name != "num_classes"}
+    wider = dataclasses.replace(
+        network,
+        code=NetworkCode(dataclasses.replace(code, options=options), network.code.layer),
+        num_classes=network.num_classes + 1,
+    )
+    one, other = (traverse_util.flatten_dict(n.variable_shapes) for n in (network, wider))
+    return {path for path in one if one[path].shape != other[path].shape}
+
+
+def _converted(name: str, shape: tuple[int, ...], old: Mapping[str, Any], has_bias: bool) -> Any:
+    """A convolution's parameters, as those of a layer with G filters that computes the same."""
+    if name in ("kernel", "bias") and np.shape(old.get(name, 0)) == shape[:-1] != ():
+        return np.repeat(old[name][..., None], shape[-1], axis=-1)
+    if name == "filter_bias" and np.shape(old.get("kernel", 0))[-2:] == shape[:2]:
+        bias = old["bias"] if "bias" in old and not has_bias else np.zeros(shape[1], np.float32)
+        return np.broadcast_to(bias[None, :, None] / shape[0], shape)
+    return None
+
+
+def _in_colour(run: Run, channels: int) -> dict[Path, Any]:
+    """A grey run's variables for more channels. On grey images they compute the same."""
+    wider = dataclasses.replace(run._network, image_shape=(*run.image_shape[:2], channels))
+    shapes = traverse_util.flatten_dict(wider.variable_shapes)
+    arrays = traverse_util.flatten_dict(run.variables)
+    for path, array in arrays.items():
+        changed = [(a, b) for a, b in zip(array.shape, shapes[path].shape, strict=True) if a != b]
+        if changed not in ([], [(1, channels)]):
+            raise InputError(
+                f"{run.workdir} takes grey images, and its {'.'.join(path)} cannot be widened to "
+                f"the {channels} channels of these. Make them grey, or train from scratch"
+            )
+        summed = changed and run.config.reduction == "sum" and (array.ndim > 1 or path[-1] == "mix")
+        arrays[path] = np.broadcast_to(array / channels if summed else array, shapes[path].shape)
+    return arrays
+
+
+def _at_our_paths(origin: Origin, spec: Spec) -> tuple[Mapping[Path, Any], bool]:
+    """The origin's variables, and whether its head serves."""
+    if (run := origin.run) is None:
+        head = np.shape(origin.arrays.get(("params", "head", "bias"), ()))
+        return origin.arrays, head == (len(spec.class_names),) == (1000,)  # ImageNet's
+    _check_layer(origin.name, run.config.layer, spec.network.code)
+    same_channels = run.image_shape[-1] == spec.image_shape[-1]
+    given = origin.arrays if same_channels else _in_colour(run, spec.image_shape[-1])
+    # Linen names modules after their classes, so those of another layer are matched by order.
+    ours, theirs = spec.network.modules_in_order(), run._network.modules_in_order()
+    places = dict(zip(theirs, ours, strict=True)) if len(ours) == len(theirs) else {}
+    arrays = {(k[0], *places.get(k[1:-1], k[1:-1]), k[-1]): array for k, array in given.items()}
+    return arrays, run.class_names == spec.class_names
+
+
+def starting_variables(origin: Origin, spec: Spec, fresh: Variables) -> Variables:
+    """The variables that are taken over, in this network. New classes get a `fresh` head."""
+    config, arrays = spec.config, traverse_util.flatten_dict(fresh)
+    given, same_classes = _at_our_paths(origin, spec)
+    misfit = f"{origin.name} does not fit this network"
+    old: dict[Path, dict[str, Any]] = {}
+    for path, array in given.items():
+        old.setdefault(path[:-1], {})[path[-1]] = array
+    if spare := sorted(old.keys() - {path[:-1] for path in arrays}):
+        raise InputError(f"{misfit}, which has no {'.'.join(spare[0])}")
+    for path in sorted(arrays.keys() - (set() if same_classes else _head(spec.network))):
+        name, like, found = path[-1], arrays[path], old.get(path[:-1], {})
+        array = found.get(name)
+        if array is None or array.shape != like.shape:
+            array = _converted(name, like.shape, found, (*path[:-1], "bias") in arrays)
+            if array is not None and config.reduction == "mean" and name != "bias":
+                array = array * like.shape[-3]
+        if array is None:
+            there = f"has shape {np.shape(found[name])}" if name in found else "is missing"
+            raise InputError(
+                f"{misfit}: {'.'.join(path)} {there} there, and has shape {like.shape} here"
+            )
+        arrays[path] = np.asarray(array, like.dtype)
+    return jax.tree.map_with_path(lambda path, _: arrays[tuple(k.key for k in path)], fresh)

@@ -1,0 +1,111 @@
+"""No held-out score includes an image that the run, or one before it, was trained on."""
+
+import shutil
+
+import numpy as np
+import pytest
+from flax import linen as nn
+
+import nptn_jax
+from nptn_jax import InputError, evaluate, load_dataset
+from tests.helpers import encoded, eth80_files, write_files
+
+IMAGES = np.random.default_rng(0).integers(256, size=(60, 6, 6), dtype=np.uint8)
+LABELS = np.arange(60) % 2
+
+
+class Linear(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(2)(x.reshape(x.shape[0], -1))
+
+
+def train(folder, **settings):
+    return nptn_jax.train(folder, model=Linear, epochs=1, batch_size=8, progress=False, **settings)
+
+
+def contents(part):
+    return {image.tobytes() for image in part.images}
+
+
+def files(count):
+    return {f"{LABELS[i]}/{i}.png": encoded(IMAGES[i]) for i in range(count)}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """It trains on 32 of the first 40 images."""
+    folder = tmp_path_factory.mktemp("held_out")
+    return train(folder / "run", dataset=write_files(folder / "images", files(40)))
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_a_changed_copy_of_the_folder_is_scored_without_the_trained_images(exported, run, tmp_path):
+    if exported:
+        run = nptn_jax.load_run(nptn_jax.export(run, tmp_path / "export"), model=Linear)
+    copy = shutil.copytree(run.config.dataset, tmp_path / "copy")
+    (copy / "0" / "0.png").rename(copy / "0" / "renamed.png")
+    write_files(copy, {"0/new.bmp": encoded(IMAGES[40], "BMP")})
+    scores = evaluate(run, copy)
+    assert (scores.num_images, scores.left_out, scores.trained_on) == (9, 32, 0)
+    assert "32 images that the run was trained on are left out" in repr(scores)
+
+
+def test_trained_images_are_known_as_arrays_of_any_spelling(run):
+    for images in (IMAGES, IMAGES / 255, IMAGES[..., None].repeat(3, axis=-1)):
+        assert evaluate(run, (images, LABELS)).left_out == 32
+
+
+def test_they_are_scored_on_request_and_labelled(run):
+    trained = load_dataset(run.config.dataset).train
+    with pytest.raises(InputError, match="trained on all 32 images"):
+        evaluate(run, (trained.images, trained.labels))
+    for part, count in (("train", 32), ("all", 40)):
+        scores = evaluate(run, part=part)
+        assert (scores.num_images, scores.trained_on) == (count, 32)
+        assert "Not a held-out score" in repr(scores)
+
+
+@pytest.mark.parametrize("loaded", [False, True])
+@pytest.mark.filterwarnings("ignore:.*left out of the scores")
+def test_a_continued_run_is_tested_on_no_image_of_its_ancestors(loaded, run, tmp_path):
+    data = load_dataset((IMAGES, LABELS)) if loaded else (IMAGES, LABELS)
+    child = train(tmp_path / "child", dataset=data, init_from=run)
+    count, left_out = child.result["num_test"], child.result.get("test_left_out", 0)
+    assert (count + left_out, bool(left_out)) == (12, loaded)
+    assert evaluate(child, (IMAGES, LABELS)).loss == pytest.approx(child.result["test_loss"], 1e-5)
+    grandchild = train(tmp_path / "next", dataset=(~IMAGES, LABELS), init_from=child)
+    assert evaluate(grandchild, (IMAGES[::-1], LABELS[::-1])).num_images == count
+
+
+def test_a_continued_run_with_nothing_to_hold_out_is_refused(run, tmp_path):
+    with pytest.raises(InputError, match=r"no image of .* is left to hold out"):
+        train(tmp_path, init_from=run, validation_fraction=0.2)
+
+
+def test_splits_keep_copies_together_whatever_their_labels():
+    labels = np.random.default_rng(1).integers(2, size=120)
+    data = load_dataset((np.tile(IMAGES, (2, 1, 1)), labels), validation_fraction=0.25)
+    assert [len(part) for part in data.parts().values()] == [72, 24, 24]
+    assert sum(len(contents(part)) for part in data.parts().values()) == 60
+
+
+def test_a_given_test_part_loses_its_trained_images():
+    def given(start):
+        test = {"x_test": IMAGES[start : start + 20], "y_test": LABELS[:20]}
+        return load_dataset({"x_train": IMAGES[:40], "y_train": LABELS[:40]} | test)
+
+    with pytest.warns(UserWarning, match="6 of the 20 test images"):
+        data = given(34)
+    assert (data.left_out, len(data.test)) == ({"test": 6}, 14)
+    assert not contents(data.test) & contents(data.train)
+    with pytest.raises(InputError, match="so none is held out"):
+        given(0)
+
+
+@pytest.mark.filterwarnings("ignore:.*ETH-80 has 3280")
+def test_eth80_by_object_validates_on_whole_objects(tmp_path, monkeypatch):
+    monkeypatch.setattr("nptn_jax._src.data.eth80._TEST_OBJECTS", 1)
+    folder = write_files(tmp_path, eth80_files())
+    data = load_dataset("eth80", data_dir=folder, split="object", validation_fraction=0.1)
+    assert [len(set(part.groups)) for part in data.parts().values()] == [16, 8, 8]
