@@ -23,7 +23,8 @@ def trained(monkeypatch):
     """Replaces training by a rule: validation prefers the rate 0.2, and the test set 0.3."""
     specs = []
 
-    def train_spec(folder, spec, data, options, study=None):
+    def train_job(folder, job, options, study=None):
+        spec, data = job.spec, job.data
         config = spec.config
         if config.learning_rate > 10:
             raise Diverged("not finite")
@@ -43,8 +44,8 @@ def trained(monkeypatch):
             files.write_record(folder / "result.json", result | place | spec.record())
         return types.SimpleNamespace(result=files.read_record(folder / "result.json"))
 
-    monkeypatch.setattr(sweep, "train_spec", train_spec)
-    monkeypatch.setattr("nptn_jax._src.training.train.train_spec", train_spec)
+    monkeypatch.setattr(sweep, "train_job", train_job)
+    monkeypatch.setattr("nptn_jax._src.training.train.train_job", train_job)
     return specs
 
 
@@ -99,7 +100,9 @@ def test_a_tuned_cell_stays_in_one_shard_and_a_fixed_setting_is_not_tuned():
 
 def test_each_dataset_is_its_own_and_unlike_widths_share_a_table(trained, tmp_path):
     def data(side):
-        return np.full((20, side, side), 99, np.uint8), np.arange(20) % 2
+        return np.arange(20, dtype=np.uint8).repeat(side**2).reshape(20, side, side), np.arange(
+            20
+        ) % 2
 
     study = Study(
         name="sets",
@@ -145,6 +148,43 @@ def test_plain_runs_are_compared_by_the_settings_in_which_they_differ(trained, t
         ("rotation=90", "NPTN (12, 3), learning_rate=0.1", 2),
     ]
     assert "copy repeats another run" in report.markdown
+
+
+CODE = """
+from flax import linen as nn
+
+def activate(x):
+    return {activation}(x)
+
+class Net(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(10)(activate(x.mean(axis=(1, 2))))
+"""
+
+
+def test_runs_of_other_code_are_never_pooled_and_never_lost(trained, tmp_path):
+    def seeds_by_table(activation, seeds):
+        exec(CODE.format(activation=activation), names := {"__name__": "notebook"})
+        study = Study(name="s", variants={"a": {"model": names["Net"]}}, seeds=seeds)
+        nptn_jax.train(tmp_path / "plain" / f"{activation}{seeds}", model=names["Net"], seed=seeds)
+        return [row[0] for row in cells(nptn_jax.run_study(study, tmp_path / "study"), "seeds")]
+
+    assert seeds_by_table("nn.relu", 2) == [2]
+    assert seeds_by_table("nn.tanh", 3) == [3, 2]
+    assert seeds_by_table("nn.relu", 2) == [2, 3]
+    assert len(trained) == 5 + 2
+    assert cells(nptn_jax.report(tmp_path / "plain"), "seeds") == [(1,), (1,)]
+
+
+def test_tuning_on_the_test_images_is_refused(trained, tmp_path):
+    test = nptn_jax.load_dataset("mnist_sample").test.subset(slice(40))
+    data = {"x_train": test.images[:30], "y_train": test.labels[:30] % 2}
+    for part in ("val", "test"):
+        data |= {f"x_{part}": test.images[30:], f"y_{part}": test.labels[30:] % 2}
+    study = Study(name="s", variants={"a": {"dataset": data}}, tune={"learning_rate": [1, 2]})
+    with pytest.raises(nptn_jax.NptnError, match="are validation images too"):
+        nptn_jax.run_study(study, tmp_path)
 
 
 def test_a_record_never_has_a_study_imported(trained, tmp_path):

@@ -162,6 +162,20 @@ def test_unlike_runs_never_share_a_table(other, tmp_path):
     assert sorted(found) == [(3.0, 3.1), (50.0, 51.0, 52.0)]
 
 
+@pytest.mark.parametrize("name", ["report.md", "report.csv", "mnist_rotation.png"])
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_users_file_is_never_overwritten(name, edited, tmp_path, nptn):
+    record(tmp_path, "conv", [3.3])
+    if edited:
+        nptn("report", tmp_path)
+    (tmp_path / name).write_text("# Results\n\nMy notes")
+    before = {path: path.read_bytes() for path in tmp_path.glob("*.*")}
+    assert f"{name} {'has been edited' if edited else 'was not'}" in nptn(
+        "report", tmp_path, status=2
+    )
+    assert {path: path.read_bytes() for path in tmp_path.glob("*.*")} == before
+
+
 def test_a_folder_without_runs_is_named(tmp_path, nptn):
     assert f"{tmp_path} holds no finished run" in nptn("report", tmp_path, status=2)
 

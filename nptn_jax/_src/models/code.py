@@ -1,9 +1,7 @@
 """The code of a run's model and layer. A built-in one and a user's are read in the same way."""
 
-import contextlib
 import dataclasses
 import functools
-import hashlib
 import inspect
 import warnings
 from collections.abc import Mapping
@@ -14,6 +12,7 @@ from flax import linen as nn
 from nptn_jax._src import names, references
 from nptn_jax._src.config import MODEL_SETTINGS, Config, Resolved
 from nptn_jax._src.errors import InputError, check_names
+from nptn_jax._src.models.code_checksum import code_checksum
 
 BUILTIN = {"model": names.MODELS, "layer": names.LAYERS}
 _LINEN_FIELDS = ("parent", "name")
@@ -33,8 +32,9 @@ class Code:
 
     def __eq__(self, other: object) -> bool:
         """Equal code shares its compilations. A function's repr tells it from its namesakes."""
-        same = isinstance(other, Code) and self.target is other.target
-        return same and repr(self) == repr(other)
+        if not isinstance(other, Code) or self.target is not other.target:
+            return False
+        return repr(self) == repr(other) and self.checksum == other.checksum
 
     @functools.cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -51,12 +51,19 @@ class Code:
     def label(self) -> str:
         return self.fact("label", self.name.rpartition(":")[2])
 
-    def source_checksum(self) -> str | None:
-        """Of a user's class or function, where Python keeps its text."""
-        if self.name not in BUILTIN[self.role] and not references.public_object(self.name):
-            with contextlib.suppress(OSError, TypeError):
-                return hashlib.sha256(inspect.getsource(self.target).encode()).hexdigest()[:16]
-        return None
+    @property
+    def is_ours(self) -> bool:
+        return self.name in BUILTIN[self.role] or references.public_object(self.name) is not None
+
+    @functools.cached_property
+    def checksum(self) -> str | None:
+        """Of a user's code, and of any objects among the options. None if there is neither."""
+        objects = {
+            name: value
+            for name, value in self.options.items()
+            if references.holds_object(references.plain(value))
+        }
+        return None if self.is_ours and not objects else code_checksum(self.target, objects)
 
 
 def _unwrap(value: Any) -> tuple[Any, dict[str, Any]]:
@@ -114,7 +121,7 @@ class NetworkCode:
         options = dict(model.options)
         own_layer = options.pop("layer", None)
         model = dataclasses.replace(model, options=options)
-        chosen = config.layer not in (None, "nptn")
+        chosen = config.layer is not None
         if own_layer is not None and chosen and config.layer is not own_layer:
             raise InputError(f"the model {model.name} already has a layer; give only one")
         if model.takes("layer"):
@@ -135,9 +142,12 @@ class NetworkCode:
             return cls(found, None)
         return cls(found, _stored("layer", config.layer, config.layer_options, layer or own_layer))
 
-    def source_checksums(self) -> dict[str, str]:
-        sums = {code.role: code.source_checksum() for code in (self.model, self.layer) if code}
-        return {role: checksum for role, checksum in sums.items() if checksum}
+    @property
+    def parts(self) -> list[Code]:
+        return [self.model, self.layer] if self.layer else [self.model]
+
+    def checksums(self) -> dict[str, str]:
+        return {code.role: code.checksum for code in self.parts if code.checksum}
 
 
 def _stored(role: str, name: str, options: Mapping[str, Any] | None, given: Any) -> Code:

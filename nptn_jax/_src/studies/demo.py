@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from nptn_jax._src import files
+from nptn_jax._src.runs import outputs
 from nptn_jax._src.studies.report import Report
 from nptn_jax._src.text import markdown_table
 from nptn_jax._src.training.train import train
@@ -13,12 +14,13 @@ def demo(workdir: files.PathLike = "runs/demo") -> Report:
 
     `workdir` gets the runs `nptn` and `conv`, and their learning curves in demo.png.
     """
-    from nptn_jax._src.figures import curves, style
+    from nptn_jax._src.figures import curves
 
     folder = files.absolute(workdir)
+    outputs.check(folder, ["demo.png"])
     runs = [train(folder / layer, layer=layer, rotation=90) for layer in ("nptn", "conv")]
     figure = curves.learning_curves({run._spec.label: run.metrics for run in runs})
-    style.save(figure, folder / "demo.png")
+    outputs.write(folder, {}, {"demo.png": figure})
     rows = [{"network": run._spec.label, **(run.result or {})} for run in runs]
     formats = {
         "Network": "{network}",

@@ -65,7 +65,41 @@ def _by_data(study: Study, records: list[Record]) -> list[list[Record]]:
         seen += [checksum] * (checksum not in seen)
         return seen.index(checksum)
 
-    return _groups(records, version)
+    ages = {r: version(r) for r in sorted(records, key=lambda record: -record.place.defined_at)}
+    return sorted(_groups(records, ages.get), key=lambda group: ages[group[0]])
+
+
+def _by_recipe(study: Study, records: list[Record]) -> list[list[Record]]:
+    """No row pools runs of other code, first weights or defaults. The newest fill the first table.
+
+    Rows whose BatchNorm statistics differ share no table either, unless the study chose them.
+    """
+
+    def statistics(record: Record) -> str | None:
+        own = cell_settings(study, record.place.variant, record.place.condition)
+        chosen = own.get("batch_statistics") == record.config.batch_statistics
+        return (
+            None if chosen or "batch_statistics" in study.tune else record.config.batch_statistics
+        )
+
+    def recipe(record: Record) -> Any:
+        free = {"seed", "dataset", "init_from", "pretrained", "implementation", "epochs"}
+        config = {name: value for name, value in vars(record.config).items() if name not in free}
+        return config, record.result["checksums"]
+
+    tables = []
+    newest_first = sorted(records, key=lambda record: -record.place.defined_at)
+    kinds = [kind for kind in dict.fromkeys(map(statistics, newest_first)) if kind]
+    for kind in kinds or [""]:
+        recipes: dict[Any, list[Any]] = collections.defaultdict(list)
+        versions = collections.defaultdict(set)
+        for record in (r for r in newest_first if (statistics(r) or [*kinds, ""][0]) == kind):
+            place = record.place
+            seen = recipes[place.variant, place.condition, repr(place.tuned)]
+            seen += [recipe(record)] * (recipe(record) not in seen)
+            versions[seen.index(recipe(record))].add(record)
+        tables += [[r for r in records if r in versions[age]] for age in sorted(versions)]
+    return tables
 
 
 def tables_of(records: Sequence[Record]) -> list[Table]:
@@ -74,7 +108,8 @@ def tables_of(records: Sequence[Record]) -> list[Table]:
     for study, of_study in _by_definition([record for record in records if record.study]):
         for alike in _groups(of_study, lambda r: {**r.place.overrides, "reduction": None}):
             for reduced in _by_reduction(alike):
-                tables += [Table(study, group) for group in _by_data(study, reduced)]
+                for same_data in _by_data(study, reduced):
+                    tables += [Table(study, group) for group in _by_recipe(study, same_data)]
     order = list(dict.fromkeys([*names.STUDIES, *(table.study.name for table in tables)]))
     tables.sort(key=lambda t: (order.index(t.study.name), t.smoke, t.extended, -t.epochs))
     plain = [record for record in records if not record.study]

@@ -63,7 +63,17 @@ def _variants(records: Sequence[Record], conditions: dict[Record, str]) -> dict[
             namesakes = [record for record in alike if networks[record] == network]
             differing |= set(_differing(namesakes, ["layer", "widths"]))
     shown = [name for name in settings if name in differing]
-    return {record: ", ".join([networks[record], *_describe(record, shown)]) for record in records}
+    labels = {r: ", ".join([networks[r], *_describe(r, shown)]) for r in records}
+    for role, word in (("model", "model code"), ("layer", "layer code"), ("weights", "weights")):
+        sums = {record: record.result["checksums"].get(role, "unknown")[:8] for record in records}
+        kinds = collections.defaultdict(set)
+        for record in records:
+            kinds[conditions[record], labels[record]].add(sums[record])
+        for record in records:
+            labels[record] += f", {word} {sums[record]}" * (
+                len(kinds[conditions[record], labels[record]]) > 1
+            )
+    return labels
 
 
 def table(records: Sequence[Record]) -> Table:

@@ -59,6 +59,8 @@ def _record(path: Path, result: dict[str, Any]) -> Record:
     workdir.check_scores(result)
     if not isinstance(result["data_checksum"], str) or not isinstance(result.get("label", ""), str):
         raise ValueError("data_checksum and label must be text")
+    if not all(isinstance(checksum, str) for checksum in result["checksums"].values()):
+        raise ValueError("its checksums must be text")
     if "study" not in result:
         return Record(path, result, config)
     stored = references.plain(result["study"])
@@ -103,7 +105,7 @@ def read_records(folder: Path) -> tuple[list[Record], list[str]]:
         notes += [f"{here / e} is a broken link" for e in entries if not (here / e).exists()]
         if path.is_file():
             try:
-                result = files.read_record(path)
+                result = workdir.read_run_record(path)
                 with files.damaged(path):
                     records.append(_record(path, result))
             except (InputError, OSError) as error:

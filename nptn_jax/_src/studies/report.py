@@ -2,17 +2,21 @@
 
 import collections
 import dataclasses
+import io
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from nptn_jax._src import files
 from nptn_jax._src.errors import InputError
+from nptn_jax._src.runs import outputs
 from nptn_jax._src.studies import render
 from nptn_jax._src.studies.grouping import tables_of
 from nptn_jax._src.studies.records import read_records
 from nptn_jax._src.studies.tables import Table
 from nptn_jax._src.text import literal
+
+FILES = ("report.md", "report.tex", "report.csv")
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -91,8 +95,6 @@ def report(folder: files.PathLike, *, output: files.PathLike | None = None) -> R
     else `folder`. A study's runs with different schedules or data never share a table. Runs of
     `train` get one table, by the settings in which they differ.
     """
-    from nptn_jax._src.figures import style
-
     folder = files.absolute(folder)
     records, notes = read_records(folder)
     tables = tables_of(records)
@@ -103,20 +105,12 @@ def report(folder: files.PathLike, *, output: files.PathLike | None = None) -> R
         for table in tables
         for record in table.repeats()
     )
-    output = files.absolute(output or folder)
-    output.mkdir(parents=True, exist_ok=True)
     text = _page(tables)
     if notes:
         text += "\n## Left out\n\n" + "".join(f"- {literal(note)}\n" for note in notes)
-    files.write_text(output / "report.md", text)
-    files.write_text(output / "report.tex", "\n".join(map(render.latex, tables)))
-    rows = [row for table in tables for row in render.csv_rows(table)]
-    with (
-        files.atomic(output / "report.csv") as path,
-        path.open("w", encoding="utf-8", newline="") as file,
-    ):
-        files.write_csv(file, [render.CSV_HEADER, *(row.values() for row in rows)])
+    rows, sheet = [row for table in tables for row in render.csv_rows(table)], io.StringIO()
+    files.write_csv(sheet, [render.CSV_HEADER, *(row.values() for row in rows)])
+    texts = text, "\n".join(map(render.latex, tables)), sheet.getvalue()
     figures = dict(zip(figure_names(tables), map(table_figure, tables), strict=True))
-    for name, figure in figures.items():
-        style.save_png_and_pdf(figure, output / name)
+    outputs.write(files.absolute(output or folder), dict(zip(FILES, texts, strict=True)), figures)
     return Report(text, rows, figures)

@@ -3,9 +3,7 @@
 import collections
 import contextlib
 import dataclasses
-import hashlib
 import inspect
-import json
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -13,31 +11,28 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from nptn_jax._src import files, references
-from nptn_jax._src.config import Config, changed_settings
+from nptn_jax._src.config import Config
 from nptn_jax._src.data import load
-from nptn_jax._src.data.dataset import Contents, Dataset
+from nptn_jax._src.data.dataset import Dataset, SourceData
+from nptn_jax._src.data.selection import data_settings, select
 from nptn_jax._src.errors import Diverged, InputError, NptnError, check_names
+from nptn_jax._src.runs import outputs
 from nptn_jax._src.runs import workdir as records
-from nptn_jax._src.runs.spec import Spec
 from nptn_jax._src.studies import catalog
 from nptn_jax._src.studies.plan import PlannedRun, plan
-from nptn_jax._src.studies.report import Report, report
+from nptn_jax._src.studies.report import FILES, Report, report
+from nptn_jax._src.studies.stored_runs import StoredRuns
 from nptn_jax._src.studies.study import Study, best_trial, score
 from nptn_jax._src.training import parallel
+from nptn_jax._src.training.jobs import Job, make_job
 from nptn_jax._src.training.loop import Options
-from nptn_jax._src.training.resolve import make_spec
-from nptn_jax._src.training.train import given_config, train_spec
+from nptn_jax._src.training.train import given_config, train_job
 
 VALIDATION_FRACTION = 0.1  # where a study needs validation data and names none
-
-
-def identity(spec: Spec) -> str:
-    """Names a run by its config and data. Settings left at their defaults are not part of it, so
-    a setting added later renames no run."""
-    text = json.dumps([changed_settings(spec.config), spec.data_checksum], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:8]
+_MOST_SHARED = 0.05  # A few stray copies cannot sway the choice among a few values.
 
 
 def _say(message: str) -> None:
@@ -57,39 +52,67 @@ def _unoptimized() -> Iterator[None]:
         jax.config.update(option, before)
 
 
+def _check_apart(data: Dataset) -> None:
+    assert data.validation is not None
+    if np.mean(shared := data.test.is_among(data.validation.fingerprints)) > _MOST_SHARED:
+        raise InputError(
+            f"{shared.sum():,} of the {len(shared):,} test images of {data.name} are validation "
+            "images too, so tuning would flatter the test score. Give each part its own images"
+        )
+
+
 class _Sweep:
     """Carries out planned runs, in their order."""
 
-    def __init__(self, study: Study, folder: Path, data_dir: Any, options: Options) -> None:
+    def __init__(
+        self, study: Study, planned: list[PlannedRun], folder: Path, data_dir: Any, options: Options
+    ) -> None:
         self._study, self._folder, self._data_dir, self._options = study, folder, data_dir, options
-        self._latest: tuple[Any, Contents] | None = None
+        self._stored = StoredRuns(folder)
+        self._first_format = self._stored.first_format(planned)
+        self._found: tuple[Any, SourceData] | None = None
         self._selected: tuple[Any, Dataset] | None = None  # of those, with its checksum
         # By cell: each finished trial's result, with its values.
         self._trials: dict[tuple[str, str], list[dict[str, Any]]] = collections.defaultdict(list)
         own = not any(study is builtin for builtin in catalog.builtin())
         self._definition = references.plain(vars(study)) if own else None
 
-    def _contents(self, source: Any, config: Config) -> Contents:
+    def _read(self, source: Any, config: Config, data_dir: Any) -> SourceData:
         """Runs of one dataset follow each other, so the latest is kept."""
-        key = id(source) if config.dataset == "arrays" else None, *load.read_settings(config)
-        if self._latest is None or self._latest[0] != key:
-            self._latest, self._selected = (key, load.read(source, config, self._data_dir)), None
-        return self._latest[1]
+        in_memory = config.dataset == "arrays" or isinstance(source, Dataset)
+        key = id(source) if in_memory else None, *load.read_settings(config)
+        if self._found is None or self._found[0] != key:
+            self._found, self._selected = (key, load.read(source, config, data_dir)), None
+        return self._found[1]
 
-    def data(self, settings: Mapping[str, Any]) -> tuple[Config, Dataset]:
-        config, source = given_config(dict(settings))
+    def _select(self, found: SourceData, config: Config, inherited: np.ndarray) -> Dataset:
+        preparation = next(iter(found.parts.values())).preparation
+        key = data_settings(config), preparation, inherited.tobytes()
+        if self._selected is None or self._selected[0] != key:
+            self._selected = key, select(found, config, inherited)
+        return self._selected[1]
+
+    def read(self, run: PlannedRun) -> None:
+        config, source = given_config(dict(run.settings))
+        self._read(source, config, self._data_dir)
+
+    def _job(self, run: PlannedRun, tuned: Mapping[str, Any]) -> Job:
+        config, source = given_config({**run.settings, **tuned})
+        found, loaded = self._read(source, config, self._data_dir), isinstance(source, Dataset)
         validates = self._study.tune or self._study.part == "validation"
-        if isinstance(source, Dataset):
-            if validates and source.validation is None:
-                raise InputError(f"the study needs validation data; load {source.name} with some")
-            return config, load.load(source, config, self._data_dir)
-        contents = self._contents(source, config)
-        has_its_own = {"validation", "test"} <= contents.parts.keys()
-        if validates and not (config.validation_fraction or has_its_own):
+        if validates and not (
+            config.validation_fraction or {"validation", "test"} <= {*found.parts}
+        ):
+            if loaded:
+                raise InputError(f"the study needs validation data; load {found.name} with some")
             config = dataclasses.replace(config, validation_fraction=VALIDATION_FRACTION)
-        if self._selected is None or self._selected[0] != load.data_settings(config):
-            self._selected = load.data_settings(config), load.select(contents, config)
-        return config, self._selected[1]
+        if run.overrides["smoke"]:
+            count = max(config.max_examples or 0, len(found.class_names))
+            config = dataclasses.replace(config, max_examples=count)
+        job = make_job(config, source, self._data_dir, self._first_format, self._read, self._select)
+        if self._study.tune and job.spec.first_format == files.FORMAT_VERSION:
+            _check_apart(job.data)
+        return job
 
     def _tuned(self, run: PlannedRun) -> dict[str, Any]:
         if run.trial is not None:
@@ -104,24 +127,25 @@ class _Sweep:
         """Trains it, and returns its outcome in words."""
         trials = [] if run.trial is None else self._trials[run.variant, run.condition]
         tuned = self._tuned(run)
-        config, data = self.data({**run.settings, **tuned})
-        spec = make_spec(config, data)
+        job = self._job(run, tuned)
         place = {key: getattr(run, key) for key in ("variant", "condition", "seeds", "overrides")}
         place = {"name": self._study.name, **place, "tuned": references.plain(tuned)}
         if run.cut_short:
             place["cut_short"] = True
         if self._definition:
-            place |= {"definition": self._definition, "defined_at": time.time()}
-        folder = self._folder / f"{run.name}-{identity(spec)}"
+            place["definition"] = self._definition
+        place["defined_at"] = time.time()
+        folder, has_rival = self._stored.folder_for(run, job.spec)
         try:
-            result = train_spec(folder, spec, data, self._options, place).result
+            result = train_job(folder, job, self._options, place).result
         except Diverged:
             if run.trial is None:
                 raise
             return "diverged, so it is not chosen"
         assert result is not None
         stored = references.plain(result.get("study", {}).get("definition"))
-        if repr(stored) != repr(self._definition) and parallel.is_first_host():
+        # A report shows first what was asked for last.
+        if (has_rival or repr(stored) != repr(self._definition)) and parallel.is_first_host():
             files.write_record(folder / records.RESULT, result | {"study": place})
         trials.append(result | {"values": tuned})
         study = self._study
@@ -169,9 +193,11 @@ def run_study(
     """
     study, folder = catalog.get(name), files.workdir(workdir)
     runs = _plan(study, preset, selection)
-    sweep = _Sweep(study, folder, data_dir, Options(progress=progress))
+    whole = _plan(study, preset, selection | {"num_shards": 1, "shard": 0})
+    parallel.on_first_host(lambda: outputs.check(folder, FILES))
+    sweep = _Sweep(study, whole, folder, data_dir, Options(progress=progress))
     if runs:  # Data that is missing should be said once, not for every run.
-        sweep.data(runs[0].settings)
+        sweep.read(runs[0])
     failures, first_error = [], None
     for number, run in enumerate(runs, 1):
         try:

@@ -34,7 +34,12 @@ study = Study(
     title="CIFAR-10 ablation",
     metric="loss",
     part="validation",
-    settings={"dataset": "cifar10", "validation_fraction": 0.1, "eval_every": 5},
+    settings={
+        "dataset": "cifar10",
+        "validation_fraction": 0.1,
+        "eval_every": 5,
+        "batch_statistics": "running",
+    },
     variants=_WITH_SGD | _WITH_ADAMW,
     conditions={"standard": {"label": "CIFAR-10"}},
     tune={"learning_rate": [3e-3, 1e-2, 3e-2]},

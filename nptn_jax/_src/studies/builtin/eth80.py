@@ -7,7 +7,7 @@ study = Study(
     name="eth80",
     title="ETH-80 (Table 1)",
     metric="accuracy",
-    settings={"dataset": "eth80"},
+    settings={"dataset": "eth80", "batch_statistics": "running"},
     variants=networks.variants(10, 3),
     optional={
         "controls": networks.controls(10),
@@ -15,7 +15,11 @@ study = Study(
             "stn": {"label": "STN, our version", "model": "stn", "layer": "conv"},
             "scattering": {"label": "Scattering, our version", "model": "scattering"},
             "hnet": {"label": "H-Net, our version", "model": "hnet"},
-            "tigranet": {"label": "TIGraNet, our version", "model": "tigranet"},
+            "tigranet": {
+                "label": "TIGraNet, our version",
+                "model": "tigranet",
+                "batch_statistics": "estimated",
+            },
         },
     },
     conditions={s: {"label": f"by {s}", "split": s} for s in ("image", "object")},

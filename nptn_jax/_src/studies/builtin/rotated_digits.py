@@ -11,7 +11,6 @@ _NETWORKS = {
     "tn_turns": {"label": "TN turns (9, 4)", "layer": "tn_turns"},
     "prc": {"label": "PRC-NPTN (20), our sizes", "layer": "prc"},
 }
-# Dropout before an NPTN layer spoils the statistics of the BatchNorm after it.
 _WITHOUT_DROPOUT = {
     f"{name}_no_dropout": {
         **_NETWORKS[name],
