@@ -9,6 +9,7 @@ import pytest
 from flax import linen as nn
 from scipy import ndimage
 
+import nptn_jax
 from nptn_jax import TN, InputError, analysis, nptn_conv
 from nptn_jax._src.analysis import transformations
 from tests.helpers import assert_close, normal
@@ -71,6 +72,15 @@ def test_an_aligned_convolution_is_invariant_to_shifts(layers):
     options = {"kind": "shift", "amounts": [-3, 0, 2]}
     assert analysis.normalized_variance(layers["conv"], BLOBS, align=True, **options).max() < 1e-8
     assert analysis.normalized_variance(layers["conv"], BLOBS, **options).min() > 0.05
+
+
+def test_a_map_that_unpadded_layers_have_shrunk_is_aligned_by_its_true_stride():
+    network = nn.Sequential([nn.Conv(3, (9, 9), s, "VALID") for s in (1, 2)])  # as in capsnet
+    digits = nptn_jax.load_dataset("mnist_sample").test.images[:8] / 255
+    function = network.bind(network.init(jax.random.key(0), digits))
+    assert analysis.normalized_variance(function, digits, kind="shift", align=True).max() < 1e-8
+    with pytest.raises(InputError, match="align needs a built-in kind"):
+        analysis.normalized_variance(function, digits, kind=jnp.add, amounts=[0, 1], align=True)
 
 
 @pytest.mark.parametrize("kind", ["rotation", "shift", "scale", "brightness"])

@@ -16,7 +16,7 @@ def test_the_command_writes_json_and_figures_with_a_control(run_copy, nptn):
     assert "NPTN (2, 3), untrained" in printed
     folder = run_copy / "invariance"
     names = {"invariance", "predictions", "layers", "wins", "filters-1", "winners-1"}
-    assert {path.stem for path in folder.iterdir()} == names
+    assert {path.stem for path in folder.glob("[!.]*")} == names
     assert (folder / "layers.pdf").exists()
     text = (folder / "invariance.json").read_text()
     trained, control = json.loads(text, parse_constant=pytest.fail)["networks"]
@@ -36,8 +36,8 @@ def test_data_that_has_changed_is_refused(run_copy):
 
 
 def test_other_data_is_refused(tiny_run):
-    with pytest.raises(nptn_jax.InputError, match="other classes or image sizes"):
-        nptn_jax.measure_invariance(tiny_run, dataset=(np.zeros((9, 8, 8)), np.arange(9) % 2))
+    with pytest.raises(nptn_jax.InputError, match=r"classes that .* does not know"):
+        nptn_jax.measure_invariance(tiny_run, dataset=(np.zeros((9, 8, 8)), list("ababababa")))
 
 
 @pytest.mark.parametrize("settings", [{"layer": "tn_shifts"}, {"model": "resnet", "depth": 8}])
@@ -70,6 +70,7 @@ def test_seeds_make_a_band_for_any_transformation(tiny_run, tmp_path):
     assert [network["group"] for network in report.record["networks"]] == [1] * 4
     assert "| NPTN (2, 3) | 2 | 16 |" in " ".join(report.markdown.split())
     assert report.figures["predictions"].axes[0].collections
+    assert report.record["networks"][0]["darken"]["layers"]["layer1"]["aligned_variance"] is None
     assert report.record["networks"][0]["darken"]["agreement"][0] == 100
     assert report.record["networks"][0]["darken"]["agreement"][1] < 100
 

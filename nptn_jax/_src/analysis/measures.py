@@ -12,6 +12,7 @@ from jax.tree_util import Partial
 from nptn_jax._src.analysis import transformations
 from nptn_jax._src.analysis.transformations import Transformation
 from nptn_jax._src.errors import InputError
+from nptn_jax._src.runs.run import Run
 
 # From float32 images (B, H, W, C) to an array, or a pytree of arrays, with a leading batch axis.
 Function = Callable[[jax.Array], Any]
@@ -23,13 +24,15 @@ _DEAD = 1e-11
 
 
 def _prepare(
-    images: Any, kind: Kind, amounts: Any, fill: str
+    function: Function, images: Any, kind: Kind, amounts: Any, fill: str
 ) -> tuple[np.ndarray, Transformation, np.ndarray]:
     images = np.asarray(images, np.float32)
     if images.ndim != 4 or min(images.shape[:3]) < 2:
         raise InputError(
             f"images must be (N, H, W, C), with N, H and W of at least 2, got {images.shape}"
         )
+    if isinstance(function, Run):  # It will get them under jit, where it cannot see their scale.
+        function._pixels(images[:_BATCH])
     transformation = transformations.find(kind, images.shape[2], fill, amounts)
     amounts = np.asarray(transformation.amounts if amounts is None else amounts, np.float32)
     least = transformation._least
@@ -51,7 +54,7 @@ def _leaves(outputs: Any) -> list[jax.Array]:
     return [array[:, None] if array.ndim == 1 else array for array in arrays]
 
 
-def _is_map(output: jax.Array) -> bool:
+def is_map(output: jax.Array) -> bool:
     return output.ndim == 4 and min(output.shape[1:3]) > 1
 
 
@@ -77,6 +80,39 @@ class _Spread:
 
 def _ratio(change: Any, variance: Any) -> np.ndarray:
     return np.divide(change, variance, out=np.full(np.shape(change), np.nan), where=variance > 0)
+
+
+@jax.jit
+def _mismatch(function: Partial, noise: jax.Array, shift: jax.Array) -> list[jax.Array]:
+    """For each map: how far it is from moving by one position, in the column that fits best."""
+
+    def mismatch(plain: jax.Array, moved: jax.Array) -> jax.Array:
+        if not is_map(plain):
+            return jnp.zeros(())
+        a, b = (y - y.mean(axis=0, keepdims=True) for y in (plain[:, :, :-1], moved[:, :, 1:]))
+        gap, size = (jnp.square(y).sum(axis=(0, 1, 3)) for y in (a - b, jnp.stack([a, b]).max(0)))
+        return (gap / (size + 1e-30)).min()
+
+    both = _leaves(function(jnp.concatenate([noise, jnp.roll(noise, shift, axis=2)])))
+    return [mismatch(*jnp.split(y, 2)) for y in both]
+
+
+def _strides(
+    function: Partial, images: np.ndarray, transformation: Transformation
+) -> tuple[int, ...]:
+    """For each output, the pixels between its positions: the shift that moves it by one.
+
+    The widths do not tell, since unpadded layers shrink a map too. Only shifts need this.
+    """
+    shapes = jax.eval_shape(lambda x: _leaves(function(x)), images[:2])
+    if transformation.name != "shift" or not any(map(is_map, shapes)):
+        return (1,) * len(shapes)
+    width = images.shape[2]
+    limits = np.array([max(1, width // (y.shape[2] - 1)) if is_map(y) else 1 for y in shapes])
+    noise = np.random.default_rng(0).uniform(images.min(), images.max(), (8, *images.shape[1:]))
+    shifts = np.arange(1, limits.max() + 1)
+    found = np.array([_mismatch(function, np.float32(noise), shift) for shift in shifts])
+    return tuple(map(int, shifts[np.where(shifts[:, None] <= limits, found, np.inf).argmin(0)]))
 
 
 def _as_argument(function: Function) -> Partial:
@@ -124,7 +160,7 @@ def prediction_curve(
         >>> prediction_curve(sides, bright_left, amounts=[0, 180])["agreement"].tolist()
         [100.0, 0.0]
     """
-    images, transformation, amounts = _prepare(images, kind, amounts, fill)
+    images, transformation, amounts = _prepare(function, images, kind, amounts, fill)
     if labels is not None and np.shape(labels) != (len(images),):
         raise InputError(f"labels must have shape ({len(images)},), got {np.shape(labels)}")
     classify = functools.partial(_classify, transformation, _as_argument(function))
@@ -141,30 +177,34 @@ def prediction_curve(
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _responses(
     transformation: Transformation,
-    align: bool,
+    strides: tuple[int, ...] | None,
     function: Partial,
     amounts: jax.Array,
     batch: jax.Array,
 ) -> list[tuple[jax.Array, jax.Array]]:
-    """For each output: its variances over the amounts, summed over images; and its values."""
+    """For each output: its variances over the amounts, summed over images; and its values.
+
+    With `strides`, maps are aligned. They count where they are in view for the most amounts.
+    """
 
     def respond(amount: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
         pairs = []
-        for y in _leaves(function(transformation.apply(batch, amount))):
+        for i, y in enumerate(_leaves(function(transformation.apply(batch, amount)))):
             in_view = jnp.ones((1, *y.shape[1:-1], 1))
-            if align and _is_map(y):
-                y = transformation._move(y, amount, undo=True)
-                in_view = transformation._move(
-                    transformation._move(in_view, amount), amount, undo=True
-                )
+            if strides and is_map(y):
+                move = functools.partial(transformation._move, amount=amount, stride=strides[i])
+                y, in_view = move(y, undo=True), move(move(in_view), undo=True)
             pairs.append((y, in_view > 0.999))
         return pairs
 
-    stacks = [
-        jnp.where(seen.all(axis=0, keepdims=True), y, 0)
-        for y, seen in jax.lax.map(respond, amounts)
-    ]
-    return [(stack.var(axis=0, ddof=1).sum(axis=0), stack.swapaxes(0, 1)) for stack in stacks]
+    def measure(y: jax.Array, seen: jax.Array) -> tuple[jax.Array, jax.Array]:
+        counts = seen.sum(axis=0, keepdims=True, dtype=jnp.float32)
+        seen, count = seen & (counts == counts.max()) & (counts > 1), jnp.maximum(counts.max(), 2)
+        mean = jnp.where(seen, y, 0).sum(axis=0, keepdims=True) / count
+        variance = jnp.where(seen, jnp.square(y - mean), 0).sum(axis=(0, 1)) / (count - 1)
+        return variance * count / len(y), jnp.where(seen, y, 0).swapaxes(0, 1)
+
+    return [measure(*pair) for pair in jax.lax.map(respond, amounts)]
 
 
 def normalized_variance(
@@ -187,8 +227,8 @@ def normalized_variance(
             of them, such as a dict with one for each layer.
         images, kind, amounts, fill: As in `prediction_curve`.
         align: Whether to transform feature maps (B, h, w, channels) back before comparing them,
-            so that a feature which merely moves with its image counts as invariant. Only
-            positions that always stay in view are counted.
+            so that a feature which merely moves with its image counts as invariant. Only the
+            positions that stay in view the longest are counted. It needs a built-in kind.
 
     Returns:
         An array (channels,) for each array of the function. A dead channel, which is the same for
@@ -200,10 +240,16 @@ def normalized_variance(
         >>> normalized_variance(total, images, amounts=[0, 90, 180]).round(6).tolist()
         [0.0]
     """
-    images, transformation, amounts = _prepare(images, kind, amounts, fill)
+    images, transformation, amounts = _prepare(function, images, kind, amounts, fill)
     if len(amounts) < 2:
         raise InputError(f"a variance needs at least 2 amounts, got {amounts}")
-    measure = functools.partial(_responses, transformation, align, _as_argument(function), amounts)
+    if align and not transformation._is_built_in:
+        raise InputError(
+            f"align needs a built-in kind: how {transformation.name} moves maps is unknown"
+        )
+    function = _as_argument(function)
+    strides = _strides(function, images, transformation) if align else None
+    measure = functools.partial(_responses, transformation, strides, function, amounts)
     structure: Any = jax.tree.structure(jax.eval_shape(function, images[:_BATCH]))
     spreads = [_Spread() for _ in range(structure.num_leaves)]
     changes: list[Any] = [0.0] * structure.num_leaves
@@ -221,24 +267,26 @@ def normalized_variance(
     )
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _lie_derivatives(
-    transformation: Transformation, function: Partial, batch: jax.Array
+    transformation: Transformation, strides: tuple[int, ...], function: Partial, batch: jax.Array
 ) -> list[tuple[jax.Array, jax.Array]]:
     """For each output: the derivative's sum of squares, and the output itself."""
 
     def inner(maps: jax.Array) -> jax.Array:
-        return maps[:, 1:-1, 1:-1] if _is_map(maps) and min(maps.shape[1:3]) > 2 else maps
+        return maps[:, 1:-1, 1:-1] if is_map(maps) and min(maps.shape[1:3]) > 2 else maps
 
     pairs = jax.jvp(
         lambda x: _leaves(function(x)), (batch,), (transformation._image_derivative(batch),)
     )
     return [
         (
-            jnp.square(inner(dy - transformation._map_derivative(y) if _is_map(y) else dy)).sum(),
+            jnp.square(
+                inner(dy - transformation._map_derivative(y, stride) if is_map(y) else dy)
+            ).sum(),
             inner(y),
         )
-        for y, dy in zip(*pairs, strict=True)
+        for y, dy, stride in zip(*pairs, strides, strict=True)
     ]
 
 
@@ -261,10 +309,12 @@ def equivariance_error(function: Function, images: Any, *, kind: Kind = "rotatio
         >>> equivariance_error(lambda x: 2 * x, images, kind="shift")
         0.0
     """
-    images, transformation, _ = _prepare(images, kind, [0], "black")
+    images, transformation, _ = _prepare(function, images, kind, [0], "black")
     if not transformation._differentiable:
         raise InputError(f"a {transformation.name} has no derivative; use normalized_variance")
-    measure = functools.partial(_lie_derivatives, transformation, _as_argument(function))
+    function = _as_argument(function)
+    strides = _strides(function, images, transformation)
+    measure = functools.partial(_lie_derivatives, transformation, strides, function)
     structure: Any = jax.tree.structure(jax.eval_shape(function, images[:_BATCH]))
     spreads, squares = (
         [_Spread() for _ in range(structure.num_leaves)],

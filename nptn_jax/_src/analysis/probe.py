@@ -50,7 +50,7 @@ def _watch(
         return output
 
     with nn.intercept_methods(intercept):
-        output, sown = run._network.scores(variables, run.normalize(images), mutable=_SEEN)
+        output, sown = run._network.scores(variables, run._spec.normalize(images), mutable=_SEEN)
     found = traverse_util.flatten_dict(sown.get(_SEEN, {}))
     kept = [path for path in modules if (*path, _SEEN) in found]
     return output, [(modules[path], found[*path, _SEEN][-1]) for path in kept]
@@ -83,12 +83,14 @@ def layer_calls(run: Run, images: Any) -> dict[str, LayerCall]:
         if not hasattr(module, "_filter_sets") or np.size(module.kernel_size) != 2:
             return None
         plain = module.feature_group_count == 1 and np.max(module.input_dilation or 1) == 1
+        x, geometries[module.path] = module._placed(x)
         return (x, *module._filter_sets()) if plain else None
 
-    geometry = ("strides", "padding", "kernel_dilation")
+    geometries: dict[tuple[str, ...], dict[str, Any]] = {}
+    names = ("strides", "padding", "kernel_dilation")
     return {
         _name(module): LayerCall(
-            x, kernel, bias, {name: getattr(module, name) for name in geometry}
+            x, kernel, bias, {name: geometries[module.path][name] for name in names}
         )
         for module, (x, kernel, bias) in _watch(run, run.variables, images, see)[1]
         if x.ndim == 4

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jax.tree_util import Partial
 from tqdm.auto import tqdm
@@ -16,7 +17,8 @@ from nptn_jax._src.analysis.transformations import Transformation, find
 from nptn_jax._src.data import load
 from nptn_jax._src.data.dataset import Part, fixed_order
 from nptn_jax._src.errors import InputError, check_count
-from nptn_jax._src.runs.examples import own_data
+from nptn_jax._src.runs import outputs
+from nptn_jax._src.runs.examples import StoredData
 from nptn_jax._src.runs.run import Run, as_run
 from nptn_jax._src.text import literal, markdown_table
 
@@ -49,8 +51,8 @@ class InvarianceReport:
         return self.markdown
 
 
-def _sample(run: Run, part: Part, count: int) -> Part:
-    return load.conformed_part(part.subset(fixed_order(len(part))[:count]), run.image_shape)
+def _sample(part: Part, count: int) -> Part:
+    return part.subset(fixed_order(len(part))[:count])
 
 
 def sound_fill(images: np.ndarray) -> str:
@@ -70,13 +72,20 @@ def _live_mean(values: np.ndarray) -> float | None:
 
 
 def _against(kind: Transformation, scores: Partial, layers: Partial, test: Part) -> dict[str, Any]:
-    images = test.images
+    images = test.preparation.pixels(test.images)
     curve = measures.prediction_curve(scores, images, test.labels, kind=kind)
     in_place = measures.normalized_variance(layers, images, kind=kind)
-    aligned = measures.normalized_variance(layers, images, kind=kind, align=True)
+    aligned = {name: np.full(1, np.nan) for name in in_place}
+    if kind._moves_maps:
+        aligned = measures.normalized_variance(layers, images, kind=kind, align=True)
     errors = dict.fromkeys(in_place, np.nan)
     if kind._differentiable:
         errors = measures.equivariance_error(layers, images, kind=kind)
+    if not kind._is_built_in:  # It is not known how its maps should move.
+        shapes = jax.eval_shape(layers, images[:1])
+        errors = {
+            name: np.nan if measures.is_map(shapes[name]) else errors[name] for name in errors
+        }
     by_layer = {
         name: {
             "normalized_variance": _live_mean(values),
@@ -143,7 +152,10 @@ def _summary(record: dict[str, Any]) -> str:
 
 def _groups_and_names(runs: Sequence[Run]) -> tuple[list[int], list[str]]:
     """For each run. Runs that differ only in their seed share both."""
-    recipes = [(run._spec.with_settings(seed=0).config, run._spec.data_checksum) for run in runs]
+    recipes = [
+        (run._spec.with_settings(seed=0).config, run._spec.data_checksum, run._spec.checksums)
+        for run in runs
+    ]
     seeds = [(recipe, run.config.seed) for recipe, run in zip(recipes, runs, strict=True)]
     # A run with another's seed too, such as an earlier state of it, stands alone.
     firsts = [
@@ -200,27 +212,28 @@ def measure_invariance(
         output: The folder for invariance.json and the figures. The default is `invariance` in the
             first run's folder.
         num_images: How many test images to use. They are taken without the run's own rotation.
-        dataset: The runs' data, if it has moved or was given as arrays.
+        dataset: The runs' data, if it has moved or was given as arrays; or other data, as in
+            `evaluate`. Images that a run was trained on are left out.
         data_dir: As in `load_dataset`.
         transformations: Any of "rotation", "shift", "scale" (the default three), "flip" and
             "brightness"; and your own, each an `analysis.Transformation` or its `module:name`.
         fill: "black", "reflect" or "edge". The default is black if the images' borders are, and
             else a reflection.
     """
-    from nptn_jax._src.figures import invariance, style
+    from nptn_jax._src.figures import invariance
 
     check_count("num_images", num_images, 2, MAX_IMAGES)
     opened = [as_run(r) for r in ([runs] if isinstance(runs, Run | str | os.PathLike) else runs)]
     groups, names = _groups_and_names(opened)
     samples = []
     for run in opened:
-        data = own_data(run, dataset, data_dir)
-        calibration = _sample(run, data.train, _CALIBRATION_IMAGES).images
-        samples.append((_sample(run, data.test, num_images), calibration))
-    fill = fill or sound_fill(samples[0][1])
+        data = StoredData(run, dataset, data_dir)
+        calibration = _sample(data.for_training, _CALIBRATION_IMAGES).images
+        samples.append((_sample(data.examples().part, num_images), calibration))
+    fill = fill or sound_fill(opened[0]._pixels(samples[0][1]))
     kinds = [_transformations(transformations, run.image_shape[1], fill) for run in opened]
     folder = files.absolute(output or opened[0].workdir / "invariance")
-    folder.mkdir(parents=True, exist_ok=True)
+    outputs.check(folder, ["invariance.json", "predictions.png", "layers.png", "wins.png"])
 
     networks: list[dict[str, Any]] = []
     figures: dict[str, Any] = {}
@@ -233,7 +246,7 @@ def measure_invariance(
             ]
         for network in (run, run.untrained(calibration)):
             scores, layers = (Partial(f, network.variables) for f in functions[groups[i]])
-            calls = probe.layer_calls(network, test.take(slice(_WIN_IMAGES)))
+            calls = probe.layer_calls(network, run._pixels(test.take(slice(_WIN_IMAGES))))
             found = {layer: _wins(call) for layer, call in calls.items()}
             networks.append(
                 {"name": names[i], "run": i + 1, "group": groups[i], "seed": run.config.seed}
@@ -254,8 +267,6 @@ def measure_invariance(
     figures["layers"] = invariance.layers(bands, record["transformations"])
     if any(network["wins"] for network in networks):
         figures["wins"] = invariance.win_shares(bands)
-    for name, figure in figures.items():
-        style.save_png_and_pdf(figure, folder / name)
-    files.write_record(folder / "invariance.json", record)
+    outputs.write(folder, {"invariance.json": files.record_text(record)}, figures)
     text = f"{_summary(record)}\nFigures and invariance.json: {output or folder}\n"
     return InvarianceReport(text, files.read_record(folder / "invariance.json"), figures)

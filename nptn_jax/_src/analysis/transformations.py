@@ -38,41 +38,40 @@ class Transformation:
 
     _least = -float("inf")  # Amounts lie above it.
     _differentiable = True
+    _is_built_in = False
+    _moves_maps = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "amounts", tuple(map(float, self.amounts)))
         object.__setattr__(self, "name", self.name or getattr(self.apply, "__name__", "own"))
 
-    def _move(self, maps: jax.Array, amount: jax.Array, undo: bool = False) -> jax.Array:
-        """What should become of feature maps: by default, nothing."""
+    def _move(self, maps: jax.Array, amount: Any, undo: bool = False, stride: int = 1) -> jax.Array:
+        """What should become of maps whose positions are `stride` pixels apart."""
         return maps
 
     def _image_derivative(self, images: jax.Array) -> jax.Array:
         """Of `apply`, by the amount at zero."""
         return jax.jvp(functools.partial(self.apply, images), (0.0,), (1.0,))[1]
 
-    def _map_derivative(self, maps: jax.Array) -> jax.Array:
+    def _map_derivative(self, maps: jax.Array, stride: int = 1) -> jax.Array:
         """Of `_move`."""
         return jnp.zeros_like(maps)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Warp:
-    """Turns anticlockwise, moves right or enlarges images of `width` pixels, or their maps."""
+    """Turns anticlockwise, moves right or enlarges images, or their maps."""
 
     kind: str
-    width: int
     fill: str
 
-    def stride(self, maps: jax.Array) -> int:
-        """Image pixels from one position of a map to the next, judged by the two widths."""
-        return max(1, (self.width + 1) // maps.shape[2])
-
-    def __call__(self, maps: jax.Array, amount: Any, undo: bool = False) -> jax.Array:
+    def __call__(
+        self, maps: jax.Array, amount: Any, undo: bool = False, stride: int = 1
+    ) -> jax.Array:
         amount, sign = jnp.asarray(amount, jnp.float32), -1 if undo else 1
         setting = {
             "rotation": {"degrees": sign * amount},
-            "shift": {"right": sign * amount / self.stride(maps)},
+            "shift": {"right": sign * amount / stride},
             "scale": {"scale": (1 + amount / 100) ** sign},
         }[self.kind]
         return jax.vmap(lambda one: warp(one, **setting, fill=self.fill))(maps)
@@ -81,18 +80,19 @@ class _Warp:
 @dataclasses.dataclass(frozen=True)
 class _Geometric(Transformation):
     apply: _Warp
+    _is_built_in = _moves_maps = True
 
     @property
     def _least(self) -> float:  # type: ignore[override]
         return -100 if self.name == "scale" else -float("inf")
 
-    def _move(self, maps: jax.Array, amount: jax.Array, undo: bool = False) -> jax.Array:
-        return dataclasses.replace(self.apply, fill="black")(maps, amount, undo)
+    def _move(self, maps: jax.Array, amount: Any, undo: bool = False, stride: int = 1) -> jax.Array:
+        return dataclasses.replace(self.apply, fill="black")(maps, amount, undo, stride)
 
     def _image_derivative(self, images: jax.Array) -> jax.Array:
         return self._map_derivative(images)
 
-    def _map_derivative(self, maps: jax.Array) -> jax.Array:
+    def _map_derivative(self, maps: jax.Array, stride: int = 1) -> jax.Array:
         """From central differences: bilinear sampling has a kink at zero."""
         down, right = jnp.gradient(maps, axis=(1, 2))
         rows, columns = (
@@ -103,7 +103,7 @@ class _Geometric(Transformation):
         )
         return {
             "rotation": (columns * down - rows * right) * (jnp.pi / 180),
-            "shift": -right / self.apply.stride(maps),
+            "shift": -right / stride,
             "scale": -(rows * down + columns * right) / 100,
         }[self.name]
 
@@ -114,9 +114,14 @@ def _flip(images: jax.Array, amount: jax.Array) -> jax.Array:
 
 class _Flip(Transformation):
     _differentiable = False
+    _is_built_in = _moves_maps = True
 
-    def _move(self, maps: jax.Array, amount: jax.Array, undo: bool = False) -> jax.Array:
+    def _move(self, maps: jax.Array, amount: Any, undo: bool = False, stride: int = 1) -> jax.Array:
         return _flip(maps, amount)
+
+
+class _Photometric(Transformation):
+    _is_built_in = True
 
 
 def _brighten(images: jax.Array, amount: jax.Array) -> jax.Array:
@@ -133,9 +138,9 @@ def builtin(width: int, fill: str = "black") -> dict[str, Transformation]:
         "scale": (range(-40, 41, 10), "percent"),
     }
     found = [
-        *(_Geometric(_Warp(k, width, fill), a, name=k, unit=u) for k, (a, u) in geometric.items()),
+        *(_Geometric(_Warp(k, fill), a, name=k, unit=u) for k, (a, u) in geometric.items()),
         _Flip(_flip, (0, 1), name="flip", unit="1 is mirrored"),
-        Transformation(_brighten, range(-60, 61, 20), name="brightness", unit="percent"),
+        _Photometric(_brighten, range(-60, 61, 20), name="brightness", unit="percent"),
     ]
     return {transformation.name: transformation for transformation in found}
 

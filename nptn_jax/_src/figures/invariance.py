@@ -69,6 +69,8 @@ def layers(networks: Sequence[Seeds], kinds: Sequence[str]) -> style.Figure:
                 found = [network[kind]["layers"] for network in seeds]
                 values = [[layer[measure] for layer in one.values()] for one in found]
                 _band(ax, list(map(names.index, found[0])), values, _look(seeds))
+            if not any(np.ma.count(np.ma.masked_invalid(line.get_ydata())) for line in ax.lines):
+                ax.text(0.5, 0.5, "does not apply", ha="center", transform=ax.transAxes)
             ax.set_ylim(0, None)
             labels = list(map(style.plain, names))
             ax.set_xticks(range(len(names)), labels, rotation=90 if len(names) > 5 else 0)

@@ -48,13 +48,14 @@ def legend_below(figure: Figure, ax: Any, columns: int = 4) -> None:
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
 
 
-def save(figure: Figure, path: Path) -> None:
+def encoded(figure: Figure, format: str) -> bytes:
     # No date, and TrueType fonts, which publishers ask for.
-    metadata = {"CreationDate": None} if path.suffix == ".pdf" else None
-    with files.atomic(path) as scratch, matplotlib.rc_context({"pdf.fonttype": 42}):
-        figure.savefig(scratch, dpi=150, metadata=metadata)
+    metadata, buffer = {"CreationDate": None} if format == "pdf" else None, io.BytesIO()
+    with matplotlib.rc_context({"pdf.fonttype": 42}):
+        figure.savefig(buffer, format=format, dpi=150, metadata=metadata)
+    return buffer.getvalue()
 
 
-def save_png_and_pdf(figure: Figure, stem: Path) -> None:
-    for suffix in ("png", "pdf"):
-        save(figure, stem.with_name(f"{stem.name}.{suffix}"))
+def save(figure: Figure, path: Path) -> None:
+    with files.atomic(path) as scratch:
+        scratch.write_bytes(encoded(figure, "png"))
