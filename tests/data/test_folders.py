@@ -221,6 +221,16 @@ def test_parts_are_found_under_other_names(folders, tmp_path):
     assert (data.class_names, len(data.train), len(data.test)) == (("a", "b"), 11, 10)
 
 
+def test_parts_within_the_classes_are_the_parts(tmp_path):
+    files = {
+        name.replace("/", "/test/" if name.endswith(("3.png", "4.png")) else "/train/"): content
+        for name, content in classes().items()
+    }
+    data = load_dataset(write_files(tmp_path, files))
+    assert data.test.images[:, 0, 0, 0].tolist() == [30, 40, 130, 140]
+    assert len(data.train) == 6
+
+
 def test_folders_that_could_be_parts_or_classes_are_refused(tmp_path):
     with pytest.raises(InputError, match="each hold a, b, so they could be parts or classes"):
         load_dataset(write_files(tmp_path / "train", within("lernen", "pruefen")))

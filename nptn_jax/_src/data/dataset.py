@@ -181,11 +181,15 @@ def channel_statistics(part: Part) -> tuple[list[float], list[float]]:
 
 
 class SourceData(NamedTuple):
-    """What a reader found: any of the parts "train", "validation" and "test"."""
+    """What a reader found: any of the parts "train", "validation" and "test".
+
+    `whole` has all images in their files' order, if the parts lie within the classes.
+    """
 
     name: str
     class_names: tuple[str, ...]
     parts: dict[str, Part]
+    whole: Part | None = None
 
     def usual_preparation(self, image_size: int | None, cut: bool = False) -> Preparation:
         first = self.parts.get("train") or next(iter(self.parts.values()))

@@ -57,10 +57,8 @@ def _check_not_parts(root: Path, folders: list[Path]) -> None:
     """Folders that all hold the same subfolders may be parts, whatever they are called."""
     folders = [folder for folder in folders if _class_folders(folder)]
     shared = sorted(_shared_classes(folders))
-    if shared and all(name.lower() in _PART_OF_FOLDER for name in shared):
-        message = f"{root}: {' and '.join(shared)} inside the classes are merged, and split anew"
-        warnings.warn(message, stacklevel=2)
-    elif shared and len(folders) == len(_subfolders(root)) <= 3:
+    within_classes = all(name.lower() in _PART_OF_FOLDER for name in shared)
+    if not within_classes and len(folders) == len(_subfolders(root)) <= 3:
         raise InputError(
             f"{root}: {', '.join(f.name for f in folders)} each hold {', '.join(shared[:5])}, so "
             "they could be parts or classes. If they are parts, name them train, val or test. If "
@@ -114,8 +112,15 @@ def split_key(path: str) -> int:
     return int.from_bytes(hashlib.sha256(os.fsencode(name)).digest()[:4])
 
 
+def _parts_within(root: Path, paths: list[str]) -> np.ndarray:
+    """Each file's part, by a folder within its class's, as in cats/test/1.png."""
+    folders = (path[len(str(root)) + 1 :].split(os.sep)[1].lower() for path in paths)
+    return np.array([_PART_OF_FOLDER.get(folder, "train") for folder in folders])
+
+
 def load(root: Path) -> SourceData:
-    listings = {part: _list_classes(folder) for part, folder in _part_folders(root).items()}
+    folders = _part_folders(root)
+    listings = {part: _list_classes(folder) for part, folder in folders.items()}
     class_names = tuple(sorted({name for classes in listings.values() for name in classes}))
     paths: list[str] = []
     labels, spans = [], {}
@@ -129,4 +134,7 @@ def load(root: Path) -> SourceData:
     keys = np.fromiter(map(split_key, paths), np.uint32)
     everything = Part.of(ImageFiles(root, paths), labels, split_keys=keys)
     parts = {part: everything.subset(span) for part, span in spans.items()}
+    if folders == {"train": root} and len(set(inner := _parts_within(root, paths))) > 1:
+        parts = {str(part): everything.subset(inner == part) for part in np.unique(inner)}
+        return SourceData(str(root), class_names, parts, everything)
     return SourceData(str(root), class_names, parts)

@@ -55,7 +55,7 @@ def split(
         *found[:2], train, test, validation, _settings=data_settings(config), _source=found
     )
     if found.name not in DATASETS:
-        _check_classes(*found)
+        _check_classes(*found[:3])
     return data
 
 

@@ -64,6 +64,8 @@ def format_1_config(config: Config, code: NetworkCode, image_shape: Sequence[int
     """What a command meant in format 1."""
     layer = code.layer and code.layer.name
     settings = _as_in_format_1(vars(config), code.model.name, layer, image_shape)
+    if code.model.name == "tigranet":
+        settings["learning_rate"] = config.learning_rate or 1e-4
     return dataclasses.replace(config, **settings)
 
 
@@ -94,6 +96,8 @@ def format_1_data(
             return part
         return Part.of(part.images, part.labels).prepared(preparation)
 
+    if found.whole:  # It merged the parts within the classes.
+        found = found._replace(parts={"train": found.whole})
     preparation = found.usual_preparation(config.image_size, cut=True)
     data = selection.split(found.prepared(preparation), config, hold_out)
     data = selection.with_parts(data, at_most)
