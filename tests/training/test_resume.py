@@ -25,7 +25,7 @@ def assert_identical(run, expected):
 
 
 def at_call(number, action, patch):
-    """Acts before the n-th device call. An epoch of TINY trains in 4, estimates in 2, and tests in 4."""
+    """Acts before the n-th device call. An epoch of TINY has 4 to train, 2 + 4 to score."""
     calls, batches = [], feed.Feed.batches
 
     def counted(self, ids):

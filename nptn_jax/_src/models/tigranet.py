@@ -120,7 +120,7 @@ class TIGraNet(nn.Module):
 
     @staticmethod
     def defaults(settings: Mapping[str, Any], image_shape: Sequence[int]) -> dict[str, Any]:
-        return {"optimizer": "adam", "learning_rate": 1e-4, "batch_size": 100}
+        return {"optimizer": "adam", "learning_rate": 1e-3, "batch_size": 100}
 
     def _standardizes(self) -> bool:
         return self.standardize

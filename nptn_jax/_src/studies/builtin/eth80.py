@@ -19,6 +19,7 @@ study = Study(
                 "label": "TIGraNet, our version",
                 "model": "tigranet",
                 "batch_statistics": "estimated",
+                "learning_rate": 1e-4,  # its source's
             },
         },
     },
