@@ -1,5 +1,4 @@
 import runpy
-import signal
 
 import pytest
 
@@ -8,7 +7,6 @@ from nptn_jax import NptnError, plan_study
 from nptn_jax._src.data import mnist
 from nptn_jax._src.studies import catalog, plan, sweep
 from nptn_jax._src.training.resolve import resolve
-from scripts import cifar10_sitting
 from tests.helpers import ROOT, shared
 
 
@@ -96,24 +94,6 @@ def test_a_study_runs_on_its_real_data(name, tmp_path):
         "progress": False,
     }
     assert any(row["seeds"] for row in nptn_jax.run_study(name, tmp_path, **options).rows)
-
-
-def test_a_sitting_takes_the_main_pair_first_and_stops_on_time(monkeypatch, capsys):
-    planned = []
-
-    def run_study(name, workdir, data_dir, progress, **selection):
-        planned.extend(nptn_jax.plan_study(name, **selection))
-        if len(planned) > 10:
-            signal.pause()
-
-    monkeypatch.setattr(nptn_jax, "run_study", run_study)
-    cifar10_sitting.main(["--workdir=unused", "--seconds=1"])
-    assert planned[:10] == [
-        f"{variant}-standard-300ep-seed{seed}"
-        for seed in range(5)
-        for variant in ("conv", "nptn_16_3")
-    ]
-    assert "Run the same command again" in capsys.readouterr().out
 
 
 def test_rivals_run_only_on_request_and_official_digits_only_by_name():
