@@ -75,7 +75,7 @@ def test_the_program_does_not_grow_with_the_filters():
 @pytest.mark.parametrize("count", [1, 5, 8, 9, 70])
 def test_the_first_of_many_equals_takes_the_gradient(count):
     values = np.random.default_rng(0).integers(3, size=(40, count)).astype(np.float32)
-    best, backward = jax.vjp(jax.jit(functools.partial(blocked.first_max, axis=1)), values)
+    best, backward = jax.vjp(jax.jit(lambda x: blocked.first_max(x, 1)), values)
     assert_close(
         (best, *backward(np.ones(40, np.float32))),
         (values.max(1), np.eye(count)[values.argmax(1)]),

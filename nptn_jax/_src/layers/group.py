@@ -15,7 +15,7 @@ from nptn_jax._src.layers.initializers import uniform_start
 from nptn_jax._src.layers.linen import ConvLike
 from nptn_jax._src.layers.orbit import orbit
 from nptn_jax._src.layers.transformations import flips_and_turns, quarter_turns
-from nptn_jax._src.ops.blocked import first_max
+from nptn_jax._src.ops.best import first_max
 
 GROUPS = {"p4": quarter_turns(), "p4m": flips_and_turns()}
 
@@ -93,7 +93,7 @@ class GroupConv(ConvLike):
             params["bias"] = jnp.tile(bias, len(elements))
         y = self._plain_conv(jax.lax.collapse(x, 3), params, self.implementation)
         y = y.reshape(*y.shape[:3], len(elements), features)
-        return first_max(y, axis=3) if self.pool else y
+        return first_max(y, 3) if self.pool else y
 
 
 @facts(label="p4, pooled", num_transforms=4, implementations=("cpu",))

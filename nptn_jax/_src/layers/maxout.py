@@ -11,10 +11,8 @@ from nptn_jax._src.layers import common
 from nptn_jax._src.layers.facts import facts
 from nptn_jax._src.layers.initializers import filter_sets, uniform_start
 from nptn_jax._src.layers.linen import ConvLike
-from nptn_jax._src.ops.best import best_along
-from nptn_jax._src.ops.blocked import first_max
+from nptn_jax._src.ops.best import first_max
 
-# `best_along` is the faster, but its program grows with the number of pieces.
 _MOST_UNROLLED_PIECES = 16
 
 
@@ -58,7 +56,7 @@ class Maxout(ConvLike):
 
         y = self._plain_conv(inputs, jax.tree.map(piece_by_piece, params), self.implementation)
         y, axis = y.reshape(*y.shape[:-1], groups, pieces, per_group), y.ndim
-        best = best_along(y, (axis,)) if pieces <= _MOST_UNROLLED_PIECES else first_max(y, axis)
+        best = first_max(y, axis, stored=pieces <= _MOST_UNROLLED_PIECES)
         return jax.lax.collapse(best, -2)
 
 

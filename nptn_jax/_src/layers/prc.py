@@ -13,7 +13,7 @@ from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.layers.facts import facts
 from nptn_jax._src.layers.initializers import uniform_start
 from nptn_jax._src.layers.linen import ConvLike
-from nptn_jax._src.ops.blocked import first_max
+from nptn_jax._src.ops.best import first_max
 from nptn_jax._src.ops.linear import apply_linear
 from nptn_jax._src.ops.parts import in_cache_sized_parts
 from nptn_jax._src.ops.responses import nptn_responses
@@ -90,7 +90,7 @@ class PRC(ConvLike):
             planes = _permuted(responses.reshape(math.prod(outer), maps).T, permutation)
             if bias is not None:
                 planes += bias.reshape(maps, 1)[permutation].astype(planes.dtype)
-            pooled = first_max(planes.reshape(features, maps // features // size, size, -1), axis=2)
+            pooled = first_max(planes.reshape(features, maps // features // size, size, -1), 2)
             return pooled.mean(axis=1).T.reshape(*outer, features)
 
         if inputs.ndim != len(window) + 2:

@@ -9,7 +9,7 @@ from flax import linen as nn
 
 from nptn_jax._src.layers.conv import conv
 from nptn_jax._src.models.base import Classifier
-from nptn_jax._src.ops.blocked import first_max
+from nptn_jax._src.ops.best import first_max
 
 
 def _max_pool(x: jax.Array) -> jax.Array:

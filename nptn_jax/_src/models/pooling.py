@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
-from nptn_jax._src.ops.best import best_along
-from nptn_jax._src.ops.blocked import first_max
+from nptn_jax._src.ops.best import first_max
 
 
 def _windows(x: jax.Array, size: int) -> jax.Array:
@@ -22,7 +21,7 @@ def max_pool(
     x: jax.Array, size: int, key: Callable[[jax.Array], jax.Array] = lambda x: x
 ) -> jax.Array:
     """In each size x size window of x (B, H, W, C), the first value with the largest key."""
-    return best_along(_windows(x, size), (2, 4), key)
+    return first_max(_windows(x, size), 2, 4, key=key, stored=True)
 
 
 def centered_max_pool(x: jax.Array) -> jax.Array:

@@ -1,4 +1,4 @@
-"""The best of a few candidates, arranged so that XLA searches for it once in a training step."""
+"""The maximum whose first winner takes the whole gradient."""
 
 import functools
 import math
@@ -7,7 +7,23 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+
+# Candidates that compete in one fused expression. More take turns, so that the program's size and
+# memory do not grow with their number.
+MOST_AT_ONCE = 8
+
+
+def chunk_size(count: int) -> int:
+    return math.ceil(count / math.ceil(count / MOST_AT_ONCE))
+
+
+def in_chunks(array: jax.Array, axis: int) -> jax.Array:
+    """Splits an axis in two. Copies of the last entry fill the last chunk, and lose every tie."""
+    size = chunk_size(array.shape[axis])
+    margins = [(0, -n % size if i == axis else 0) for i, n in enumerate(array.shape)]
+    array = jnp.pad(array, margins, "edge")
+    chunks = array.shape[axis] // size
+    return array.reshape(*array.shape[:axis], chunks, size, *array.shape[axis + 1 :])
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -34,25 +50,39 @@ def _computed_once(x: jax.Array, place: jax.Array) -> jax.Array:
     return jax.lax.optimization_barrier(x / jnp.minimum(place + 1, 1).astype(x.dtype))
 
 
-def best_along(
-    x: jax.Array, axes: tuple[int, ...], key: Callable[[jax.Array], jax.Array] = lambda x: x
-) -> jax.Array:
-    """The value with the largest key along `axes`, which are counted from 0 and in order.
+def later_if_larger(early: list[jax.Array], late: list[jax.Array]) -> list[jax.Array]:
+    """Each is a key, and what goes with it."""
+    better = (late[0] > early[0]) | jnp.isnan(late[0])
+    return [jnp.where(better, b, a) for a, b in zip(early, late, strict=True)]
 
-    The first of equals takes the whole gradient, and NaNs win.
+
+def first_max(
+    x: jax.Array,
+    *axes: int,
+    key: Callable[[jax.Array], jax.Array] = lambda x: x,
+    stored: bool = False,
+) -> jax.Array:
+    """The value with the largest key along `axes`, which are in order. NaNs win.
+
+    The first of equals takes the whole gradient, which follows the comparisons themselves. That of
+    `jnp.max` is lost where a recomputed value differs in its last bit.
+
+    With `stored`, the winners are kept and not searched for again in the backward pass. That is
+    faster for a layer's whole output, but the program grows with the number of candidates.
     """
-    fixed = jax.lax.stop_gradient(x)
-    value, *others = (
-        fixed[
-            tuple(at[axes.index(axis)] if axis in axes else slice(None) for axis in range(x.ndim))
-        ]
-        for at in np.ndindex(*(x.shape[axis] for axis in axes))
-    )
-    best, place = key(value), jnp.zeros_like(value, jnp.float32)
-    for i, candidate in enumerate(others, 1):
-        score = key(candidate)
-        better = (score > best) | jnp.isnan(score)
-        value, best = jnp.where(better, candidate, value), jnp.where(better, score, best)
-        place = jnp.where(better, i, place)
+    axes = tuple(axis % x.ndim for axis in axes)
+    if not stored and x.shape[last := axes[-1]] > MOST_AT_ONCE:
+        return first_max(first_max(in_chunks(x, last), last + 1, key=key), *axes, key=key)
+    values = [jax.lax.stop_gradient(x) if stored else x]
+    for removed, axis in enumerate(axes):
+        values = [part for value in values for part in jnp.unstack(value, axis=axis - removed)]
+    left = [
+        [key(v), v, *[jnp.full(v.shape, i, jnp.float32)] * stored] for i, v in enumerate(values)
+    ]
+    while len(left) > 1:
+        left = [*map(later_if_larger, left[::2], left[1::2]), *left[len(left) // 2 * 2 :]]
+    if not stored:
+        return left[0][1]
+    _, value, place = left[0]
     place = _computed_once(place, place)
     return _computed_once(_picked(axes, x, place, jax.lax.optimization_barrier(value)), place)

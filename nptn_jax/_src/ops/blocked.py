@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from nptn_jax._src.ops import reference
+from nptn_jax._src.ops.best import MOST_AT_ONCE, chunk_size, first_max, in_chunks, later_if_larger
 from nptn_jax._src.ops.geometry import Geometry
 
 # Bytes of patches and responses in one block. A CPU is fastest on what stays in its cache; an
@@ -21,48 +22,11 @@ CPU_BUDGET = 2**20
 TPU_BUDGET = 2**23
 LEAST_GPU_BUDGET = 2**26
 
-# Filters of a node that compete in one fused expression. More take turns, so that the program's
-# size and the block's memory do not grow with G.
-_MOST_AT_ONCE = 8
-
 
 def gpu_budget() -> int:
     """A 64th of the GPU's memory, to a power of two so that like devices compute alike."""
     limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 1)
     return max(LEAST_GPU_BUDGET, 2 ** round(math.log2(limit / 64)))
-
-
-def first_max(candidates: jax.Array, axis: int) -> jax.Array:
-    """The maximum over an axis. The first of equals takes the whole gradient, and NaNs win.
-
-    The gradient follows the comparisons themselves. That of `jnp.max` looks for a value equal to
-    the stored maximum, and is lost where a recomputed value differs in its last bit.
-    """
-    axis %= candidates.ndim
-    if candidates.shape[axis] > _MOST_AT_ONCE:
-        return first_max(first_max(_in_chunks(candidates, axis), axis + 1), axis)
-    remaining = list(jnp.unstack(candidates, axis=axis))
-    while len(remaining) > 1:
-        pairs = map(_later_if_larger, remaining[::2], remaining[1::2])
-        remaining = [*pairs, *remaining[len(remaining) // 2 * 2 :]]
-    return remaining[0]
-
-
-def _later_if_larger(early: jax.Array, late: jax.Array) -> jax.Array:
-    return jnp.where((late > early) | jnp.isnan(late), late, early)
-
-
-def _chunk_size(count: int) -> int:
-    return math.ceil(count / math.ceil(count / _MOST_AT_ONCE))
-
-
-def _in_chunks(array: jax.Array, axis: int) -> jax.Array:
-    """Splits an axis in two. Copies of the last entry fill the last chunk, and lose every tie."""
-    size = _chunk_size(array.shape[axis])
-    margins = [(0, -n % size if i == axis else 0) for i, n in enumerate(array.shape)]
-    array = jnp.pad(array, margins, "edge")
-    chunks = array.shape[axis] // size
-    return array.reshape(*array.shape[:axis], chunks, size, *array.shape[axis + 1 :])
 
 
 def patches(x: jax.Array, geometry: Geometry) -> jax.Array:
@@ -101,13 +65,13 @@ def _block_output(
             preferred_element_type=dtype,
         )
         scores = scores.reshape(*bias.shape, scores.shape[-1]) + bias.astype(dtype)[..., None]
-        return first_max(scores, axis=1)
+        return first_max(scores, 1)
 
-    if bias.shape[1] <= _MOST_AT_ONCE:
+    if bias.shape[1] <= MOST_AT_ONCE:
         return maxima(filters, bias).sum(axis=0)
-    filters, bias = (_in_chunks(array, 1).swapaxes(0, 1) for array in (filters, bias))
+    filters, bias = (in_chunks(array, 1).swapaxes(0, 1) for array in (filters, bias))
     best, _ = jax.lax.scan(
-        lambda best, chunk: (_later_if_larger(best, maxima(*chunk)), None),
+        lambda best, chunk: (later_if_larger([best], [maxima(*chunk)])[0], None),
         maxima(filters[0], bias[0]),
         (filters[1:], bias[1:]),
     )
@@ -144,7 +108,7 @@ def block_size(batch: int, nodes: tuple[int, ...], geometry: Geometry, budget: i
         return 1
     inputs, outputs, transforms = nodes
     # A chunk's responses, and a byte for the outcome of each comparison in the other chunks.
-    node = 3 * _chunk_size(transforms) + transforms
+    node = 3 * chunk_size(transforms) + transforms
     each = batch * math.prod(geometry.output_shape) * (4 * geometry.taps + outputs * node)
     blocks = math.ceil(inputs / max(1, budget // each))
     return math.ceil(inputs / blocks)
