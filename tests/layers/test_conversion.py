@@ -135,3 +135,20 @@ def test_weight_norm_with_the_manuals_axes_is_a_convs():
 
     nptn = nptn_jax.NPTN(2, (3, 3), filter_spread=0.0)
     assert_close(normed(nptn, feature_axes=(-2, -1)), normed(nn.Conv(2, (3, 3))))
+
+
+def test_attention_and_converted_layers_are_not_convolutions():
+    class Net(nn.Module):
+        layer: type
+
+        @nn.compact
+        def __call__(self, x):
+            x = self.layer(4, (3,), name="named", use_bias=False)(self.layer(4, (3,))(x))
+            return nn.ConvTranspose(4, (3,))(nn.MultiHeadAttention(2, name="look")(x))
+
+    x = normal(0, 2, 5, 3)
+    y, variables = Net(nn.Conv).init_with_output(jax.random.key(0), x)
+    converted = nptn_jax.params_from_conv(variables)
+    assert_close(Net(nptn_jax.NPTN).apply(converted, x), y)
+    with pytest.raises(nptn_jax.InputError, match="no convolution"):
+        nptn_jax.params_from_conv(converted)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
@@ -15,6 +16,24 @@ from nptn_jax._src.layers.sharding import unboxed
 
 # Linen's automatic name for a Conv, after those of any transforms such as nn.remat.
 _AUTOMATIC = re.compile(r"((?:Checkpoint|Remat|Jit|Vmap|Scan|Map_variables)*)Conv_(\d+)")
+_OTHER_LAYER = re.compile(r"\w*(NPTN|Maxout|GroupConv|ConvTranspose|DenseGeneral)_\d+")
+_ATTENTION = {"query", "key", "value", "out"}
+
+
+def repeated(array: Any, count: int) -> Any:
+    """A Conv's kernel as an NPTN's that computes the same: `count` copies on a last axis."""
+    return jnp.repeat(array[..., None], count, axis=-1)
+
+
+def _is_convolution(name: Any, kernel: Any, node: Mapping[Any, Any]) -> bool:
+    """As far as a layer's name and parameters tell."""
+    if _OTHER_LAYER.fullmatch(str(name)) or "filter_bias" in node:
+        return False
+    if node.get("bias") is not None and nn.meta.unbox(node["bias"]).shape != kernel.shape[-1:]:
+        return False
+    is_concrete = not isinstance(kernel, jax.core.Tracer | jax.ShapeDtypeStruct)
+    may_be_converted = is_concrete and kernel.ndim > 3 and kernel.shape[-1] > 1
+    return not (may_be_converted and jnp.ptp(kernel) > 0 == jnp.ptp(kernel, axis=-1).max())
 
 
 def params_from_conv(
@@ -35,8 +54,8 @@ def params_from_conv(
             kernels stay so. All else is kept.
         num_transforms: G.
         use_filter_bias: Whether to add filter biases, of zero.
-        where: Chooses layers by their path of keys. The default takes every kernel of three or
-            more axes, so a model with attention or ConvTranspose needs it.
+        where: Chooses layers by their path of keys. The default takes kernels of three or more
+            axes, but not those of attention or of NPTNs. A ConvTranspose that you named needs it.
 
     Example:
         >>> conv = {"Conv_0": {"kernel": jnp.ones((3, 3, 2, 4)), "bias": jnp.zeros(4)}}
@@ -52,15 +71,17 @@ def params_from_conv(
     converted = set()
 
     def convert(node: Any, path: tuple[Any, ...]) -> Any:
-        if not isinstance(node, Mapping):
+        if not isinstance(node, Mapping) or (where is None and node.keys() >= _ATTENTION):
             return node
         array: Any
         array, box = node.get("kernel"), lambda array: array
         if isinstance(array, nn.meta.AxisMetadata):
             array, box = unboxed(array)
-        if getattr(array, "ndim", 0) >= 3 and (where is None or where(path)):
+        if getattr(array, "ndim", 0) >= 3 and (
+            where(path) if where else _is_convolution(path and path[-1], array, node)
+        ):
             converted.add(path)
-            kernel = jnp.repeat(array[..., None], num_transforms, axis=-1)
+            kernel = repeated(array, num_transforms)
             zeros = {"filter_bias": jnp.zeros(kernel.shape[-3:], kernel.dtype)}
             return {**node, "kernel": box(kernel)} | (zeros if use_filter_bias else {})
         children = {key: convert(child, (*path, key)) for key, child in node.items()}
@@ -70,12 +91,14 @@ def params_from_conv(
         names = {}
         for found in sorted(automatic, key=lambda found: int(found[2])):
             kind = found[1] + ("NPTN" if (*path, found[0]) in converted else "Conv")
+            if any(str(key).startswith(f"{found[1]}NPTN_") for key in node) and "NPTN" in kind:
+                raise InputError(f"the order of {found[0]} among the NPTNs is unknown; name them")
             names[found[0]] = f"{kind}_{next(counters[kind])}"
         return {names.get(key, key): child for key, child in children.items()}
 
     result = convert(params, ())
     if not converted:
-        raise InputError("params holds no convolution: no chosen 'kernel' has three or more axes")
+        raise InputError("params holds no convolution to convert; choose layers with where=")
     return result
 
 

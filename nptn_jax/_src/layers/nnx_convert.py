@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from flax import nnx
 
 from nptn_jax._src.errors import InputError, check_count
+from nptn_jax._src.layers.convert import repeated
 from nptn_jax._src.layers.nnx import NPTN
 from nptn_jax._src.layers.sharding import extended_metadata
 
@@ -26,7 +26,7 @@ def _name(path: tuple[Any, ...]) -> str:
 def _repeated(kernel: Any, count: int) -> Any:
     """The variable with an axis of `count` copies. Its type, metadata and sharding stay."""
     value = kernel.get_raw_value()
-    copies = jnp.repeat(value[..., None], count, axis=-1)
+    copies = repeated(value, count)
     if isinstance(sharding := getattr(value, "sharding", None), jax.NamedSharding):
         copies = jax.device_put(copies, sharding)
     metadata = extended_metadata(kernel.get_metadata(), value.ndim)

@@ -12,6 +12,7 @@ from flax import traverse_util
 from nptn_jax._src.config import Config
 from nptn_jax._src.data.preparation import Preparation
 from nptn_jax._src.errors import InputError
+from nptn_jax._src.layers.convert import repeated
 from nptn_jax._src.models.code import NetworkCode
 from nptn_jax._src.models.network import Network, Variables
 from nptn_jax._src.names import LAYERS
@@ -99,7 +100,7 @@ def _head(network: Network) -> set[Path]:
 def _converted(name: str, shape: tuple[int, ...], old: Mapping[str, Any], has_bias: bool) -> Any:
     """A convolution's parameters, as those of a layer with G filters that computes the same."""
     if name in ("kernel", "bias") and np.shape(old.get(name, 0)) == shape[:-1] != ():
-        return np.repeat(old[name][..., None], shape[-1], axis=-1)
+        return repeated(old[name], shape[-1])
     if name == "filter_bias" and np.shape(old.get("kernel", 0))[-2:] == shape[:2]:
         bias = old["bias"] if "bias" in old and not has_bias else np.zeros(shape[1], np.float32)
         return np.broadcast_to(bias[None, :, None] / shape[0], shape)
