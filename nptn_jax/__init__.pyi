@@ -1,0 +1,47 @@
+# The public names. __init__.py reads this list, and imports each name on first use.
+from . import analysis as analysis
+from . import cli as cli
+from . import nnx as nnx
+from . import tfds as tfds
+from . import transformations as transformations
+from ._src.analysis.report import InvarianceReport as InvarianceReport
+from ._src.analysis.report import measure_invariance as measure_invariance
+from ._src.benchmark.check import Check as Check
+from ._src.benchmark.check import check as check
+from ._src.benchmark.run import Benchmark as Benchmark
+from ._src.benchmark.run import benchmark as benchmark
+from ._src.config import Config as Config
+from ._src.data.dataset import Dataset as Dataset
+from ._src.data.load import load_dataset as load_dataset
+from ._src.errors import InputError as InputError
+from ._src.errors import NptnError as NptnError
+from ._src.layers.batch_statistics import estimate_batch_stats as estimate_batch_stats
+from ._src.layers.convert import matched_widths as matched_widths
+from ._src.layers.convert import params_from_conv as params_from_conv
+from ._src.layers.group import GroupConv as GroupConv
+from ._src.layers.harmonic import HarmonicConv as HarmonicConv
+from ._src.layers.linen import NPTN as NPTN
+from ._src.layers.maxout import Maxout as Maxout
+from ._src.layers.orbit import TN as TN
+from ._src.layers.prc import PRC as PRC
+from ._src.layers.scattering import Scattering as Scattering
+from ._src.layers.spatial_transformer import SpatialTransformer as SpatialTransformer
+from ._src.models.resnet import ResNet as ResNet
+from ._src.models.tigranet import TIGraNet as TIGraNet
+from ._src.ops.conv import nptn_conv as nptn_conv
+from ._src.ops.responses import nptn_responses as nptn_responses
+from ._src.runs.evaluate import Evaluation as Evaluation
+from ._src.runs.evaluate import evaluate as evaluate
+from ._src.runs.export import export as export
+from ._src.runs.predict import predict_files as predict_files
+from ._src.runs.run import Run as Run
+from ._src.runs.run import load_run as load_run
+from ._src.studies.demo import demo as demo
+from ._src.studies.report import Report as Report
+from ._src.studies.report import report as report
+from ._src.studies.study import Study as Study
+from ._src.studies.sweep import plan_study as plan_study
+from ._src.studies.sweep import run_study as run_study
+from ._src.training.train import train as train
+
+__version__: str
