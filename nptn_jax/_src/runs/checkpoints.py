@@ -53,11 +53,9 @@ def digest(arrays: Arrays) -> str:
 
 def numbers(folder: Path) -> list[int]:
     """Of the checkpoints, newest first. A user's own files and folders are not among them."""
-    marks = ("_CHECKPOINT_METADATA", "state/_METADATA")
     named = [path for path in folder.glob("*") if re.fullmatch("[1-9][0-9]*", path.name)]
-    return sorted(
-        (int(p.name) for p in named if any((p / m).exists() for m in marks)), reverse=True
-    )
+    ours = (path for path in named if (path / "state").is_dir() or (path / "record").is_dir())
+    return sorted((int(path.name) for path in ours), reverse=True)
 
 
 @contextlib.contextmanager
@@ -107,7 +105,7 @@ def save(folder: Path, arrays: Arrays, record: dict[str, Any]) -> None:
             f"could not save a checkpoint in {folder}; the last good one is kept. Free some space, "
             f"and run the same command again. ({str(error)[:300]})"
         ) from error
-    unfinished = folder.glob("[0-9]*.orbax-checkpoint-tmp*")
+    unfinished = folder.glob(f"[0-9]*{ocp.utils.TMP_DIR_SUFFIX}*")
     for path in [*unfinished, *(folder / str(old) for old in numbers(folder)[2:])]:
         shutil.rmtree(path, ignore_errors=True)
 

@@ -1,6 +1,7 @@
 """Keeps a sharded batch sharded around a foreign call, which XLA would otherwise replicate."""
 
 import dataclasses
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,12 @@ from jax.experimental.custom_partitioning import custom_partitioning
 from nptn_jax._src.ops.fused.calls import Calls
 
 Call = Callable[..., Sequence[jax.Array]]
+
+
+def lower_with_devices(primitive: Any) -> None:
+    """`partitioned` needs this, and JAX has no public way. If it goes, only sharded calls fail."""
+    private = sys.modules.get("jax._src.dispatch")
+    getattr(private, "prim_requires_devices_during_lowering", set()).add(primitive)
 
 
 def outside_shard_map() -> bool:

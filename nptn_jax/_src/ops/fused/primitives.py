@@ -13,13 +13,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax._src.dispatch import prim_requires_devices_during_lowering
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.ops.fused.calls import HANDLERS, Calls
-from nptn_jax._src.ops.fused.partitioning import partitioned
+from nptn_jax._src.ops.fused.partitioning import lower_with_devices, partitioned
 
 
 def _forward(x: Any, weights: Any, calls: Calls, winners: str) -> Any:
@@ -152,7 +151,7 @@ def _define(name: str, types: Any, jvp: Any, transpose: Any = None) -> dict[bool
     JAX gives the first the devices as it is lowered, and so refuses it under an `AbstractMesh`.
     """
     pair = {partitionable: Primitive(name) for partitionable in (False, True)}
-    prim_requires_devices_during_lowering.add(pair[True])
+    lower_with_devices(pair[True])
     for primitive in pair.values():
         primitive.multiple_results = transpose is None
         primitive.def_abstract_eval(types)
