@@ -43,5 +43,6 @@ from ._src.studies.study import Study as Study
 from ._src.studies.sweep import plan_study as plan_study
 from ._src.studies.sweep import run_study as run_study
 from ._src.training.train import train as train
+from ._src.transformations.base import Transformation as Transformation
 
 __version__: str

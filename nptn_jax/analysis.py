@@ -5,8 +5,8 @@ from nptn_jax._src.analysis.measures import (
     normalized_variance,
     prediction_curve,
 )
-from nptn_jax._src.analysis.transformations import Transformation
 from nptn_jax._src.analysis.wins import win_shares, winner_map
+from nptn_jax._src.transformations.base import Transformation
 
 __all__ = [
     "Transformation",

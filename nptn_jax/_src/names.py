@@ -7,16 +7,27 @@ OPTIMIZERS = ("sgd", "adam", "adamw")
 SCHEDULES = ("step", "constant", "cosine")
 DATASETS = ("mnist_sample", "mnist", "cifar10", "eth80", "rotated_mnist", "rotated_mnist_stand_in")
 BENCHMARK_SUITES = (
-    "layer",
-    "shapes",
-    "scaling",
-    "steps",
-    "resnet",
-    "fine_tuning",
-    "rivals",
-    "compiled",
+    *("layer", "shapes", "scaling", "steps", "resnet"),
+    *("fine_tuning", "rivals", "augment", "compiled"),
 )
 PRESETS = ("smoke", "cpu", "paper")
+
+# The built-in transformations, in the order in which they are applied: the unit, and widest range.
+TRANSFORMATIONS = {
+    "flip": ("", 1),
+    "turns": ("", 1),
+    "shear": ("percent", 100),
+    "scale": ("percent", 90),
+    "rotation": ("degrees", 180),
+    "shift": ("pixels", 2048),
+    "elastic": ("pixels", 2048),
+    "blur": ("pixels", 2048),
+    "brightness": ("percent", 100),
+    "contrast": ("percent", 100),
+    "saturation": ("percent", 100),
+    "hue": ("degrees", 180),
+    "noise": ("percent", 100),
+}
 
 # Where each built-in is, as module:name below this package. A new one takes a line here.
 MODELS = {
@@ -46,6 +57,7 @@ LAYERS = {
     "p4m": "layers.group:p4m",
     "prc": "layers.prc:prc",
 }
+METHODS: dict[str, str] = {}
 STUDIES = {
     "cifar10": "studies.builtin.cifar10:study",
     "eth80": "studies.builtin.eth80:study",

@@ -10,8 +10,7 @@ from flax import linen as nn
 from scipy import ndimage
 
 import nptn_jax
-from nptn_jax import TN, InputError, analysis, nptn_conv
-from nptn_jax._src.analysis import transformations
+from nptn_jax import TN, InputError, analysis, nptn_conv, transformations
 from tests.helpers import assert_close, normal
 
 NOISE = normal(0, 40, 9, 9, 1)
@@ -79,16 +78,16 @@ def test_a_map_that_unpadded_layers_have_shrunk_is_aligned_by_its_true_stride():
     digits = nptn_jax.load_dataset("mnist_sample").test.images[:8] / 255
     function = network.bind(network.init(jax.random.key(0), digits))
     assert analysis.normalized_variance(function, digits, kind="shift", align=True).max() < 1e-8
-    with pytest.raises(InputError, match="align needs a built-in kind"):
+    with pytest.raises(InputError, match="align does not apply"):
         analysis.normalized_variance(function, digits, kind=jnp.add, amounts=[0, 1], align=True)
 
 
-@pytest.mark.parametrize("kind", ["rotation", "shift", "scale", "brightness"])
+@pytest.mark.parametrize("kind", ["rotation", "shift", "scale", "shear"])
 def test_the_derivative_is_that_of_the_transformation(kind):
-    change = transformations.builtin(41)[kind]
+    change = transformations.builtin(kind)
     slope = (change.apply(BLOBS, 0.1) - change.apply(BLOBS, -0.1)) / 0.2
-    assert_close(change._image_derivative(BLOBS), slope, 0.02)
-    assert_close(change._move(change._move(BLOBS, 5), 5, undo=True), BLOBS, 0.05)
+    assert_close(change._derivative(BLOBS), slope, 0.02)
+    assert_close(change._move(change._move(BLOBS, 5, 1), 5, 1, undo=True), BLOBS, 0.05)
 
 
 def test_the_equivariance_error_of_known_functions(layers):
@@ -131,7 +130,7 @@ def test_the_winner_map_names_the_filter_whose_response_is_the_output():
     ("images", "options", "message"),
     [
         (NOISE[0], {}, "images must be"),
-        (NOISE, {"kind": "shear"}, "rotation, shift, scale"),
+        (NOISE, {"kind": "swirl"}, "rotation, shift"),
         (NOISE, {"amounts": [0]}, "at least 2 amounts"),
         (NOISE, {"kind": "scale", "amounts": [0, -100]}, "above -100"),
     ],

@@ -6,8 +6,8 @@ import pytest
 
 import nptn_jax
 from nptn_jax._src.analysis import probe
-from nptn_jax._src.analysis.report import sound_fill
 from nptn_jax._src.benchmark.steps import on_noise
+from nptn_jax._src.transformations.resampling import usual_fill
 from tests.helpers import assert_close
 
 
@@ -85,4 +85,4 @@ def test_the_control_gets_the_statistics_of_the_data(tiny_run):
 
 def test_the_fill_suits_the_images():
     digits = nptn_jax.load_dataset("mnist_sample").test.images
-    assert (sound_fill(digits), sound_fill(255 - digits)) == ("black", "reflect")
+    assert (usual_fill(digits), usual_fill(255 - digits)) == ("black", "reflect")

@@ -125,7 +125,7 @@ def test_a_transformer_starts_as_the_identity_and_can_turn_and_shift():
     holds_until_broken(
         check, spatial_transformer.nn.initializers, "zeros", jax.nn.initializers.ones
     )
-    affine = np.float32([[[0, 1, 0], [-1, 0, 0]], [[1, 0, 0], [0, 1, 1 / 9]]])
+    affine = np.float32([[[0, 1, 0], [-1, 0, 0]], [[1, 0, 0], [0, 1, 0.5]]])
     halfway = (X[1] + np.pad(X[1, :, 1:], [(0, 0), (0, 1), (0, 0)])) / 2
     assert_close(spatial_transformer.resample(X, affine), np.stack([turn(X)[0], halfway]))
 

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from nptn_jax._src.analysis import transformations
-from nptn_jax._src.analysis.transformations import Transformation
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.runs.run import Run
+from nptn_jax._src.transformations import catalog
+from nptn_jax._src.transformations.base import Transformation
+from nptn_jax._src.transformations.geometric import Geometric
 
 # From float32 images (B, H, W, C) to an array, or a pytree of arrays, with a leading batch axis.
 Function = Callable[[jax.Array], Any]
@@ -33,14 +34,14 @@ def _prepare(
         )
     if isinstance(function, Run):  # It will get them under jit, where it cannot see their scale.
         function._pixels(images[:_BATCH])
-    transformation = transformations.find(kind, images.shape[2], fill, amounts)
+    if callable(kind) and not isinstance(kind, Transformation) and amounts is not None:
+        kind = Transformation(kind, ())
+    transformation = catalog.find(kind, images.shape[1:], fill)
     amounts = np.asarray(transformation.amounts if amounts is None else amounts, np.float32)
-    least = transformation._least
+    least = -100 if transformation.name == "scale" else -np.inf
     if amounts.ndim != 1 or not amounts.size or not ((least < amounts) & (amounts < np.inf)).all():
         raise InputError(f"amounts must be a list of finite numbers above {least}, got {amounts}")
-    changed = jax.eval_shape(transformation.apply, images[:2], amounts[0])
-    if getattr(changed, "shape", None) != images[:2].shape:
-        raise InputError(f"{transformation.name} must keep the images' shape, and gives {changed}")
+    transformation._check_shape(images[:2])
     return images, transformation, amounts
 
 
@@ -124,7 +125,7 @@ def _as_argument(function: Function) -> Partial:
 def _classify(
     transformation: Transformation, function: Partial, batch: jax.Array, amount: jax.Array
 ) -> jax.Array:
-    return jnp.argmax(function(transformation.apply(batch, amount)), axis=-1)
+    return jnp.argmax(function(transformation(batch, amount)), axis=-1)
 
 
 def prediction_curve(
@@ -142,9 +143,8 @@ def prediction_curve(
         function: From float32 images (B, H, W, C) to scores (B, classes), such as a `Run`.
         images: (N, H, W, C).
         labels: (N,), if the accuracy is wanted.
-        kind: "rotation" (degrees anticlockwise), "shift" (pixels right), "scale" (percent), "flip"
-            (1 is mirrored), "brightness" (percent, not clipped), a `Transformation`, or a function
-            `kind(images, amount)`.
+        kind: A built-in's name, such as "rotation" (degrees anticlockwise) or "shift" (pixels
+            right); a `Transformation`; or a function `kind(images, amount)`.
         amounts: The default is up to 90 degrees, about 2/7 of the width, 40 percent of scale or 60
             of brightness, each way.
         fill: Of what a turn, shift or scaling uncovers: "black", "reflect" or "edge". On
@@ -189,9 +189,9 @@ def _responses(
 
     def respond(amount: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
         pairs = []
-        for i, y in enumerate(_leaves(function(transformation.apply(batch, amount)))):
+        for i, y in enumerate(_leaves(function(transformation(batch, amount)))):
             in_view = jnp.ones((1, *y.shape[1:-1], 1))
-            if strides and is_map(y):
+            if strides and is_map(y) and isinstance(transformation, Geometric):
                 move = functools.partial(transformation._move, amount=amount, stride=strides[i])
                 y, in_view = move(y, undo=True), move(move(in_view), undo=True)
             pairs.append((y, in_view > 0.999))
@@ -243,10 +243,8 @@ def normalized_variance(
     images, transformation, amounts = _prepare(function, images, kind, amounts, fill)
     if len(amounts) < 2:
         raise InputError(f"a variance needs at least 2 amounts, got {amounts}")
-    if align and not transformation._is_built_in:
-        raise InputError(
-            f"align needs a built-in kind: how {transformation.name} moves maps is unknown"
-        )
+    if align and (not transformation._is_built_in or transformation.name == "elastic"):
+        raise InputError(f"align does not apply: how {transformation.name} moves maps is unknown")
     function = _as_argument(function)
     strides = _strides(function, images, transformation) if align else None
     measure = functools.partial(_responses, transformation, strides, function, amounts)
@@ -276,16 +274,17 @@ def _lie_derivatives(
     def inner(maps: jax.Array) -> jax.Array:
         return maps[:, 1:-1, 1:-1] if is_map(maps) and min(maps.shape[1:3]) > 2 else maps
 
-    pairs = jax.jvp(
-        lambda x: _leaves(function(x)), (batch,), (transformation._image_derivative(batch),)
-    )
+    def expected(y: jax.Array, stride: int) -> Any:
+        moves = isinstance(transformation, Geometric) and is_map(y)
+        return transformation._derivative(y, stride) if moves else 0  # type: ignore[attr-defined]
+
+    if isinstance(transformation, Geometric):
+        change = transformation._derivative(batch)
+    else:
+        change = jax.jvp(functools.partial(transformation, batch), (0.0,), (1.0,))[1]
+    pairs = jax.jvp(lambda x: _leaves(function(x)), (batch,), (change,))
     return [
-        (
-            jnp.square(
-                inner(dy - transformation._map_derivative(y, stride) if is_map(y) else dy)
-            ).sum(),
-            inner(y),
-        )
+        (jnp.square(inner(dy - expected(y, stride))).sum(), inner(y))
         for y, dy, stride in zip(*pairs, strides, strict=True)
     ]
 
@@ -311,7 +310,7 @@ def equivariance_error(function: Function, images: Any, *, kind: Kind = "rotatio
     """
     images, transformation, _ = _prepare(function, images, kind, [0], "black")
     if not transformation._differentiable:
-        raise InputError(f"a {transformation.name} has no derivative; use normalized_variance")
+        raise InputError(f"{transformation.name} has no derivative; use normalized_variance")
     function = _as_argument(function)
     strides = _strides(function, images, transformation)
     measure = functools.partial(_lie_derivatives, transformation, strides, function)

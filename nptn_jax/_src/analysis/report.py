@@ -13,14 +13,17 @@ from tqdm.auto import tqdm
 
 from nptn_jax._src import files
 from nptn_jax._src.analysis import measures, probe, wins
-from nptn_jax._src.analysis.transformations import Transformation, find
 from nptn_jax._src.data import load
 from nptn_jax._src.data.dataset import Part, fixed_order
 from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.runs import outputs
 from nptn_jax._src.runs.examples import StoredData
 from nptn_jax._src.runs.run import Run, as_run
-from nptn_jax._src.text import literal, markdown_table
+from nptn_jax._src.text import ShownAsMarkdown, literal, markdown_table
+from nptn_jax._src.transformations.base import Transformation
+from nptn_jax._src.transformations.catalog import find
+from nptn_jax._src.transformations.geometric import Geometric
+from nptn_jax._src.transformations.resampling import usual_fill
 
 MAX_IMAGES = 100_000
 COLLAPSED_SHARE = 0.99
@@ -31,7 +34,7 @@ _MOST_NETWORKS = 8  # one a colour
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class InvarianceReport:
+class InvarianceReport(ShownAsMarkdown):
     """What `measure_invariance` returns. A notebook shows it as a table.
 
     Attributes:
@@ -47,18 +50,9 @@ class InvarianceReport:
     def __repr__(self) -> str:
         return self.markdown
 
-    def _repr_markdown_(self) -> str:
-        return self.markdown
-
 
 def _sample(part: Part, count: int) -> Part:
     return part.subset(fixed_order(len(part))[:count])
-
-
-def sound_fill(images: np.ndarray) -> str:
-    """Black where the images' borders are black, as with digits; a reflection for photographs."""
-    borders = np.concatenate([images[:, [0, -1]].ravel(), images[:, :, [0, -1]].ravel()])
-    return "black" if np.mean(borders == 0) > 0.9 else "reflect"
 
 
 def _plain(values: Any) -> Any:
@@ -76,7 +70,7 @@ def _against(kind: Transformation, scores: Partial, layers: Partial, test: Part)
     curve = measures.prediction_curve(scores, images, test.labels, kind=kind)
     in_place = measures.normalized_variance(layers, images, kind=kind)
     aligned = {name: np.full(1, np.nan) for name in in_place}
-    if kind._moves_maps:
+    if isinstance(kind, Geometric) and kind.name != "elastic":
         aligned = measures.normalized_variance(layers, images, kind=kind, align=True)
     errors = dict.fromkeys(in_place, np.nan)
     if kind._differentiable:
@@ -170,9 +164,9 @@ def _groups_and_names(runs: Sequence[Run]) -> tuple[list[int], list[str]]:
     return [distinct.index(first) + 1 for first in firsts], [names[first] for first in firsts]
 
 
-def _transformations(given: Any, width: int, fill: str) -> list[Transformation]:
+def _transformations(given: Any, shape: Sequence[int], fill: str) -> list[Transformation]:
     single = isinstance(given, str | Transformation)
-    kinds = [find(kind, width, fill) for kind in ([given] if single else given or _USUAL)]
+    kinds = [find(kind, shape, fill) for kind in ([given] if single else given or _USUAL)]
     taken = {"name", "run", "group", "seed", "trained", "images", "wins"}  # keys of the record
     for kind in kinds:
         if kind.name in taken:
@@ -215,8 +209,8 @@ def measure_invariance(
         dataset: The runs' data, if it has moved or was given as arrays; or other data, as in
             `evaluate`. Images that a run was trained on are left out.
         data_dir: As in `load_dataset`.
-        transformations: Any of "rotation", "shift", "scale" (the default three), "flip" and
-            "brightness"; and your own, each an `analysis.Transformation` or its `module:name`.
+        transformations: Built-in ones by name, and your own, each a `Transformation` or its
+            `module:name`. The default is "rotation", "shift" and "scale".
         fill: "black", "reflect" or "edge". The default is black if the images' borders are, and
             else a reflection.
     """
@@ -230,8 +224,8 @@ def measure_invariance(
         data = StoredData(run, dataset, data_dir)
         calibration = _sample(data.for_training, _CALIBRATION_IMAGES).images
         samples.append((_sample(data.examples().part, num_images), calibration))
-    fill = fill or sound_fill(opened[0]._pixels(samples[0][1]))
-    kinds = [_transformations(transformations, run.image_shape[1], fill) for run in opened]
+    fill = fill or usual_fill(opened[0]._pixels(samples[0][1]))
+    kinds = [_transformations(transformations, run.image_shape, fill) for run in opened]
     folder = files.absolute(output or opened[0].workdir / "invariance")
     outputs.check(folder, ["invariance.json", "predictions.png", "layers.png", "wins.png"])
 

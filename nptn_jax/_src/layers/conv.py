@@ -11,7 +11,7 @@ from flax.linen.dtypes import promote_dtype
 
 from nptn_jax._src.errors import check_choice
 from nptn_jax._src.layers import common
-from nptn_jax._src.layers.facts import facts
+from nptn_jax._src.layers.attributes import with_attributes
 from nptn_jax._src.layers.initializers import uniform_start
 from nptn_jax._src.ops.blocked import patches
 from nptn_jax._src.ops.conv import nptn_conv
@@ -93,7 +93,7 @@ class FusedConv(nn.Conv):
 FusedConv.__name__ = "Conv"  # Linen names parameters after it, and a run must open with either.
 
 
-@facts(label="ConvNet", num_transforms=1, implementations=("cpu",))
+@with_attributes(label="ConvNet", num_transforms=1, implementations=("cpu",))
 def conv(*arguments: Any, implementation: str | None = None, **options: Any) -> nn.Conv:
     """`--layer=conv`."""
     check_choice("a convolution's implementation", implementation, (None, "cpu"))

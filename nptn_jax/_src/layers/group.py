@@ -10,12 +10,12 @@ import numpy as np
 from flax import linen as nn
 
 from nptn_jax._src.errors import InputError, check_choice
-from nptn_jax._src.layers.facts import facts
+from nptn_jax._src.layers.attributes import with_attributes
 from nptn_jax._src.layers.initializers import uniform_start
 from nptn_jax._src.layers.linen import ConvLike
 from nptn_jax._src.layers.orbit import orbit
-from nptn_jax._src.layers.transformations import flips_and_turns, quarter_turns
 from nptn_jax._src.ops.best import first_max
+from nptn_jax._src.transformations.groups import flips_and_turns, quarter_turns
 
 GROUPS = {"p4": quarter_turns(), "p4m": flips_and_turns()}
 
@@ -96,14 +96,14 @@ class GroupConv(ConvLike):
         return first_max(y, 3) if self.pool else y
 
 
-@facts(label="p4, pooled", num_transforms=4, implementations=("cpu",))
+@with_attributes(label="p4, pooled", num_transforms=4, implementations=("cpu",))
 def p4(*arguments: Any, implementation: str | None = None, **options: Any) -> GroupConv:
     """`--layer=p4`. Each layer pools over its turns, so that it fits any network."""
     options |= {"group": "p4", "pool": True, "implementation": implementation}
     return GroupConv(*arguments, **uniform_start() | options)
 
 
-@facts(label="p4m, pooled", num_transforms=8, implementations=("cpu",))
+@with_attributes(label="p4m, pooled", num_transforms=8, implementations=("cpu",))
 def p4m(*arguments: Any, implementation: str | None = None, **options: Any) -> GroupConv:
     """`--layer=p4m`."""
     options |= {"group": "p4m", "pool": True, "implementation": implementation}

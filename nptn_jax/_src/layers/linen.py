@@ -11,9 +11,9 @@ from flax.typing import Dtype, Initializer, PrecisionLike
 
 from nptn_jax._src.errors import check_count
 from nptn_jax._src.layers import common
+from nptn_jax._src.layers.attributes import with_attributes
 from nptn_jax._src.layers.centering import centered, geometry_of
 from nptn_jax._src.layers.conv import conv
-from nptn_jax._src.layers.facts import facts
 from nptn_jax._src.layers.initializers import filter_sets, uniform_start
 from nptn_jax._src.ops.geometry import Padding, PerAxis
 
@@ -134,7 +134,7 @@ class NPTN(ConvLike):
         return common.masked(params["kernel"], self.mask), params.get("filter_bias")
 
 
-@facts(label="NPTN")
+@with_attributes(label="NPTN")
 def nptn(
     *arguments: Any,
     num_transforms: int = 3,

@@ -8,7 +8,7 @@ from flax import linen as nn
 
 from nptn_jax._src.errors import check_count
 from nptn_jax._src.layers import common
-from nptn_jax._src.layers.facts import facts
+from nptn_jax._src.layers.attributes import with_attributes
 from nptn_jax._src.layers.initializers import filter_sets, uniform_start
 from nptn_jax._src.layers.linen import ConvLike
 from nptn_jax._src.ops.best import first_max
@@ -60,7 +60,7 @@ class Maxout(ConvLike):
         return jax.lax.collapse(best, -2)
 
 
-@facts(label="Maxout", implementations=("cpu",))
+@with_attributes(label="Maxout", implementations=("cpu",))
 def maxout(
     *arguments: Any, num_transforms: int = 3, implementation: str | None = None, **options: Any
 ) -> Maxout:

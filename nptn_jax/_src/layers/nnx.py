@@ -13,8 +13,9 @@ from nptn_jax._src.layers import centering, common
 from nptn_jax._src.layers.initializers import filter_sets
 from nptn_jax._src.layers.orbit import orbit
 from nptn_jax._src.layers.sharding import extended_metadata
-from nptn_jax._src.layers.transformations import Transformation, are_turns, quarter_turns
 from nptn_jax._src.ops.geometry import Padding, PerAxis
+from nptn_jax._src.transformations.base import Transformation
+from nptn_jax._src.transformations.groups import Element, are_turns, elements_of, quarter_turns
 
 _LECUN_NORMAL = nnx.initializers.lecun_normal()
 _QUARTER_TURNS = quarter_turns()
@@ -146,7 +147,7 @@ class TN(_ConvLike):
         precision: jax.lax.PrecisionLike = None,
         kernel_init: Initializer = _LECUN_NORMAL,
         bias_init: Initializer = nnx.initializers.zeros,
-        transformations: Sequence[Transformation] = _QUARTER_TURNS,
+        transformations: Sequence[Element] | Transformation = _QUARTER_TURNS,
         centered: bool = True,
         reduction: str = "sum",
         implementation: str | None = None,
@@ -164,8 +165,8 @@ class TN(_ConvLike):
         self._keep(dtype=dtype, param_dtype=param_dtype, precision=precision, use_bias=use_bias)
         self._keep(preferred_element_type=preferred_element_type)
         self._keep(reduction=reduction, implementation=implementation)
-        self.transformations = tuple(transformations)
-        self._is_centered = centered and len(shape) == 4 and are_turns(transformations)
+        self.transformations = elements_of(transformations)
+        self._is_centered = centered and len(shape) == 4 and are_turns(self.transformations)
 
     def __call__(self, inputs: jax.Array, out_sharding: Any = None) -> jax.Array:
         template = common.masked(self.template[...][..., None], self.mask)[..., 0]

@@ -12,21 +12,23 @@ from flax import linen as nn
 
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.layers import common
-from nptn_jax._src.layers.facts import facts
+from nptn_jax._src.layers.attributes import with_attributes
 from nptn_jax._src.layers.initializers import uniform_start
 from nptn_jax._src.layers.linen import ConvLike
-from nptn_jax._src.layers.transformations import (
-    Transformation,
+from nptn_jax._src.ops.geometry import explicit_padding
+from nptn_jax._src.transformations.base import Transformation
+from nptn_jax._src.transformations.groups import (
+    Element,
     are_turns,
+    elements_of,
     flips_and_turns,
     quarter_turns,
     rotations,
     shifts,
 )
-from nptn_jax._src.ops.geometry import explicit_padding
 
 
-def orbit(template: jax.Array, transformations: Sequence[Transformation]) -> jax.Array:
+def orbit(template: jax.Array, transformations: Sequence[Element]) -> jax.Array:
     """Templates (*window, M, N) to filters (*window', M, N, G)."""
     filters = [transform(template) for transform in transformations]
     shapes = {f.shape for f in filters}
@@ -49,7 +51,8 @@ class TN(ConvLike):
 
     Attributes:
         transformations: Functions from templates (*window, M, N) to filters of one common shape.
-            `nptn_jax.transformations` has the usual sets.
+            `nptn_jax.transformations` has the usual sets. A geometric `Transformation` gives one
+            filter for each of its amounts.
         reduction: "sum" or "mean", over input channels.
         implementation: As in `nptn_conv`.
         centered: As in `GroupConv`. It applies to the sets of turns and flips.
@@ -62,7 +65,7 @@ class TN(ConvLike):
         True
     """
 
-    transformations: Sequence[Transformation] = dataclasses.field(
+    transformations: Sequence[Element] | Transformation = dataclasses.field(
         default=quarter_turns(), kw_only=True
     )
     reduction: str = dataclasses.field(default="sum", kw_only=True)
@@ -76,17 +79,18 @@ class TN(ConvLike):
         return common.convolve(self, x, *filters, self._bias(), geometry)
 
     def _is_centered(self) -> bool:
-        return self.centered and np.size(self.kernel_size) == 2 and are_turns(self.transformations)
+        turns = are_turns(elements_of(self.transformations))
+        return self.centered and np.size(self.kernel_size) == 2 and turns
 
     @nn.nowrap
     def _filter_sets(self) -> tuple[jax.Array, None]:
         template = nn.meta.unbox(self.get_variable("params", "template"))
         template = common.masked(template[..., None], self.mask)[..., 0]
-        return orbit(template, self.transformations), None
+        return orbit(template, elements_of(self.transformations)), None
 
 
 def _tn(
-    transformations: Sequence[Transformation],
+    transformations: Sequence[Element],
     arguments: Sequence[Any],
     reduction: str,
     **options: Any,
@@ -95,7 +99,7 @@ def _tn(
     return TN(*arguments, **uniform_start(reduction) | options)
 
 
-@facts(label="TN turns", num_transforms=4)
+@with_attributes(label="TN turns", num_transforms=4)
 def tn_turns(
     *arguments: Any, reduction: str = "sum", implementation: str | None = None, **options: Any
 ) -> TN:
@@ -103,7 +107,7 @@ def tn_turns(
     return _tn(quarter_turns(), arguments, reduction, implementation=implementation, **options)
 
 
-@facts(label="TN flips_turns", num_transforms=8)
+@with_attributes(label="TN flips_turns", num_transforms=8)
 def tn_flips_turns(
     *arguments: Any, reduction: str = "sum", implementation: str | None = None, **options: Any
 ) -> TN:
@@ -111,7 +115,7 @@ def tn_flips_turns(
     return _tn(flips_and_turns(), arguments, reduction, implementation=implementation, **options)
 
 
-@facts(label="TN rotations")
+@with_attributes(label="TN rotations")
 def tn_rotations(
     *arguments: Any,
     num_transforms: int = 8,
@@ -124,7 +128,7 @@ def tn_rotations(
     return _tn(rotations(num_transforms), arguments, reduction, **options)
 
 
-@facts(label="TN shifts")
+@with_attributes(label="TN shifts")
 def tn_shifts(
     *arguments: Any,
     num_transforms: int = 4,

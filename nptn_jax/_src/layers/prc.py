@@ -10,7 +10,7 @@ from flax import linen as nn
 from flax.linen.dtypes import promote_dtype
 
 from nptn_jax._src.errors import InputError, check_count
-from nptn_jax._src.layers.facts import facts
+from nptn_jax._src.layers.attributes import with_attributes
 from nptn_jax._src.layers.initializers import uniform_start
 from nptn_jax._src.layers.linen import ConvLike
 from nptn_jax._src.ops.best import first_max
@@ -98,7 +98,7 @@ class PRC(ConvLike):
         return in_cache_sized_parts(layer, inputs, maps * math.prod(inputs.shape[1:-1]))
 
 
-@facts(label="PRC-NPTN")
+@with_attributes(label="PRC-NPTN")
 def prc(*arguments: Any, **options: Any) -> PRC:
     """`--layer=prc`."""
     return PRC(*arguments, **uniform_start() | options)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def facts(**attributes: Any) -> Callable[[Function], Function]:
+def with_attributes(**attributes: Any) -> Callable[[Function], Function]:
     """Sets `label`, a fixed `num_transforms`, or the `implementations` that the layer takes."""
 
     def decorate(function: Function) -> Function:
