@@ -15,3 +15,10 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> s
     cells.insert(1, ["-" * width for width in widths])
     lines = (" | ".join(map(str.ljust, row, widths)) for row in cells)
     return "".join(f"| {line} |\n" for line in lines)
+
+
+class ShownAsMarkdown:
+    """A result whose repr is Markdown, which a notebook renders."""
+
+    def _repr_markdown_(self) -> str:
+        return repr(self)

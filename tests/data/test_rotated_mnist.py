@@ -6,7 +6,7 @@ import pytest
 
 from nptn_jax import InputError, load_dataset
 from nptn_jax._src.data import mnist
-from tests.helpers import encoded, shared, write_files
+from tests.helpers import shared, write_files
 
 IMAGES = np.random.default_rng(0).integers(256, size=(3, 28, 28, 1), dtype=np.uint8)
 NAMES = [f"mnist_all_rotation_normalized_float_{part}.amat" for part in ("train_valid", "test")]
@@ -52,11 +52,3 @@ def test_the_stand_in_is_fixed_and_has_its_own_name():
 def test_the_stand_in_has_the_official_sizes():
     data = load_dataset("rotated_mnist_stand_in", data_dir=shared("data"))
     assert (len(data.train), len(data.test)) == (12_000, 50_000)
-
-
-def test_a_users_folder_of_that_name_keeps_its_meaning(tmp_path, monkeypatch):
-    files = {
-        f"rotated_mnist/{c}/{i}.png": encoded(IMAGES[i, ..., 0]) for c in "ab" for i in range(3)
-    }
-    monkeypatch.chdir(write_files(tmp_path, files))
-    assert load_dataset("rotated_mnist").class_names == ("a", "b")

@@ -6,24 +6,27 @@ from flax import linen as nn
 
 from nptn_jax import Config, InputError
 from nptn_jax._src import names
+from nptn_jax._src.config import NetworkSettings
 from nptn_jax._src.layers import conv as baseline_conv
 from nptn_jax._src.models import capsnet, pooling
-from nptn_jax._src.models.census import census
+from nptn_jax._src.models.costs import count_costs
 from nptn_jax._src.models.network import Network
 from nptn_jax._src.studies import catalog, plan
-from nptn_jax._src.training.resolve import network_code, resolve
+from nptn_jax._src.training.resolve import components_of, resolve
 from tests.helpers import LAYERED_MODELS, assert_close, cpu_only, normal
 
 SHAPES = {"mnist": (28, 28, 1), "cifar10": (32, 32, 3), "eth80": (50, 50, 1)}
 
 
 def network_of(config, shape, classes):
-    return Network(network_code(config), resolve(config, shape, 1000), classes, shape)
+    return Network(
+        components_of(config), resolve(config, shape, 1000).only(NetworkSettings), classes, shape
+    )
 
 
 def counts(config):
     classes = 8 if config.dataset == "eth80" else 10
-    return census(network_of(config, SHAPES[config.dataset], classes))
+    return count_costs(network_of(config, SHAPES[config.dataset], classes))
 
 
 def study_counts(name):
@@ -175,7 +178,7 @@ def test_every_convnet_can_run_on_the_kernel_with_the_same_variables(model):
     def traced(implementation):
         config = Config(model=model, layer="conv", implementation=implementation)
         network = network_of(config, (28, 31, 2), 7)
-        return network.variable_shapes, census(network)["implementation"] == "cpu"
+        return network.variable_shapes, count_costs(network)["implementation"] == "cpu"
 
     variables, on_kernel = traced(None)
     assert not on_kernel
@@ -190,7 +193,10 @@ def test_maxout_and_group_networks_give_the_same_scores_on_the_kernel(settings):
         network_of(Config(channels=2, implementation=name, **settings), (28, 28, 1), 3)
         for name in (None, "cpu")
     )
-    assert [census(network)["implementation"] for network in (stock, fused)] == ["lax.conv", "cpu"]
+    assert [count_costs(network)["implementation"] for network in (stock, fused)] == [
+        "lax.conv",
+        "cpu",
+    ]
     variables, images = stock.initial_variables(0), normal(0, 2, 28, 28, 1)
     assert_close(*(jax.jit(network.scores)(variables, images) for network in (fused, stock)))
     with pytest.raises(InputError, match="implementation, for the"):
@@ -249,4 +255,4 @@ def test_a_capsule_prediction_does_not_depend_on_its_batch():
 )
 def test_the_imagenet_resnets_have_the_known_parameters(depth, params):
     network = network_of(Config(model=f"resnet{depth}", layer="conv"), (32, 32, 3), 1000)
-    assert census(network)["num_params"] == params
+    assert count_costs(network)["num_params"] == params

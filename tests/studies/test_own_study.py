@@ -34,6 +34,7 @@ def trained(monkeypatch):
                 10 * abs(config.learning_rate - 0.3) + config.seed / 10 + (config.layer == "conv")
             )
             result = {"test_error": error, "test_loss": 1, "num_filters": 1, "num_params": 1}
+            result["label"] = spec.label
             if data.validation is not None:
                 result |= {
                     "validation_error": abs(config.learning_rate - 0.2),

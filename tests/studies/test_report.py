@@ -54,7 +54,10 @@ def test_verdicts_where_higher_is_better(values, other, verdict):
 def test_equal_methods_get_a_verdict_in_at_most_one_table_of_twenty(seeds):
     study = nptn_jax.Study(name="s", variants={str(i): {} for i in range(13)})
     configs = [resolve(nptn_jax.Config(seed=seed), (28, 28, 1), 1000) for seed in range(seeds)]
-    places = [records.Place(v, "standard", seeds, records.NO_OVERRIDES, {}) for v in study.variants]
+    places = [
+        records.StudyPosition(v, "standard", seeds, records.NO_OVERRIDES, {})
+        for v in study.variants
+    ]
 
     def has_verdict(errors):
         runs = [

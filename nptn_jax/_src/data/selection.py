@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nptn_jax._src.config import DATA_SETTINGS, Config
+from nptn_jax._src.config import DataSettings
 from nptn_jax._src.data import splits
 from nptn_jax._src.data.dataset import Dataset, Part, SourceData, value_range
 from nptn_jax._src.data.preparation import Preparation
@@ -17,8 +17,8 @@ from nptn_jax._src.names import DATASETS
 NO_IMAGES = np.zeros(0, np.uint64)
 
 
-def data_settings(config: Config) -> dict[str, Any]:
-    return {name: value for name in DATA_SETTINGS if (value := getattr(config, name))}
+def data_settings(settings: DataSettings) -> dict[str, Any]:
+    return {name: value for name, value in settings.changed().items() if name != "dataset"}
 
 
 def _check_classes(name: str, class_names: tuple[str, ...], parts: dict[str, Part]) -> None:
@@ -33,7 +33,7 @@ def _check_classes(name: str, class_names: tuple[str, ...], parts: dict[str, Par
 
 
 def split(
-    found: SourceData, config: Config, hold_out: Callable[[Part, float], tuple[Part, Part]]
+    found: SourceData, settings: DataSettings, hold_out: Callable[[Part, float], tuple[Part, Part]]
 ) -> Dataset:
     """With no test part, the validation part serves as one, or else a fifth of the images."""
     train, validation, test = (found.parts.get(key) for key in ("train", "validation", "test"))
@@ -43,16 +43,16 @@ def split(
         test, validation = validation, None
     if test is None:
         train, test = hold_out(train, splits.TEST_FRACTION)
-    if config.validation_fraction:
+    if settings.validation_fraction:
         if validation is not None:
             raise InputError(
                 f"validation_fraction does not apply: {found.name} has a validation part"
             )
-        train, validation = hold_out(train, config.validation_fraction)
-    if config.train_examples:
-        train = splits.stratified(train, config.train_examples)
+        train, validation = hold_out(train, settings.validation_fraction)
+    if settings.train_examples:
+        train = splits.stratified(train, settings.train_examples)
     data = Dataset(
-        *found[:2], train, test, validation, _settings=data_settings(config), _source=found
+        *found[:2], train, test, validation, _settings=data_settings(settings), _source=found
     )
     if found.name not in DATASETS:
         _check_classes(*found[:3])
@@ -101,8 +101,8 @@ def without_trained(data: Dataset, inherited: np.ndarray = NO_IMAGES) -> Dataset
     )
 
 
-def select(found: SourceData, config: Config, inherited: np.ndarray = NO_IMAGES) -> Dataset:
-    """The images that a run of `config` sees, of a source that is prepared.
+def select(found: SourceData, settings: DataSettings, inherited: np.ndarray = NO_IMAGES) -> Dataset:
+    """The images that a run sees, of a source that is prepared.
 
     `inherited` are the fingerprints of images that the run's first weights were trained on. Our
     splits hold none of those out. Given parts may, so `without_trained` must follow.
@@ -114,13 +114,13 @@ def select(found: SourceData, config: Config, inherited: np.ndarray = NO_IMAGES)
         kept, held = splits.hold_out(part, fraction, splits.units_of(part), barred)
         if barred.any() and not len(held):
             raise InputError(
-                f"no image of {found.name} is left to hold out: {config.init_from} was trained on "
-                "them. Give new images, or hold out the same ones in that run"
+                f"no image of {found.name} is left to hold out: the run that is continued was "
+                "trained on them. Give new images, or hold out the same ones in that run"
             )
         return kept, held
 
-    data = split(found, config, hold_out)
-    if limit := config.max_examples:
+    data = split(found, settings, hold_out)
+    if limit := settings.max_examples:
         data = with_parts(data, lambda name, part: splits.at_most(part, limit, name == "train"))
     data = prepared(data, data.train.preparation)
     how = " once they are {}x{} pixels with {} channels".format(*data.image_shape)

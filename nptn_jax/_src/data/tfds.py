@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from nptn_jax._src.config import MAX_IMAGE_SIDE, Config
+from nptn_jax._src.config import MAX_IMAGE_SIDE, DataSettings
 from nptn_jax._src.data import decoded, survey, tfds_eth80  # noqa: F401 (registers the builder)
 from nptn_jax._src.data.dataset import Part, SourceData
 from nptn_jax._src.data.images import Picture
@@ -74,10 +74,10 @@ def _key(info: Any, setting: str, given: str | None, kind: type, position: int) 
     return str(key)
 
 
-def _splits(info: Any, config: Config) -> dict[str, str]:
-    splits = {"train": config.train_split or "train"}
+def _splits(info: Any, settings: DataSettings) -> dict[str, str]:
+    splits = {"train": settings.train_split or "train"}
     usual = next((name for name in ("test", "validation") if name in info.splits), None)
-    if test := config.test_split or usual:
+    if test := settings.test_split or usual:
         splits["test"] = test
     for part, split in splits.items():
         try:
@@ -149,12 +149,12 @@ def _part(builder: Any, split: str, image_key: str, label_key: str) -> Part:
     return Part.of(_SplitImages(builder, split, image_key, [version], count), labels)
 
 
-def load(config: Config, data_dir: Path | None) -> SourceData:
-    with _explained(config.dataset):
-        builder = _prepared_builder(config.dataset.removeprefix("tfds:"), data_dir)
+def load(name: str, settings: DataSettings, data_dir: Path | None) -> SourceData:
+    with _explained(name):
+        builder = _prepared_builder(name.removeprefix("tfds:"), data_dir)
         info = builder.info
-        image_key = _key(info, "image_key", config.image_key, tfds.features.Image, 0)
-        label_key = _key(info, "label_key", config.label_key, tfds.features.ClassLabel, 1)
-        splits = _splits(info, config)
+        image_key = _key(info, "image_key", settings.image_key, tfds.features.Image, 0)
+        label_key = _key(info, "label_key", settings.label_key, tfds.features.ClassLabel, 1)
+        splits = _splits(info, settings)
         parts = {part: _part(builder, name, image_key, label_key) for part, name in splits.items()}
-        return SourceData(config.dataset, tuple(info.features[label_key].names), parts)
+        return SourceData(name, tuple(info.features[label_key].names), parts)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from nptn_jax._src import names
-from nptn_jax._src.config import DATA_SETTINGS
+from nptn_jax._src.config import DataSettings
 from nptn_jax._src.studies import plain_runs
 from nptn_jax._src.studies.records import Record
 from nptn_jax._src.studies.study import Study, cell_grid, cell_settings
@@ -21,13 +21,13 @@ def _groups(records: Iterable[Record], key: Callable[[Record], Any]) -> list[lis
 
 def _fits(record: Record, study: Study) -> bool:
     """Whether `study` defines the record's cell as the record's own study did."""
-    cell, own = (record.place.variant, record.place.condition), record.study
+    cell, own = (record.position.variant, record.position.condition), record.study
     assert own is not None
     if study.name != own.name or cell[0] not in study.all_variants:
         return False
     if cell[1] not in study.conditions or f"{study.part}_error" not in record.result:
         return False
-    grid, tuned = cell_grid(study, *cell), record.place.tuned
+    grid, tuned = cell_grid(study, *cell), record.position.tuned
     return (
         cell_settings(study, *cell) == cell_settings(own, *cell)
         and (bool(study.tune), grid.keys()) == (bool(own.tune), cell_grid(own, *cell).keys())
@@ -38,7 +38,7 @@ def _fits(record: Record, study: Study) -> bool:
 
 def _by_definition(records: Sequence[Record]) -> Iterable[tuple[Study, list[Record]]]:
     """A study may be edited between runs. Each run joins the newest version that it fits."""
-    left = sorted(records, key=lambda record: -record.place.defined_at)
+    left = sorted(records, key=lambda record: -record.position.defined_at)
     while left:
         study = left[0].study
         assert study is not None
@@ -49,9 +49,9 @@ def _by_definition(records: Sequence[Record]) -> Iterable[tuple[Study, list[Reco
 
 def _by_reduction(records: list[Record]) -> Iterable[list[Record]]:
     """The layers without a reduction are the baseline of both."""
-    reductions = {record.place.overrides["reduction"] for record in records} - {None}
+    reductions = {record.position.overrides["reduction"] for record in records} - {None}
     for reduction in sorted(reductions, reverse=True) or [None]:
-        yield [r for r in records if r.place.overrides["reduction"] in (None, reduction)]
+        yield [r for r in records if r.position.overrides["reduction"] in (None, reduction)]
 
 
 def _by_data(study: Study, records: list[Record]) -> list[list[Record]]:
@@ -59,13 +59,13 @@ def _by_data(study: Study, records: list[Record]) -> list[list[Record]]:
     checksums: dict[str, list[str]] = collections.defaultdict(list)
 
     def version(record: Record) -> int:
-        own = {**study.all_variants[record.place.variant], **record.place.tuned}
-        data = record.place.condition, [own.get(name) for name in ("dataset", *DATA_SETTINGS)]
+        own = {**study.all_variants[record.position.variant], **record.position.tuned}
+        data = record.position.condition, [own.get(name) for name in DataSettings.names()]
         seen, checksum = checksums[repr(data)], record.result["data_checksum"]
         seen += [checksum] * (checksum not in seen)
         return seen.index(checksum)
 
-    ages = {r: version(r) for r in sorted(records, key=lambda record: -record.place.defined_at)}
+    ages = {r: version(r) for r in sorted(records, key=lambda record: -record.position.defined_at)}
     return sorted(_groups(records, ages.get), key=lambda group: ages[group[0]])
 
 
@@ -76,7 +76,7 @@ def _by_recipe(study: Study, records: list[Record]) -> list[list[Record]]:
     """
 
     def statistics(record: Record) -> str | None:
-        own = cell_settings(study, record.place.variant, record.place.condition)
+        own = cell_settings(study, record.position.variant, record.position.condition)
         chosen = own.get("batch_statistics") == record.config.batch_statistics
         return (
             None if chosen or "batch_statistics" in study.tune else record.config.batch_statistics
@@ -88,14 +88,14 @@ def _by_recipe(study: Study, records: list[Record]) -> list[list[Record]]:
         return config, record.result["checksums"]
 
     tables = []
-    newest_first = sorted(records, key=lambda record: -record.place.defined_at)
+    newest_first = sorted(records, key=lambda record: -record.position.defined_at)
     kinds = [kind for kind in dict.fromkeys(map(statistics, newest_first)) if kind]
     for kind in kinds or [""]:
         recipes: dict[Any, list[Any]] = collections.defaultdict(list)
         versions = collections.defaultdict(set)
         for record in (r for r in newest_first if (statistics(r) or [*kinds, ""][0]) == kind):
-            place = record.place
-            seen = recipes[place.variant, place.condition, repr(place.tuned)]
+            position = record.position
+            seen = recipes[position.variant, position.condition, repr(position.tuned)]
             seen += [recipe(record)] * (recipe(record) not in seen)
             versions[seen.index(recipe(record))].add(record)
         tables += [[r for r in records if r in versions[age]] for age in sorted(versions)]
@@ -106,7 +106,7 @@ def tables_of(records: Sequence[Record]) -> list[Table]:
     """By study, longest schedule first, but those past its full length last. Then plain runs."""
     tables = []
     for study, of_study in _by_definition([record for record in records if record.study]):
-        for alike in _groups(of_study, lambda r: {**r.place.overrides, "reduction": None}):
+        for alike in _groups(of_study, lambda r: {**r.position.overrides, "reduction": None}):
             for reduced in _by_reduction(alike):
                 for same_data in _by_data(study, reduced):
                     tables += [Table(study, group) for group in _by_recipe(study, same_data)]

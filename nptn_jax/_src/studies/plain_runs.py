@@ -6,14 +6,13 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from nptn_jax._src.config import DATA_SETTINGS, DEFAULTS
-from nptn_jax._src.models.code import label
-from nptn_jax._src.studies.records import NO_OVERRIDES, Place, Record
+from nptn_jax._src.config import Config, DataSettings
+from nptn_jax._src.studies.records import NO_OVERRIDES, Record, StudyPosition
 from nptn_jax._src.studies.study import Study
 from nptn_jax._src.studies.tables import Table
 
 # Runs that differ in these have another task, and are not compared with each other.
-_TASK = ("dataset", *DATA_SETTINGS, "rotation", "translation")
+_TASK = (*DataSettings.names(), "rotation", "translation")
 _IN_LABEL = ("channels", "num_transforms")
 
 
@@ -34,7 +33,7 @@ def _describe(record: Record, settings: Sequence[str]) -> list[str]:
 
 def _natural_order(record: Record) -> Any:
     """ConvNets first, as the baseline; then numbers by their size."""
-    values = [getattr(record.config, name) for name in DEFAULTS]
+    values = [getattr(record.config, name) for name in Config.names()]
     keys = [(v, "") if isinstance(v, int | float) else (-1, str(v)) for v in values]
     return record.config.layer != "conv", keys
 
@@ -53,8 +52,8 @@ def _conditions(records: Sequence[Record]) -> dict[Record, str]:
 
 def _variants(records: Sequence[Record], conditions: dict[Record, str]) -> dict[Record, str]:
     """Only differences within a condition count: the others follow from the data."""
-    settings = [name for name in DEFAULTS if name not in (*_TASK, *_IN_LABEL, "seed")]
-    networks = {record: record.result.get("label") or label(record.config) for record in records}
+    settings = [name for name in Config.names() if name not in (*_TASK, *_IN_LABEL, "seed")]
+    networks = {record: record.result["label"] for record in records}
     differing = set()
     for condition in set(conditions.values()):
         alike = [record for record in records if conditions[record] == condition]
@@ -64,7 +63,10 @@ def _variants(records: Sequence[Record], conditions: dict[Record, str]) -> dict[
             differing |= set(_differing(namesakes, ["layer", "widths"]))
     shown = [name for name in settings if name in differing]
     labels = {r: ", ".join([networks[r], *_describe(r, shown)]) for r in records}
-    for role, word in (("model", "model code"), ("layer", "layer code"), ("weights", "weights")):
+    for role, word in (
+        (role, f"{role} code") for role in ("model", "layer", "method", "augment", "weights")
+    ):
+        word = word.replace("weights code", "weights")
         sums = {record: record.result["checksums"].get(role, "unknown")[:8] for record in records}
         kinds = collections.defaultdict(set)
         for record in records:
@@ -91,8 +93,9 @@ def table(records: Sequence[Record]) -> Table:
         optional={"all": {key: {"label": text} for text, key in rows.items()}},
         conditions={key: {"label": text} for text, key in columns.items()},
     )
-    places = (
-        Place(rows[variants[r]], columns[conditions[r]], 1, NO_OVERRIDES, {}) for r in records
+    positions = (
+        StudyPosition(rows[variants[r]], columns[conditions[r]], 1, NO_OVERRIDES, {})
+        for r in records
     )
-    placed = [dataclasses.replace(r, place=p) for r, p in zip(records, places, strict=True)]
+    placed = [dataclasses.replace(r, position=p) for r, p in zip(records, positions, strict=True)]
     return Table(study, placed)

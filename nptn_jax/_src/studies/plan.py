@@ -10,7 +10,7 @@ from nptn_jax._src import names
 from nptn_jax._src.config import Config
 from nptn_jax._src.errors import InputError, check_choice, check_count
 from nptn_jax._src.studies.study import MAX_SEEDS, Study, cell_grid, cell_settings
-from nptn_jax._src.training.resolve import network_code
+from nptn_jax._src.training.resolve import components_of
 from nptn_jax._src.training.train import given_config
 
 _SMOKE_EXAMPLES = 200
@@ -54,12 +54,12 @@ def _for_its_layer(
     settings: dict[str, Any], reduction: str, implementation: str | None
 ) -> dict[str, Any]:
     """Of these two options, those that the run's layer takes."""
-    code = network_code(given_config(settings)[0])
+    code = components_of(given_config(settings)[0])
     taken: dict[str, Any] = {}
     if code.layer and code.layer.takes("reduction"):
         taken["reduction"] = reduction
     layer = code.layer or code.model
-    valid = layer.fact("implementations", names.IMPLEMENTATIONS)
+    valid = layer.attribute("implementations", names.IMPLEMENTATIONS)
     if layer.takes("implementation") and implementation in valid:
         taken["implementation"] = implementation
     return taken

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from nptn_jax._src import files, names, references
-from nptn_jax._src.config import Resolved
+from nptn_jax._src.config import ResolvedConfig
 from nptn_jax._src.errors import InputError, check_choice, check_count, check_number
-from nptn_jax._src.models.code import code_of
 from nptn_jax._src.runs import workdir
 from nptn_jax._src.runs.spec import stored_config
 from nptn_jax._src.studies import catalog
@@ -17,7 +16,7 @@ from nptn_jax._src.studies.study import Study, score
 
 
 @dataclasses.dataclass(frozen=True)
-class Place:
+class StudyPosition:
     """Where a run stands in its study. sweep.py writes it."""
 
     variant: str
@@ -38,26 +37,15 @@ class Record:
 
     path: Path
     result: Mapping[str, Any]
-    config: Resolved
+    config: ResolvedConfig
     study: Study | None = None
-    place: Place = Place("", "", 1, NO_OVERRIDES, {})
-
-
-def _implied_overrides(config: Resolved) -> dict[str, Any]:
-    """Of a built-in study's record that does not state them."""
-    reduces = config.layer in names.LAYERS and code_of("layer", config.layer).takes("reduction")
-    return {
-        "smoke": config.max_examples is not None,
-        "epochs": config.epochs,
-        "dtype": config.dtype,
-        "reduction": config.reduction if reduces else None,
-    }
+    position: StudyPosition = StudyPosition("", "", 1, NO_OVERRIDES, {})
 
 
 def _record(path: Path, result: dict[str, Any]) -> Record:
     config = stored_config(result["config"])
     workdir.check_scores(result)
-    if not isinstance(result["data_checksum"], str) or not isinstance(result.get("label", ""), str):
+    if not isinstance(result["data_checksum"], str) or not isinstance(result["label"], str):
         raise ValueError("data_checksum and label must be text")
     if not all(isinstance(checksum, str) for checksum in result["checksums"].values()):
         raise ValueError("its checksums must be text")
@@ -71,24 +59,23 @@ def _record(path: Path, result: dict[str, Any]) -> Record:
         study = catalog.get(stored["name"])
     check_choice("its variant", stored["variant"], study.all_variants)
     check_choice("its condition", stored["condition"], study.conditions)
-    overrides = stored.get("overrides") or _implied_overrides(config)
-    place = Place(
+    position = StudyPosition(
         stored["variant"],
         stored["condition"],
         check_count("seeds", stored["seeds"]),
-        {key: overrides[key] for key in NO_OVERRIDES},
-        dict(stored.get("tuned", {})),
-        float(stored.get("defined_at", 0)),
+        {key: stored["overrides"][key] for key in NO_OVERRIDES},
+        dict(stored["tuned"]),
+        float(stored["defined_at"]),
         bool(stored.get("cut_short")),
     )
-    if not isinstance(place.overrides["reduction"] or "", str) or not isinstance(
-        place.overrides["dtype"], str
+    if not isinstance(position.overrides["reduction"] or "", str) or not isinstance(
+        position.overrides["dtype"], str
     ):
         raise ValueError("its reduction and dtype must be names")
-    if place.tuned:
+    if position.tuned:
         check_number("validation_error", result["validation_error"])
     score(study, result)
-    return Record(path, result, config, study, place)
+    return Record(path, result, config, study, position)
 
 
 def read_records(folder: Path) -> tuple[list[Record], list[str]]:

@@ -97,9 +97,9 @@ def _text_rows(table: Table, escape: Callable[[str], str]) -> tuple[list[str], l
 def _caption(table: Table) -> str:
     study = table.study
     baseline = study.variants[study.baseline]["label"]
-    length = f" and {study.tune_epochs} epochs" * any(r.place.cut_short for r in table.records)
+    length = f" and {study.tune_epochs} epochs" * any(r.position.cut_short for r in table.records)
     tuned = f" Tuned values were chosen on validation data, with seed 0{length}."
-    tuned *= any(record.place.tuned for record in table.records)
+    tuned *= any(record.position.tuned for record in table.records)
     text = f"{metric_title(study)}; {table.schedule}. The baseline is {baseline}.{tuned}"
     return f"{text} {study.note}".strip()
 

@@ -14,13 +14,13 @@ from nptn_jax._src.studies import render
 from nptn_jax._src.studies.grouping import tables_of
 from nptn_jax._src.studies.records import read_records
 from nptn_jax._src.studies.tables import Table
-from nptn_jax._src.text import literal
+from nptn_jax._src.text import ShownAsMarkdown, literal
 
 FILES = ("report.md", "report.tex", "report.csv")
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Report:
+class Report(ShownAsMarkdown):
     """What `report` returns. A notebook shows it as tables.
 
     Attributes:
@@ -35,9 +35,6 @@ class Report:
 
     def __repr__(self) -> str:
         return re.sub(r"\n!\[.*\n", "", self.markdown)
-
-    def _repr_markdown_(self) -> str:
-        return repr(self)
 
 
 def figure_names(tables: Sequence[Table]) -> list[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from nptn_jax._src import files
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.runs import workdir
-from nptn_jax._src.runs.spec import Spec, differences
+from nptn_jax._src.runs.spec import RunSpec, differences
 from nptn_jax._src.studies.plan import PlannedRun
 from nptn_jax._src.training import parallel
 
@@ -21,7 +21,7 @@ class StoredRuns:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def _named(self, name: str) -> Iterator[tuple[Path, Spec]]:
+    def _named(self, name: str) -> Iterator[tuple[Path, RunSpec]]:
         for path in sorted(self._folder.glob(f"{glob.escape(name)}-*")):
             with contextlib.suppress(InputError):  # The report names a damaged record.
                 if spec := workdir.read_spec(path):
@@ -46,7 +46,7 @@ class StoredRuns:
 
         return parallel.on_first_host(find)
 
-    def folder_for(self, run: PlannedRun, spec: Spec) -> tuple[Path, bool]:
+    def folder_for(self, run: PlannedRun, spec: RunSpec) -> tuple[Path, bool]:
         """The run's folder, old or new; and whether a run of other code or weights has its name."""
 
         def find() -> list[object]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from nptn_jax._src.config import DEFAULTS
+from nptn_jax._src.config import Config
 from nptn_jax._src.errors import InputError, check_choice, check_count, check_names
 
 Settings = Mapping[str, Any]
@@ -97,8 +97,7 @@ class Study:
             "optional": {k: _choices("variant", group) for k, group in self.optional.items()},
             "claims": tuple(Claim(*claim) for claim in self.claims),
         }
-        for name, value in normal.items():
-            object.__setattr__(self, name, value)
+        vars(self).update(normal)
         self._check()
 
     def _check(self) -> None:
@@ -144,7 +143,7 @@ def _check_settings(where: str, settings: Any, *more: str) -> None:
         raise InputError(f"{where} must be a dict of settings, got {settings!r}")
     if "seed" in settings:
         raise InputError(f"{where} cannot set seed: a study runs its seeds from 0")
-    check_names(f"setting in {where}:", settings, [*DEFAULTS, *more])
+    check_names(f"setting in {where}:", settings, [*Config.names(), *more])
 
 
 def _choices(what: str, given: Any) -> dict[str, Settings]:

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from nptn_jax._src import files, references
-from nptn_jax._src.config import Config
+from nptn_jax._src.config import DataSettings
 from nptn_jax._src.data import load
 from nptn_jax._src.data.dataset import Dataset, SourceData
 from nptn_jax._src.data.selection import data_settings, select
@@ -28,7 +28,7 @@ from nptn_jax._src.studies.stored_runs import StoredRuns
 from nptn_jax._src.studies.study import Study, best_trial, score
 from nptn_jax._src.training import parallel
 from nptn_jax._src.training.jobs import Job, make_job
-from nptn_jax._src.training.loop import Options
+from nptn_jax._src.training.loop import LoopOptions
 from nptn_jax._src.training.train import given_config, train_job
 
 VALIDATION_FRACTION = 0.1  # where a study needs validation data and names none
@@ -65,7 +65,12 @@ class _Sweep:
     """Carries out planned runs, in their order."""
 
     def __init__(
-        self, study: Study, planned: list[PlannedRun], folder: Path, data_dir: Any, options: Options
+        self,
+        study: Study,
+        planned: list[PlannedRun],
+        folder: Path,
+        data_dir: Any,
+        options: LoopOptions,
     ) -> None:
         self._study, self._folder, self._data_dir, self._options = study, folder, data_dir, options
         self._stored = StoredRuns(folder)
@@ -77,15 +82,18 @@ class _Sweep:
         own = not any(study is builtin for builtin in catalog.builtin())
         self._definition = references.plain(vars(study)) if own else None
 
-    def _read(self, source: Any, config: Config, data_dir: Any) -> SourceData:
+    def _read(self, source: Any, config: DataSettings, data_dir: Any) -> SourceData:
         """Runs of one dataset follow each other, so the latest is kept."""
         in_memory = config.dataset == "arrays" or isinstance(source, Dataset)
-        key = id(source) if in_memory else None, *load.read_settings(config)
+        key = (
+            id(source) if in_memory else None,
+            *(getattr(config, n) for n in DataSettings.names(reader=True)),
+        )
         if self._found is None or self._found[0] != key:
             self._found, self._selected = (key, load.read(source, config, data_dir)), None
         return self._found[1]
 
-    def _select(self, found: SourceData, config: Config, inherited: np.ndarray) -> Dataset:
+    def _select(self, found: SourceData, config: DataSettings, inherited: np.ndarray) -> Dataset:
         preparation = next(iter(found.parts.values())).preparation
         key = data_settings(config), preparation, inherited.tobytes()
         if self._selected is None or self._selected[0] != key:
@@ -94,11 +102,14 @@ class _Sweep:
 
     def read(self, run: PlannedRun) -> None:
         config, source = given_config(dict(run.settings))
-        self._read(source, config, self._data_dir)
+        self._read(source, config.only(DataSettings), self._data_dir)
 
     def _job(self, run: PlannedRun, tuned: Mapping[str, Any]) -> Job:
         config, source = given_config({**run.settings, **tuned})
-        found, loaded = self._read(source, config, self._data_dir), isinstance(source, Dataset)
+        found, loaded = (
+            self._read(source, config.only(DataSettings), self._data_dir),
+            isinstance(source, Dataset),
+        )
         validates = self._study.tune or self._study.part == "validation"
         if validates and not (
             config.validation_fraction or {"validation", "test"} <= {*found.parts}
@@ -128,16 +139,18 @@ class _Sweep:
         trials = [] if run.trial is None else self._trials[run.variant, run.condition]
         tuned = self._tuned(run)
         job = self._job(run, tuned)
-        place = {key: getattr(run, key) for key in ("variant", "condition", "seeds", "overrides")}
-        place = {"name": self._study.name, **place, "tuned": references.plain(tuned)}
+        position = {
+            key: getattr(run, key) for key in ("variant", "condition", "seeds", "overrides")
+        }
+        position = {"name": self._study.name, **position, "tuned": references.plain(tuned)}
         if run.cut_short:
-            place["cut_short"] = True
+            position["cut_short"] = True
         if self._definition:
-            place["definition"] = self._definition
-        place["defined_at"] = time.time()
+            position["definition"] = self._definition
+        position["defined_at"] = time.time()
         folder, has_rival = self._stored.folder_for(run, job.spec)
         try:
-            result = train_job(folder, job, self._options, place).result
+            result = train_job(folder, job, self._options, position).result
         except Diverged:
             if run.trial is None:
                 raise
@@ -146,7 +159,7 @@ class _Sweep:
         stored = references.plain(result.get("study", {}).get("definition"))
         # A report shows first what was asked for last.
         if (has_rival or repr(stored) != repr(self._definition)) and parallel.is_first_host():
-            files.write_record(folder / records.RESULT, result | {"study": place})
+            files.write_record(folder / records.RESULT, result | {"study": position})
         trials.append(result | {"values": tuned})
         study = self._study
         if run.trial is not None:  # Its test score must not sway anyone.
@@ -195,7 +208,7 @@ def run_study(
     runs = _plan(study, preset, selection)
     whole = _plan(study, preset, selection | {"num_shards": 1, "shard": 0})
     parallel.on_first_host(lambda: outputs.check(folder, FILES))
-    sweep = _Sweep(study, whole, folder, data_dir, Options(progress=progress))
+    sweep = _Sweep(study, whole, folder, data_dir, LoopOptions(progress=progress))
     if runs:  # Data that is missing should be said once, not for every run.
         sweep.read(runs[0])
     failures, first_error = [], None

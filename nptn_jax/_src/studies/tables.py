@@ -37,7 +37,7 @@ class Cell:
 
     @property
     def tuned(self) -> str:
-        tuned = self.records[0].place.tuned if self.records else {}
+        tuned = self.records[0].position.tuned if self.records else {}
         return ", ".join(f"{name}={value}" for name, value in tuned.items())
 
     def median(self, key: str) -> float | None:
@@ -56,7 +56,7 @@ class Table:
     @property
     def _lengths(self) -> list[int]:
         """In epochs. Short tuning trials count only while there is nothing else."""
-        whole = [record for record in self.records if not record.place.cut_short]
+        whole = [record for record in self.records if not record.position.cut_short]
         return [record.config.epochs for record in whole or self.records]
 
     @property
@@ -65,7 +65,7 @@ class Table:
 
     @property
     def smoke(self) -> bool:
-        return self.records[0].place.overrides["smoke"]
+        return self.records[0].position.overrides["smoke"]
 
     @property
     def _full_epochs(self) -> int:
@@ -86,24 +86,24 @@ class Table:
         text += f"{self.epochs} epoch{'s' * (self.epochs != 1)}"
         if self.smoke:
             return f"smoke test, {text} on a few images"
-        chosen = {r.place.overrides[key] for r in self.records for key in ("reduction", "dtype")}
+        chosen = {r.position.overrides[key] for r in self.records for key in ("reduction", "dtype")}
         text += "".join(f", {value}" for value in sorted(chosen - {None, "sum", "float32"})[::-1])
         return f"short schedule, {text} of {self._full_epochs}" if self.short else text
 
     @property
     def variants(self) -> list[str]:
-        run = {record.place.variant for record in self.records}
+        run = {record.position.variant for record in self.records}
         return [key for key in self.study.all_variants if key in self.study.variants or key in run]
 
     def _counted(self, records: list[Record]) -> list[Record]:
         """One record a seed. Of a tuned cell, only those with its best values."""
-        trials = [r.result for r in records if r.place.cut_short]
-        trials = trials or [r.result for r in records if r.place.tuned and r.config.seed == 0]
+        trials = [r.result for r in records if r.position.cut_short]
+        trials = trials or [r.result for r in records if r.position.tuned and r.config.seed == 0]
         if trials:
             best = best_trial(self.study, trials)
-            tuned = next(r.place.tuned for r in records if r.result is best)
-            records = [record for record in records if record.place.tuned == tuned]
-        by_seed = {r.config.seed: r for r in reversed(records) if not r.place.cut_short}
+            tuned = next(r.position.tuned for r in records if r.result is best)
+            records = [record for record in records if record.position.tuned == tuned]
+        by_seed = {r.config.seed: r for r in reversed(records) if not r.position.cut_short}
         return [by_seed[seed] for seed in sorted(by_seed)]
 
     @functools.cached_property
@@ -111,15 +111,15 @@ class Table:
         """By (variant, condition), run or not."""
         runs = collections.defaultdict(list)
         for record in self.records:
-            runs[record.place.variant, record.place.condition].append(record)
-        planned = max(record.place.seeds for record in self.records)
+            runs[record.position.variant, record.position.condition].append(record)
+        planned = max(record.position.seeds for record in self.records)
         cells = {}
         for number, condition in enumerate(self.study.conditions):
             for variant in self.variants:
                 records = self._counted(runs[variant, condition])
                 values = tuple(score(self.study, record.result) for record in records)
                 published = self.study.published.get(variant)
-                seeds = max((record.place.seeds for record in records), default=planned)
+                seeds = max((record.position.seeds for record in records), default=planned)
                 cells[variant, condition] = Cell(
                     variant,
                     condition,
@@ -134,9 +134,9 @@ class Table:
         """The records that are left out because another has their settings and seed."""
         seen, repeated = set(), []
         for record in self.records:
-            place = record.place
-            cell = place.variant, place.condition
-            key = cell, repr(place.tuned), place.cut_short, record.config.seed
+            position = record.position
+            cell = position.variant, position.condition
+            key = cell, repr(position.tuned), position.cut_short, record.config.seed
             repeated += [record] * (key in seen)
             seen.add(key)
         return repeated

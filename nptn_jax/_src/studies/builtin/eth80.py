@@ -18,7 +18,7 @@ study = Study(
             "tigranet": {
                 "label": "TIGraNet, our version",
                 "model": "tigranet",
-                "batch_statistics": "estimated",
+                "batch_statistics": None,
                 "learning_rate": 1e-4,  # its source's
             },
         },
