@@ -25,7 +25,7 @@ def _refuse_norms_over_g(method: Any, args: Any, kwargs: Any, context: Any) -> A
 
 
 def check_trainable(network: Network, batch_size: int) -> None:
-    if not all(code.is_ours for code in network.code.parts):
+    if not all(code.is_ours for code in network.components.parts):
         with nn.intercept_methods(_refuse_norms_over_g):
             jax.eval_shape(lambda: network.init(0))
     if batch_size == 1 and (single := [p for p, n in network.batch_norms.items() if n == 1]):

@@ -1,5 +1,6 @@
 """A model with its layer and sizes: how the package builds and calls any of them."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -12,14 +13,17 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import linen as nn
+from flax import traverse_util
 
-from nptn_jax._src.config import DEFAULTS, LAYER_SETTINGS, MODEL_SETTINGS, Config
-from nptn_jax._src.errors import InputError
+from nptn_jax._src.config import NetworkSettings
+from nptn_jax._src.errors import InputError, check_names
 from nptn_jax._src.layers import batch_statistics
-from nptn_jax._src.models.code import Code, NetworkCode
+from nptn_jax._src.models import across_devices
+from nptn_jax._src.models.components import Component, Components
 
 Variables = dict[str, Any]
 _TRAIN_ARGUMENTS = ("train", "training", "is_training")
+_SOWN = ("losses", "metrics")  # collections that a model fills in each step, and does not keep
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,10 +33,10 @@ class Network:
     `interceptor` sees every call of a module's method, as in `nn.intercept_methods`.
     """
 
-    code: NetworkCode
-    config: Config
+    components: Components
+    settings: NetworkSettings
     num_classes: int
-    image_shape: Sequence[int]
+    image_shape: tuple[int, ...]
     interceptor: Callable[..., Any] | None = None
 
     def _intercepted(self) -> Any:
@@ -40,27 +44,34 @@ class Network:
             nn.intercept_methods(self.interceptor) if self.interceptor else contextlib.nullcontext()
         )
 
-    def _arguments(self, code: Code, settings: Sequence[str]) -> dict[str, Any]:
-        values = {name: getattr(self.config, name) for name in settings if code.takes(name)}
-        return {k: v for k, v in values.items() if v != DEFAULTS[k]} | dict(code.options)
+    def _arguments(self, component: Component, names: Sequence[str]) -> dict[str, Any]:
+        changed = self.settings.changed()
+        taken = {name: changed[name] for name in names if name in changed and component.takes(name)}
+        return taken | dict(component.options)
 
     def module(self, axis_name: str | None = None) -> nn.Module:
         """`axis_name` is the mapped axis over which the model may share its statistics."""
-        model, layer = self.code.model, self.code.layer
-        offered = {"num_classes": self.num_classes, "axis_name": axis_name}
-        own_layers = () if layer else ("implementation",)
-        arguments = self._arguments(model, (*MODEL_SETTINGS, *own_layers))
-        arguments |= {name: value for name, value in offered.items() if model.takes(name)}
+        model, layer, method = vars(self.components).values()
+
+        def build(component: Component, arguments: dict[str, Any]) -> nn.Module:
+            offered = {"num_classes": self.num_classes, "axis_name": axis_name}
+            arguments |= {name: value for name, value in offered.items() if component.takes(name)}
+            if not isinstance(module := component.target(**arguments), nn.Module):
+                raise InputError(
+                    f"the {component.role} {component.name} must be a flax.linen module, and gives "
+                    f"a {type(module).__module__}.{type(module).__name__}"
+                )
+            return module
+
+        names = NetworkSettings.names(reaches="model") + ["implementation"] * (not layer)
+        arguments = self._arguments(model, names)
         if layer:
-            options = self._arguments(layer, LAYER_SETTINGS)
+            options = self._arguments(layer, NetworkSettings.names(reaches="layer"))
             arguments["layer"] = functools.partial(layer.target, **options)
-        module = model.target(**arguments)
-        if not isinstance(module, nn.Module):
-            raise InputError(
-                f"the model {model.name} must be a flax.linen module, and gives a "
-                f"{type(module).__module__}.{type(module).__name__}"
-            )
-        return module
+        module = build(model, arguments)
+        if method and not self._mode(module, False):
+            raise InputError(f"a method calls network(images, train); {model.name} has no train")
+        return build(method, {**method.options, "network": module}) if method else module
 
     def _mode(self, module: nn.Module, train: bool) -> dict[str, Any]:
         """The argument that tells the model whether it trains, if it has one."""
@@ -68,8 +79,8 @@ class Network:
         named = [p.name for p in others if p.name in _TRAIN_ARGUMENTS]
         if others and not named:
             raise InputError(
-                f"the model {self.code.model.name} is called as model(images, train), and its "
-                f"second argument is {others[0].name}; name it train"
+                f"the model {self.components.model.name} is called as model(images, train), and "
+                f"its second argument is {others[0].name}; name it train"
             )
         return dict.fromkeys(named, train)
 
@@ -77,12 +88,12 @@ class Network:
         module, images = self.module(), jnp.zeros((1, *self.image_shape))
         with self._intercepted():
             variables = module.init(jax.random.key(seed), images, **self._mode(module, False))
-        return {"params": {}, "batch_stats": {}, **nn.meta.unbox(variables)}
+        kept = {name: values for name, values in variables.items() if name not in _SOWN}
+        return {"params": {}, "batch_stats": {}, **nn.meta.unbox(kept)}
 
     def initial_variables(self, seed: int) -> Variables:
         """Compiled once for all runs of this network, whatever their seed, data and recipe."""
-        kept = {name: getattr(self.config, name) for name in (*MODEL_SETTINGS, *LAYER_SETTINGS)}
-        return _initializer(dataclasses.replace(self, config=Config(**kept)))(seed)
+        return _initializer(self)(seed)
 
     @functools.cached_property
     def variable_shapes(self) -> Variables:
@@ -98,9 +109,8 @@ class Network:
         self, variables: Variables, images: jax.Array, share: Any, axis_name: str | None = None
     ) -> tuple[jax.Array, Variables]:
         """As `scores`, with `batch_stats` into which these images have been merged at `share`."""
-        frozen = (
-            [] if self.code.model.is_ours else [p for p, n in self.batch_norms.items() if not n]
-        )
+        ours = all(part.is_ours for part in self.components.parts)
+        frozen = [] if ours else [path for path, count in self.batch_norms.items() if not count]
         with batch_statistics.estimating(share, axis_name, frozen):
             scores, state = self.scores(variables, images, mutable="batch_stats")
         return scores, state["batch_stats"]
@@ -130,33 +140,58 @@ class Network:
         return counts
 
     def training_scores(
-        self, variables: Variables, images: jax.Array, key: jax.Array, axis_name: str | None = None
-    ) -> tuple[jax.Array, Variables]:
-        """The scores, and the new values of all variables but the parameters."""
-        module = self.module(axis_name)
+        self,
+        variables: Variables,
+        images: jax.Array,
+        key: jax.Array,
+        ids: jax.Array | None = None,
+        axis_name: str | None = None,
+    ) -> tuple[jax.Array, Variables, dict[str, jax.Array]]:
+        """The scores; the new values of all variables but the parameters; and what was sown.
 
-        def share_statistics(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
-            if isinstance(context.module, nn.BatchNorm) and context.module.axis_name is None:
-                object.__setattr__(context.module, "axis_name", axis_name)
-            return method(*args, **kwargs)
+        `key` is the step's, and `ids` (B,) are the images' numbers. A sown value is named like
+        "losses/NAME". Losses of one name are added up, and metrics averaged.
+        """
+        module, ids = self.module(axis_name), jnp.arange(len(images)) if ids is None else ids
+        # Linen draws any stream that is not given from "params".
+        rngs = {"params": jax.random.fold_in(key, ids[0]), across_devices.DROPOUT: key}
+        mutable = [*(name for name in variables if name != "params"), *_SOWN]
+        with self._intercepted(), across_devices.as_on_one_device(axis_name, ids):
+            mode = self._mode(module, True)
+            scores, state = module.apply(variables, images, **mode, rngs=rngs, mutable=mutable)
+        state = dict(nn.meta.unbox(state))
+        sown: dict[str, list[jax.Array]] = collections.defaultdict(list)
+        for collection in _SOWN:
+            for path, values in traverse_util.flatten_dict(state.pop(collection, {})).items():
+                means = (jnp.mean(jnp.asarray(v, jnp.float32)) for v in jax.tree.leaves(values))
+                sown[f"{collection}/{path[-1]}"] += means
+        counts = {name: 1 if name.startswith("losses/") else len(sown[name]) for name in sown}
+        return scores, state, {name: jnp.stack(sown[name]).sum() / counts[name] for name in sown}
 
-        with self._intercepted(), nn.intercept_methods(share_statistics):
-            scores, state = module.apply(
-                variables,
-                images,
-                **self._mode(module, True),
-                rngs={"params": key},  # Linen draws dropout, and any other stream, from this one.
-                mutable=[name for name in variables if name != "params"],
-            )
-        return scores, nn.meta.unbox(state)
+    @functools.cached_property
+    def training_shapes(self) -> Any:
+        """Of what `training_scores` returns for one image."""
+        images = jax.ShapeDtypeStruct((1, *self.image_shape), "float32")
+        return jax.eval_shape(self.training_scores, self.variable_shapes, images, jax.random.key(0))
+
+    def parameter_options(self, path: tuple[str, ...]) -> dict[str, Any]:
+        """A parameter's "rate", as a factor, and whether it may "decay"."""
+        model, _, method = vars(self.components).values()
+        options: dict[str, Any] = {"rate": 1.0, "decay": True}
+        inner = path if not method else path[1:] if path[0] == "network" else None
+        for part, own_path in ((model, inner), (method, path)):
+            if part and own_path and (function := part.attribute("parameter_options")):
+                check_names("parameter option", given := function(own_path) or {}, options)
+                options |= given
+        return options
 
     def loss(self, scores: jax.Array, labels: jax.Array) -> jax.Array:
         """One value an example."""
-        loss = self.code.model.fact("loss", optax.softmax_cross_entropy_with_integer_labels)
+        loss = self.components.attribute("loss", optax.softmax_cross_entropy_with_integer_labels)
         return loss(scores.astype(jnp.float32), labels)
 
     def probabilities(self, scores: jax.Array) -> jax.Array:
-        convert = self.code.model.fact("probabilities", jax.nn.softmax)
+        convert = self.components.attribute("probabilities", jax.nn.softmax)
         return convert(scores.astype(jnp.float32))
 
     def modules_in_order(self) -> list[tuple[str, ...]]:

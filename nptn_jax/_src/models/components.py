@@ -1,4 +1,4 @@
-"""The code of a run's model and layer. A built-in one and a user's are read in the same way."""
+"""A run's model, layer and method. A built-in one and a user's are read in the same way."""
 
 import dataclasses
 import functools
@@ -10,19 +10,19 @@ from typing import Any
 from flax import linen as nn
 
 from nptn_jax._src import names, references
-from nptn_jax._src.config import MODEL_SETTINGS, Config, Resolved
+from nptn_jax._src.config import NetworkSettings
 from nptn_jax._src.errors import InputError, check_names
 from nptn_jax._src.models.code_checksum import code_checksum
 
-BUILTIN = {"model": names.MODELS, "layer": names.LAYERS}
+BUILTIN = {"model": names.MODELS, "layer": names.LAYERS, "method": names.METHODS}
 _LINEN_FIELDS = ("parent", "name")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Code:
+class Component:
     """A class or function, the name that a run stores for it, and its further arguments."""
 
-    role: str  # "model" or "layer"
+    role: str  # "model", "layer" or "method"
     name: str
     target: Any
     options: Mapping[str, Any]
@@ -32,7 +32,7 @@ class Code:
 
     def __eq__(self, other: object) -> bool:
         """Equal code shares its compilations. A function's repr tells it from its namesakes."""
-        if not isinstance(other, Code) or self.target is not other.target:
+        if not isinstance(other, Component) or self.target is not other.target:
             return False
         return repr(self) == repr(other) and self.checksum == other.checksum
 
@@ -43,13 +43,13 @@ class Code:
     def takes(self, name: str) -> bool:
         return name in self.parameters
 
-    def fact(self, name: str, default: Any = None) -> Any:
+    def attribute(self, name: str, default: Any = None) -> Any:
         """An optional attribute, such as `label`. An argument of that name is not one."""
         return default if self.takes(name) else getattr(self.target, name, default)
 
     @property
     def label(self) -> str:
-        return self.fact("label", self.name.rpartition(":")[2])
+        return self.attribute("label", self.name.rpartition(":")[2])
 
     @property
     def is_ours(self) -> bool:
@@ -75,22 +75,23 @@ def _unwrap(value: Any) -> tuple[Any, dict[str, Any]]:
     arguments = {}
     for field in dataclasses.fields(value):
         given = getattr(value, field.name)
-        fixed = field.name in MODEL_SETTINGS and field.name != "dtype"  # No default may replace it.
+        # A built model's sizes are its own, even at their defaults.
+        fixed = field.name in NetworkSettings.names(reaches="model", usual=None)
         if field.init and field.name not in _LINEN_FIELDS and (given is not field.default or fixed):
             arguments[field.name] = given
     return type(value), arguments
 
 
-def code_of(role: str, given: Any, options: Mapping[str, Any] | None = None) -> Code:
+def component_of(role: str, given: Any, options: Mapping[str, Any] | None = None) -> Component:
     """From a built-in's name, `module:name`, a class, a function, a partial or a built model."""
     builtin = BUILTIN[role]
     value = references.find(role, given, builtin) if isinstance(given, str) else given
     if not callable(value):
         raise InputError(f"{role} {given!r} must be a class or a function, and is {value!r}")
-    if role == "layer" and isinstance(value, nn.Module):
+    if role != "model" and isinstance(value, nn.Module):
         raise InputError(
-            f"layer must be called like Conv, and this {type(value).__name__} is already built; "
-            "pass its class, with layer_options"
+            f"the {role} {type(value).__name__} is already built; pass its class, with "
+            f"{role}_options"
         )
     target, arguments = _unwrap(value)
     name = references.name_of(target)
@@ -100,57 +101,72 @@ def code_of(role: str, given: Any, options: Mapping[str, Any] | None = None) -> 
         name = f"{references.name_of(target)} {name}"
     if target.__module__.startswith("nptn_jax."):
         name = next((n for n in builtin if references.find(role, n, builtin) is target), name)
-    code = Code(role, name, target, arguments | dict(options or {}))
+    code = Component(role, name, target, arguments | dict(options or {}))
     if not any(p.kind is p.VAR_KEYWORD for p in code.parameters.values()):
         known = [name for name in code.parameters if name not in _LINEN_FIELDS]
         check_names(f"option of the {role} {code.name}", code.options, known)
     return code
 
 
-@dataclasses.dataclass(frozen=True)
-class NetworkCode:
-    """`layer` is None for a model that takes none."""
+def _without_layer(model: Component) -> tuple[Component, Any]:
+    options = dict(model.options)
+    return dataclasses.replace(model, options=options), options.pop("layer", None)
 
-    model: Code
-    layer: Code | None
+
+@dataclasses.dataclass(frozen=True)
+class Components:
+    """`layer` is None for a model that takes none. A `method` wraps the model."""
+
+    model: Component
+    layer: Component | None
+    method: Component | None = None
 
     @classmethod
-    def of(cls, config: Config, default_model: str) -> "NetworkCode":
+    def of(cls, settings: NetworkSettings, default_model: str) -> "Components":
         """What a user's settings name. It imports their modules."""
-        model = code_of("model", config.model or default_model, config.model_options)
-        options = dict(model.options)
-        own_layer = options.pop("layer", None)
-        model = dataclasses.replace(model, options=options)
-        chosen = config.layer is not None
-        if own_layer is not None and chosen and config.layer is not own_layer:
+        model = component_of("model", settings.model or default_model, settings.model_options)
+        model, own_layer = _without_layer(model)
+        layer = method = None
+        if own_layer is not None and settings.layer not in (None, own_layer):
             raise InputError(f"the model {model.name} already has a layer; give only one")
         if model.takes("layer"):
-            layer = own_layer or config.layer or "nptn"
-            return cls(model, code_of("layer", layer, config.layer_options))
-        if chosen or config.layer_options:
+            chosen = own_layer or settings.layer or "nptn"
+            layer = component_of("layer", chosen, settings.layer_options)
+        elif settings.layer or settings.layer_options:
             raise InputError(f"the model {model.name} takes no layer")
-        return cls(model, None)
+        if settings.method:
+            method = component_of("method", settings.method, settings.method_options)
+            if not method.takes("network"):
+                raise InputError(f"the method {method.name} needs a field `network`, to wrap")
+        elif settings.method_options:
+            raise InputError("method_options needs a method")
+        return cls(model, layer, method)
 
     @classmethod
-    def stored(cls, config: Resolved, model: Any = None, layer: Any = None) -> "NetworkCode":
-        """A stored run's code: built in, or else given. A stored name is never imported."""
-        found = _stored("model", config.model, config.model_options, model)
-        options = dict(found.options)
-        own_layer = options.pop("layer", None)
-        found = dataclasses.replace(found, options=options)
-        if config.layer is None:
-            return cls(found, None)
-        return cls(found, _stored("layer", config.layer, config.layer_options, layer or own_layer))
+    def stored(cls, settings: NetworkSettings, given: Mapping[str, Any]) -> "Components":
+        """A stored run's: built in, or else `given`, by role. A stored name is never imported."""
+
+        def find(role: str, code: Any = None) -> Any:
+            name, options = getattr(settings, role), getattr(settings, f"{role}_options")
+            return name and _stored(role, name, options, given.get(role) or code)
+
+        model, own_layer = _without_layer(find("model"))
+        return cls(model, find("layer", own_layer), find("method"))
 
     @property
-    def parts(self) -> list[Code]:
-        return [self.model, self.layer] if self.layer else [self.model]
+    def parts(self) -> list[Component]:
+        return [part for part in (self.model, self.layer, self.method) if part]
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        """The method's, or else the model's."""
+        default = self.model.attribute(name, default)
+        return self.method.attribute(name, default) if self.method else default
 
     def checksums(self) -> dict[str, str]:
         return {code.role: code.checksum for code in self.parts if code.checksum}
 
 
-def _stored(role: str, name: str, options: Mapping[str, Any] | None, given: Any) -> Code:
+def _stored(role: str, name: str, options: Mapping[str, Any] | None, given: Any) -> Component:
     options = references.plain(options or {})
     public = references.public_object(name)
     ours = name if name in BUILTIN[role] else public if hasattr(public, "apply") else None
@@ -159,13 +175,13 @@ def _stored(role: str, name: str, options: Mapping[str, Any] | None, given: Any)
             f"this run has the {role} {name}, and opening a run never imports code. Pass it: "
             f"load_run(..., {role}={name.rpartition(':')[2]}), or --{role}={name}"
         )
-    code = code_of(role, ours if given is None else given)
+    code = component_of(role, ours if given is None else given)
     if code.name.rpartition(":")[2] != name.rpartition(":")[2]:
         if ours is None:
             message = f"this run was trained with the {role} {name}, not {code.name}"
             warnings.warn(message, stacklevel=2)
         else:  # It was meant for another of several runs.
-            code = code_of(role, ours)
+            code = component_of(role, ours)
     for key, value in options.items():
         if references.holds_object(value) and key not in code.options:
             raise InputError(
@@ -177,13 +193,18 @@ def _stored(role: str, name: str, options: Mapping[str, Any] | None, given: Any)
     return dataclasses.replace(code, name=name, options=objects | kept)
 
 
-def label(config: Config, code: NetworkCode | None = None) -> str:
+def label(config: NetworkSettings, code: Components | None = None) -> str:
     """A resolved config's network as the paper writes it, such as NPTN (12, 3)."""
     role, name = ("layer", config.layer) if config.layer else ("model", config.model)
-    known = getattr(code, role) if code else code_of(role, name) if name in BUILTIN[role] else None
+    known = (
+        getattr(code, role) if code else component_of(role, name) if name in BUILTIN[role] else None
+    )
     text = known.label if known else name.rpartition(":")[2]
-    single = known is not None and known.fact("num_transforms") == 1
+    single = known is not None and known.attribute("num_transforms") == 1
     sizes = [str(n) for n in (config.channels, None if single else config.num_transforms) if n]
     if not config.channels and sizes:
         sizes = [f"G = {sizes[0]}"]
-    return f"{text} ({', '.join(sizes)})" if sizes else text
+    text += f" ({', '.join(sizes)})" * bool(sizes)
+    if config.method:
+        text += f", {code.method.label if code and code.method else config.method.split(':')[-1]}"
+    return text

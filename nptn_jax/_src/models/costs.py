@@ -45,7 +45,7 @@ def _work(jaxpr: Any) -> collections.Counter[str]:
 
 
 def _trace(network: Network) -> Any:
-    name, variables = network.code.model.name, network.variable_shapes
+    name, variables = network.components.model.name, network.variable_shapes
     images = jax.ShapeDtypeStruct((1, *network.image_shape), "float32")
     traced = jax.jit(network.scores).trace(variables, images)
     if getattr(traced.out_info, "shape", None) != (1, network.num_classes):
@@ -54,36 +54,38 @@ def _trace(network: Network) -> Any:
             f"the model {name} must give scores (B, {network.num_classes}), one for each class, "
             f"and for one image gives {found}"
         )
-    if ":" in f"{name}{network.config.layer}":
-        _, state = jax.eval_shape(network.training_scores, variables, images, jax.random.key(0))
+    if not all(part.is_ours for part in network.components.parts):
+        _, state, _ = network.training_shapes
         for collection, values in state.items():
             if len(jax.tree.leaves(values)) != len(jax.tree.leaves(variables[collection])):
                 raise InputError(
                     f"the model {name} adds to its {collection!r} in each step, so they cannot be "
-                    "saved; sow into 'intermediates'"
+                    "saved; sow into 'losses', 'metrics' or 'intermediates'"
                 )
     return traced
 
 
-def census(network: Network) -> dict[str, Any]:
+def count_costs(network: Network, batch_size: int = 1) -> dict[str, Any]:
     """The network's counts for one image, and what its layers are lowered to on this machine."""
     try:
         traced = _trace(network)
     except TypeError as error:
         if "keyword argument" not in str(error) and "required" not in str(error):
             raise
-        layer = f" with the layer {network.code.layer.name}" if network.code.layer else ""
+        layer = (
+            f" with the layer {network.components.layer.name}" if network.components.layer else ""
+        )
         raise InputError(
-            f"the model {network.code.model.name}{layer} cannot be built: {error}"
+            f"the model {network.components.model.name}{layer} cannot be built: {error}"
         ) from error
-    work, config = _work(traced.jaxpr), network.config
+    work = _work(traced.jaxpr)
     num_params = sum(leaf.size for leaf in jax.tree.leaves(network.variable_shapes["params"]))
     if max(num_params, work["filters"]) > MAX_PARAMS:
         raise InputError(
             f"the model has {num_params:,} parameters and {work['filters']:,} filters, and the "
             f"limit is {MAX_PARAMS:,}; lower channels, widths, depth, num_transforms or image_size"
         )
-    values = (config.batch_size or 1) * math.prod(network.image_shape[:2]) * (config.channels or 1)
+    values = batch_size * math.prod(network.image_shape[:2]) * (network.settings.channels or 1)
     if values > MAX_ACTIVATIONS:
         raise InputError(
             f"the first layer gives {values:,} values a batch, and the limit is "
