@@ -9,10 +9,10 @@ import pytest
 
 import nptn_jax
 from nptn_jax._src.runs import migrate, workdir
-from nptn_jax._src.runs.spec import Spec
+from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.studies import catalog, plan
 from nptn_jax._src.studies.stored_runs import StoredRuns
-from nptn_jax._src.training.resolve import network_code, resolve
+from nptn_jax._src.training.resolve import components_of, resolve
 from tests.fixtures.format_1 import commands
 from tests.helpers import ROOT, assert_close
 
@@ -28,6 +28,11 @@ def networks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("networks")
     shutil.unpack_archive(FIXTURES / "networks.tar.xz", folder, filter="data")
     return folder
+
+
+def assert_same_metrics(run, expected):
+    rows = zip(run.metrics, expected, strict=True)
+    assert_close([{key: row[key] for key in old} for row, old in rows], expected, 1e-3)
 
 
 def stored(folder):
@@ -57,7 +62,7 @@ def test_every_released_network_trains_to_the_same_end(name, resumed, networks, 
     else:
         expected["settings"] |= {"batch_statistics": "running"}
     run = nptn_jax.train(tmp_path, dataset=data, progress=False, **expected["settings"])
-    assert_close(run.metrics, expected["metrics"], 1e-3)
+    assert_same_metrics(run, expected["metrics"])
     for key in ("num_filters", "num_params", "implementation"):
         assert run.result[key] == expected[key]
 
@@ -79,7 +84,7 @@ def test_the_committed_runs_are_found_by_their_studies():
         )
         run = runs[0 if place.get("cut_short") else -1]
         run = dataclasses.replace(run, trial=place.get("tuned"))
-        spec = Spec.from_record(record)
+        spec = RunSpec.from_record(record)
         planned = run.config
         if catalog.get(place["name"]).tune:  # Tuning sets a tenth of the training images aside.
             planned = dataclasses.replace(planned, validation_fraction=0.1)
@@ -87,7 +92,7 @@ def test_the_committed_runs_are_found_by_their_studies():
             place["name"] not in ("rotated_digits", "transfer") and place["variant"] != "tigranet"
         )
         if spec.first_format == 1 and not paper:  # The paper's studies keep their recipe anyway.
-            planned = migrate.format_1_config(planned, network_code(planned), spec.image_shape)
+            planned = migrate.format_1_config(planned, components_of(planned), spec.image_shape)
         again = dataclasses.replace(spec, config=resolve(planned, spec.image_shape, spec.num_train))
         assert StoredRuns(path.parents[1]).folder_for(run, again)[0] == path.parent
 
@@ -145,7 +150,7 @@ def test_a_run_predicts_and_ends_as_it_began_though_the_defaults_have_changed(na
             [row[2] for row in nptn_jax.predict_files(run, data)], expected["probabilities"]
         )
     run = nptn_jax.train(begun / name, progress=False, **settings)
-    assert_close(run.metrics, expected["metrics"], 1e-3)
+    assert_same_metrics(run, expected["metrics"])
     assert run.result["num_test"] == expected["num_test"]
     scores = nptn_jax.evaluate(run, data)
     assert scores.left_out == run.result.get("test_trained_on", 0)

@@ -13,7 +13,7 @@ import nptn_jax
 from examples.soft_nptn import SmallNet, SoftNPTN
 from nptn_jax import Config, InputError
 from nptn_jax._src.benchmark.steps import on_noise
-from nptn_jax._src.models.census import census
+from nptn_jax._src.models.costs import count_costs
 from tests.helpers import ROOT, assert_close, devices, normal
 
 SHORT = {"max_examples": 32, "batch_size": 16, "epochs": 2, "progress": False}
@@ -156,7 +156,7 @@ class SetUp(nn.Module):
 )
 def test_any_layer_serves_a_users_model_and_its_filters_are_counted(settings, transforms):
     spec, _ = on_noise(Config(dataset="mnist", model=SetUp, **settings))
-    assert census(spec.network)["num_filters"] == (4 + 2 * 10) * transforms
+    assert count_costs(spec.network)["num_filters"] == (4 + 2 * 10) * transforms
 
 
 class Normed(nn.Module):

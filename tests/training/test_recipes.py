@@ -5,6 +5,7 @@ import shutil
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 import nptn_jax
@@ -20,20 +21,23 @@ from tests.helpers import TINY, assert_close, normal
 
 
 def test_every_name_has_its_code():
-    assert tuple(optimizers.OPTIMIZERS) == names.OPTIMIZERS
+    assert tuple(optimizers.DEFAULTS) == names.OPTIMIZERS
     assert tuple(optimizers.SCHEDULES) == names.SCHEDULES
 
 
-def test_the_rate_warms_up_and_follows_a_cosine(tiny_run):
-    spec = tiny_run._spec.with_settings(schedule="cosine", warmup_epochs=1, learning_rate=1)
-    expected = [0.25, 0.5, 0.75, 1, *(1 + np.cos(np.pi * np.arange(8) / 8)) / 2]
-    np.testing.assert_allclose(list(map(optimizers.learning_rate(spec), range(12))), expected, 1e-5)
+def test_the_cosine_schedule_is_optaxs():
+    rates = optimizers.Rates(0.3, total_steps=12, warmup_steps=4)
+    found = [optimizers.Optimizer("sgd", "cosine", False).rate(rates, step) for step in range(12)]
+    expected = [0.075, 0.15, 0.225, 0.3, *map(optax.cosine_decay_schedule(0.3, 8), range(8))]
+    assert_close(found, expected)
 
 
 def test_adamw_decays_weights_alone_and_apart_from_the_gradient(tiny_run):
-    spec = tiny_run._spec.with_settings(optimizer="adamw", weight_decay=0.5, learning_rate=0.1)
     params = {"kernel": normal(0, 2, 2), "filter_bias": normal(1, 1, 1, 2), "scale": normal(2, 2)}
-    optimizer, zeros = optimizers.optimizer(spec), jax.tree.map(np.zeros_like, params)
+    optimizer = optimizers.Optimizer("adamw", "constant", False).build(
+        optimizers.Rates(0.1, 0.5), tiny_run._network.parameter_options
+    )
+    zeros = jax.tree.map(np.zeros_like, params)
     updates, _ = optimizer.update(zeros, optimizer.init(params), params)
     assert_close(updates, zeros | {"kernel": -0.05 * params["kernel"]})
 

@@ -7,10 +7,9 @@ import pytest
 from PIL import Image
 
 import nptn_jax
-from nptn_jax import Config, InputError
-from nptn_jax._src.data import augment
-from nptn_jax._src.training import feed, optimizers
-from nptn_jax._src.training.resolve import resolve
+from nptn_jax import InputError
+from nptn_jax._src.runs import evaluator
+from nptn_jax._src.training import feed
 from tests.helpers import TINY, assert_close, cpu_only
 
 
@@ -46,7 +45,9 @@ def test_it_learns_and_every_test_image_is_scored_once(tmp_path):
     trained = nptn_jax.train(tmp_path, validation_fraction=0.1, progress=False, **settings)
     run, test = nptn_jax.load_run(tmp_path), nptn_jax.load_dataset("mnist_sample").test
     assert (trained.result["num_validation"], trained.result["num_test"]) == (600, 2000)
-    probabilities = np.asarray(run(augment.for_testing(run.config, test.images, np.arange(2000))))
+    probabilities = np.asarray(
+        run(evaluator.for_testing(test.images, np.arange(2000), run.config.rotation, 0))
+    )
     error = 100 * (probabilities.argmax(axis=1) != test.labels).mean()
     assert run.result["test_error"] == pytest.approx(error)
     loss = -np.log(probabilities[np.arange(2000), test.labels]).mean()
@@ -97,51 +98,6 @@ def test_a_finished_run_is_not_trained_again(run_copy, tiny_run, monkeypatch):
     before = time.time_ns()
     assert nptn_jax.train("run", **TINY).result == tiny_run.result
     assert [p.name for p in run_copy.rglob("*") if p.stat().st_mtime_ns > before] in ([], [".lock"])
-
-
-SGD = {
-    "optimizer": "sgd",
-    "learning_rate": 0.1,
-    "weight_decay": 1e-5,
-    "clip_norm": 1,
-    "batch_size": 64,
-}
-ADAM = {"optimizer": "adam", "learning_rate": 1e-3, "weight_decay": 0, "batch_size": 100}
-
-
-@pytest.mark.parametrize(
-    ("given", "channels", "expected"),
-    [
-        (
-            {"dataset": "mnist"},
-            1,
-            SGD | {"epochs": 300, "pool": 3, "channels": 12, "train_shift": 0},
-        ),
-        (
-            {"dataset": "mnist", "rotation": 30, "layer": "conv"},
-            1,
-            {"channels": 36, "train_shift": 2},
-        ),
-        (
-            {"dataset": "cifar10"},
-            3,
-            SGD | {"pool": 2, "channels": 16, "train_shift": 4, "flip": True},
-        ),
-        ({"dataset": "eth80"}, 1, ADAM | {"model": "eth80", "epochs": 100, "schedule": "step"}),
-        (
-            {"dataset": "mnist", "model": "capsnet"},
-            1,
-            ADAM | {"epochs": 50, "channels": 42, "train_shift": 2},
-        ),
-    ],
-)
-def test_datasets_get_the_protocols_settings(given, channels, expected):
-    assert vars(resolve(Config(**given), (32, 32, channels), 50_000)).items() >= expected.items()
-
-
-def test_the_rate_drops_after_half_and_three_quarters(tiny_run):
-    rates = list(map(optimizers.learning_rate(tiny_run._spec), range(12)))
-    np.testing.assert_allclose(rates, [0.1] * 6 + [0.01] * 3 + [0.001] * 3, rtol=1e-6)
 
 
 def test_predict_takes_other_sizes_and_refuses_floats(tiny_run):

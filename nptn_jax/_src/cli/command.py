@@ -13,6 +13,7 @@ from absl import flags
 from nptn_jax._src.cli import flagfiles
 from nptn_jax._src.config import Config
 from nptn_jax._src.errors import InputError
+from nptn_jax._src.setting_rules import RANGES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,14 +68,12 @@ def config_flags(names: Iterable[str] | None = None) -> list[Flag]:
     result = []
     for field in dataclasses.fields(Config):
         if names is None or field.name in names:
-            choices = field.metadata.get("choices") or field.metadata.get("builtin")
-            own = ", or your own as module:name" * ("builtin" in field.metadata)
-            text = field.metadata["help"] + (
-                f" One of {', '.join(choices)}{own}." if choices else ""
-            )
-            result.append(
-                Flag(field.name, field.metadata["kind"], text, field.default, setting=True)
-            )
+            rule = field.metadata
+            choices = [*rule.get("choices", ()), *rule.get("builtin", ())]
+            choices += ["your own as module:name"] * ("builtin" in rule)
+            text = rule["help"] + f" Choices: {', '.join(choices)}." * bool(choices)
+            kind = str if rule["kind"] == RANGES else rule["kind"]
+            result.append(Flag(field.name, kind, text, rule["usual"], setting=True))
     return result
 
 

@@ -16,7 +16,11 @@ _DATA_DIR = Flag(
 )
 _CODE = [
     Flag(role, str, f"The run's {role} as module:name, if it is your own.")
-    for role in ("model", "layer")
+    for role in ("model", "layer", "method")
+]
+_AVERAGING = [
+    Flag("average", str, "Average over a group (flip, p4, p4m, c2, d2), or this many draws."),
+    Flag("augment", str, "What to draw, as in nptn train. The default is the run's own."),
 ]
 _PROGRESS = Flag("progress", bool, "Show a progress bar.", True)
 _HOSTS = [
@@ -39,8 +43,9 @@ def _join_hosts(options: dict[str, Any]) -> bool:
 
 
 def _open(workdir: str, options: dict[str, Any]) -> "nptn_jax.Run":
-    """Takes the flags that name the run's code out of `options`."""
-    return nptn_jax.load_run(workdir, **{flag.name: options.pop(flag.name) for flag in _CODE})
+    """Takes the flags for the run's code and averaging out of `options`."""
+    run = nptn_jax.load_run(workdir, **{flag.name: options.pop(flag.name) for flag in _CODE})
+    return run.averaged(options.pop("average", None), augment=options.pop("augment", None))
 
 
 def train(**options: Any) -> None:
@@ -51,7 +56,7 @@ def train(**options: Any) -> None:
     Examples:
       nptn train --workdir=runs/first
       nptn train --workdir=runs/rot --dataset=mnist --rotation=90 --epochs=8
-      nptn train --workdir=runs/mine --dataset=photos/ --image_size=48 --flip
+      nptn train --workdir=runs/mine --dataset=photos/ --augment=rotation=180,flip=1
       nptn train --workdir=runs/tuned --dataset=photos/ --pretrained=timm/resnet18.a1_in1k
       nptn train --workdir=runs/own --model=my_file:MyNet --layer=my_file:MyLayer
       nptn train --workdir=runs/more --init_from=runs/first --learning_rate=0.01
@@ -227,13 +232,14 @@ _COMMANDS = [
             ),
             Flag("rotation", float, "Rotate by up to these degrees, in place of the run's own."),
             Flag("translation", int, "Shift by up to these pixels, in place of the run's own."),
-            Flag("transformation", str, "Your function of a batch of pixels, as module:name."),
+            Flag("transformation", str, "A built-in one, or your own as module:name."),
             Flag("output", str, "The folder to write into, in place of WORKDIR/evaluation."),
+            *_AVERAGING,
             _DATA_DIR,
             *_CODE,
         ],
     ),
-    Command(predict, [_RUN, *_CODE], "FILE_OR_FOLDER...", 1, math.inf),
+    Command(predict, [_RUN, *_AVERAGING, *_CODE], "FILE_OR_FOLDER...", 1, math.inf),
     Command(
         invariance,
         [
@@ -249,15 +255,17 @@ _COMMANDS = [
             Flag(
                 "transformations",
                 list,
-                "Any of rotation, shift, scale (the default three), flip, brightness, and your own "
-                "as module:name.",
+                f"Any of {', '.join(names.TRANSFORMATIONS)}, and your own as module:name. The "
+                "default is rotation, shift and scale.",
             ),
             Flag("fill", str, "black, reflect or edge. The default suits the images' borders."),
             _DATA_DIR,
             *_CODE,
         ],
     ),
-    Command(export, [_RUN, Flag("output", str, "A new folder.", required=True), *_CODE]),
+    Command(
+        export, [_RUN, Flag("output", str, "A new folder.", required=True), *_AVERAGING, *_CODE]
+    ),
     Command(
         benchmark,
         [

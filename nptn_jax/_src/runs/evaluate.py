@@ -10,18 +10,20 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from nptn_jax._src import files, references
-from nptn_jax._src.data import augment, load
+from nptn_jax._src.data import load
 from nptn_jax._src.errors import InputError
-from nptn_jax._src.runs import outputs
+from nptn_jax._src.runs import evaluator, outputs
 from nptn_jax._src.runs.examples import StoredData
 from nptn_jax._src.runs.run import Run, as_run, batch_size
-from nptn_jax._src.text import literal, markdown_table
+from nptn_jax._src.text import ShownAsMarkdown, literal, markdown_table
+from nptn_jax._src.transformations import augmentation, catalog
+from nptn_jax._src.transformations.base import Transformation
 
 _MOST_CLASSES_SHOWN = 30
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Evaluation:
+class Evaluation(ShownAsMarkdown):
     """What `evaluate` returns. A notebook shows it as a table.
 
     Attributes:
@@ -99,9 +101,6 @@ class Evaluation:
             + rest * (len(rows) < len(errors))
         )
 
-    def _repr_markdown_(self) -> str:
-        return repr(self)
-
 
 def _write(evaluation: Evaluation, settings: dict[str, Any], output: files.PathLike) -> None:
     keys = ("error", "loss", "num_images", "left_out", "trained_on", "class_names", "class_errors")
@@ -112,12 +111,13 @@ def _write(evaluation: Evaluation, settings: dict[str, Any], output: files.PathL
     outputs.write(files.absolute(output), texts, {"confusion": evaluation.figure})
 
 
-def _for_each_image(transformation: Any, pixels: jax.Array, ids: jax.Array) -> jax.Array:
-    """A `Transformation`, by one of its amounts in turn."""
-    amounts = jax.numpy.float32(np.array(transformation.amounts))[ids % len(transformation.amounts)]
-    return jax.vmap(lambda image, amount: transformation.apply(image[None], amount)[0])(
-        pixels, amounts
-    )
+def _transformation(given: Any, run: Run) -> Transformation:
+    """A plain function of a batch is a transformation of one amount."""
+    if isinstance(given, str) and ":" in given:
+        given = references.find("transformation", given, {})
+    if callable(given) and not isinstance(given, Transformation):
+        return Transformation(lambda pixels, _: given(pixels), [1], name=references.name_of(given))
+    return catalog.find(given, run.image_shape, run._spec.fill)
 
 
 def evaluate(
@@ -127,7 +127,8 @@ def evaluate(
     part: str = "test",
     rotation: float | None = None,
     translation: int | None = None,
-    transformation: Callable[[jax.Array], jax.Array] | str | None = None,
+    transformation: Callable[[jax.Array], jax.Array] | Transformation | str | None = None,
+    average: str | int | None = None,
     data_dir: files.PathLike | None = None,
     output: files.PathLike | None = None,
 ) -> Evaluation:
@@ -140,58 +141,57 @@ def evaluate(
         part: "test" or "validation", without any image that the run was trained on; or "train" or
             "all", with those.
         rotation, translation: The ranges of random turns and shifts, in place of the run's own.
-        transformation: A JAX function, or its `module:name`, that is then applied to each batch
-            of float32 pixels (B, H, W, C) from 0 to 255. Of a `Transformation`, the images take
-            its amounts in turn.
+        transformation: Applied after those: a built-in's name or a `Transformation`, whose amounts
+            the images take in turn; or a JAX function of float32 pixels (B, H, W, C) from 0 to 255.
+            Your own may be given as `module:name`.
+        average: A group or a number of draws, as in `Run.averaged`.
         data_dir: As in `load_dataset`.
         output: A folder for evaluation.json and the confusion picture.
     """
-    run = as_run(run)
-    ranges: dict[str, Any] = {"rotation": rotation, "translation": translation}
-    config = dataclasses.replace(run.config, **{k: v for k, v in ranges.items() if v is not None})
+    run = as_run(run).averaged(average)
+    ranges = {"rotation": rotation, "translation": translation}
+    config = run._spec.with_settings(**{k: v for k, v in ranges.items() if v is not None}).config
     if config.translation >= min(run.image_shape[:2]):
         raise InputError(f"translation={config.translation} moves the images out of sight")
-    if isinstance(transformation, str):
-        transformation = references.find("transformation", transformation, {})
-    if transformation is not None and not callable(
-        getattr(transformation, "apply", transformation)
-    ):
-        raise InputError(
-            f"transformation must be a function or a Transformation, got {transformation!r}"
-        )
-    settings: dict[str, Any] = {"part": part}
+    change = None if transformation is None else _transformation(transformation, run)
     scored, left_out, trained_on = StoredData(run, dataset, data_dir).examples(part)
 
     @jax.jit
     def score(variables: Any, images: jax.Array, labels: jax.Array, ids: jax.Array) -> Any:
-        pixels = augment.for_testing(config, run._spec.preparation.pixels(images), ids)
-        if hasattr(transformation, "amounts"):
-            pixels = _for_each_image(transformation, pixels, ids)
-        elif callable(transformation):
-            pixels = transformation(pixels)
-        if pixels.shape != images.shape:
-            raise InputError(f"transformation turned images {images.shape} into {pixels.shape}")
-        scores = run._scores(variables, pixels)
-        return run._network.loss(scores, labels), scores.argmax(axis=-1)
+        pixels = run._spec.preparation.pixels(images)
+        pixels = evaluator.for_testing(pixels, ids, config.rotation, config.translation)
+        if change:
+            change._check_shape(pixels)
+        if change and len(change.amounts) == 1:
+            pixels = change(pixels, np.float32(change.amounts[0]))
+        elif change:
+            amounts = jax.numpy.array(change.amounts, np.float32)[ids % len(change.amounts)]
+            keys = augmentation.keys_of(jax.random.key(0), ids)
+            pixels = jax.vmap(change)(pixels[:, None], amounts, keys)[:, 0]
+        return evaluator.predictions(run._network, run._scores(variables, pixels), labels)
 
     size, variables = batch_size(len(scored), run.image_shape), jax.device_put(run.variables)
     batches = np.resize(np.arange(len(scored)), (-(-len(scored) // size), size))
     progress = tqdm(batches, "Scoring", leave=False, disable=None, delay=2)
-    results = [
-        jax.device_get(score(variables, scored.take(i), scored.labels[i], i)) for i in progress
-    ]
-    losses, predicted = (np.concatenate(rows)[: len(scored)] for rows in zip(*results, strict=True))
+    found = evaluator.joined(
+        [jax.device_get(score(variables, scored.take(i), scored.labels[i], i)) for i in progress],
+        len(scored),
+    )
     confusion = np.zeros((len(run.class_names),) * 2, np.int32)
-    np.add.at(confusion, (scored.labels, predicted), 1)
-    error, loss = 100 * np.mean(predicted != scored.labels), losses.mean(dtype=np.float64)
+    np.add.at(confusion, (found.labels, found.predicted), 1)
     evaluation = Evaluation(
-        float(error), float(loss), run.class_names, confusion, left_out, trained_on
+        **evaluator.measure(found),
+        class_names=run.class_names,
+        confusion=confusion,
+        left_out=left_out,
+        trained_on=trained_on,
     )
     if output is not None:
-        settings |= {
+        settings = {
+            "part": part,
             "dataset": str(config.dataset if dataset is None else load.source_name(dataset)),
-            "transformation": transformation
-            and getattr(transformation, "name", references.name_of(transformation)),
+            "transformation": change and change.name,
+            "average": run._spec.averaging and run._spec.averaging.over,
         }
         _write(evaluation, settings | {name: getattr(config, name) for name in ranges}, output)
     return evaluation

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nptn_jax._src import files
-from nptn_jax._src.config import Config
+from nptn_jax._src.config import DataSettings
 from nptn_jax._src.data import load, selection, sources
 from nptn_jax._src.data.dataset import Dataset, Part, SourceData
 from nptn_jax._src.errors import InputError, check_choice
@@ -33,18 +33,19 @@ class Examples(NamedTuple):
 
 
 def _read(run: Run, source: load.Source | None, data_dir: Any) -> SourceData:
-    if source is None and run.config.dataset == "arrays":
+    if source is None and run._spec.config.dataset == "arrays":
         raise InputError(f"{run.workdir} was trained on arrays; pass them again as dataset")
-    source = run.config.dataset if source is None else source
+    source = run._spec.config.dataset if source is None else source
     name = str(load.source_name(source))
-    other = Config(dataset=name, image_size=run.config.image_size or 1)  # Any size will do.
-    found = load.read(source, run.config if name == run.config.dataset else other, data_dir)
+    own = run.config.only(DataSettings)
+    other = DataSettings(dataset=name, image_size=own.image_size or 1)  # Any size will do.
+    found = load.read(source, own if name == own.dataset else other, data_dir)
     return found.prepared(run._spec.preparation)
 
 
 def _as_own(run: Run, found: SourceData, source: Any) -> Dataset | None:
     """The run's parts, if this is its data as it was."""
-    spec = run._spec
+    spec, settings = run._spec, run.config.only(DataSettings)
     if isinstance(source, Dataset) and source.checksum == spec.data_checksum:
         return selection.prepared(source, spec.preparation)
     if found.class_names != run.class_names:
@@ -55,10 +56,10 @@ def _as_own(run: Run, found: SourceData, source: Any) -> Dataset | None:
         with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
             if spec.first_format == 1:
                 whole = getattr(source, "_source", None) or found
-                data = migrate.format_1_data(whole, run.config, run.image_shape)
+                data = migrate.format_1_data(whole, settings, run.image_shape)
             else:
                 data = selection.without_trained(
-                    selection.select(found, run.config, barred), inherited
+                    selection.select(found, settings, barred), inherited
                 )
             if data.checksum == spec.data_checksum:
                 return data
@@ -77,7 +78,7 @@ def trained_on(run: Run, data_dir: Any, own: Dataset | None = None) -> TrainedIm
     """The run's record of them, or else those of its data, if that is still as it was."""
     if stored := trained_images.read(run.workdir):
         return stored
-    if own is None and _is_at_hand(run.config.dataset, data_dir):
+    if own is None and _is_at_hand(run._spec.config.dataset, data_dir):
         with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
             own = _as_own(run, _read(run, None, data_dir), None)
     if own is None:
@@ -87,7 +88,7 @@ def trained_on(run: Run, data_dir: Any, own: Dataset | None = None) -> TrainedIm
 
 def check_recorded(run: Run, trained: TrainedImages, name: str) -> None:
     """Refuses data that lies where the run's did, and so surely holds images that it trained on."""
-    if not trained.own.size and name == run.config.dataset != "arrays":
+    if not trained.own.size and name == run._spec.config.dataset != "arrays":
         raise InputError(
             f"{name} has changed since {run.workdir} was trained on it, and that run has no record "
             "of its images, so none is known to be held out. Give the new images alone"

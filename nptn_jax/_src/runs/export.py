@@ -30,15 +30,18 @@ def _artifact(run: Run) -> jax.export.Exported:
             return exported(jax.vmap(lambda image: run(image[None])[0]))
 
 
-def export(run: Run | files.PathLike, output: files.PathLike) -> Path:
+def export(
+    run: Run | files.PathLike, output: files.PathLike, *, average: str | int | None = None
+) -> Path:
     """Writes a run's model into the new folder `output`, as `nptn export` does.
 
     The folder holds weights.safetensors, the run's records, and model.jaxexport. That is a
     serialised `jax.export` function for CPU, CUDA and TPU, from images (B, H, W, C) of any B to
     probabilities (B, classes), and it runs without nptn_jax. The images are uint8, or for data of
-    more than 8 bits float32 in its own units. `load_run` reads the folder.
+    more than 8 bits float32 in its own units. `load_run` reads the folder. `average` is as in
+    `Run.averaged`, and holds for both.
     """
-    run, folder = as_run(run), files.absolute(output)
+    run, folder = as_run(run).averaged(average), files.absolute(output)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"the output {folder} exists; choose a new folder")
     arrays, artifact = checkpoints.to_arrays(run.variables), _artifact(run)

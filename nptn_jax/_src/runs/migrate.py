@@ -13,18 +13,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from flax import linen as nn
 
-from nptn_jax._src import files
-from nptn_jax._src.config import Config
+from nptn_jax._src import files, names
+from nptn_jax._src.config import Config, DataSettings, make_config
 from nptn_jax._src.data import selection, splits
 from nptn_jax._src.data.dataset import Dataset, Part, SourceData, fixed_order
-from nptn_jax._src.models.code import NetworkCode
+from nptn_jax._src.models.components import Components, component_of, label
 
 _TURNING_LAYERS = (
     *("p4", "p4m", "tn_turns", "tn_flips_turns", "tn_rotations"),
     *("nptn_jax:GroupConv", "nptn_jax:TN"),
 )
 _MODELS_WITH_CENTERED_WINDOWS = ("two_layer", "eth80", "stn", "seven_layer")
+_LATER_SETTINGS: dict[str, Any] = {"eval_every": 1, "warmup_epochs": 0.0, "label_smoothing": 0.0}
+_MOVED_ELEMENTS = ("_src.layers.transformations:", "_src.transformations.groups:")
 
 
 def _as_in_format_1(config: dict[str, Any], model: str, layer: Any, shape: Sequence[int]) -> Any:
@@ -37,30 +40,56 @@ def _as_in_format_1(config: dict[str, Any], model: str, layer: Any, shape: Seque
     if layer in _TURNING_LAYERS and model not in _MODELS_WITH_CENTERED_WINDOWS:
         options["layer_options"]["centered"] = False
     merged = {name: new | dict(config.get(name) or {}) or None for name, new in options.items()}
-    return merged | {"batch_statistics": "running"}
+    return merged | {"batch_statistics": config.get("batch_statistics") or "running"}
+
+
+def _study_position(position: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+    """The first release did not state what a study's flags had changed."""
+    layer = config["layer"] in names.LAYERS and component_of("layer", config["layer"])
+    overrides = {
+        "smoke": config["max_examples"] is not None,
+        **{name: config[name] for name in ("epochs", "dtype")},
+        "reduction": config["reduction"] if layer and layer.takes("reduction") else None,
+    }
+    return {"overrides": overrides, "tuned": {}, "defined_at": 0} | position
 
 
 def run_record(record: dict[str, Any]) -> dict[str, Any]:
     """The content of a run.json or a result.json, in today's format."""
     if record["format_version"] == files.FORMAT_VERSION:
         return record
-    config, record = dict(record["config"]), dict(record)
+    config, record = _LATER_SETTINGS | dict(record["config"]), dict(record)
     config |= _as_in_format_1(
         config, config["model"], config["layer"], record.get("image_shape", ())
     )
+    config = json.loads(json.dumps(config).replace(*_MOVED_ELEMENTS))
+    if "study" in record:
+        record["study"] = _study_position(dict(record["study"]), config)
+    if "num_filters" in record and "label" not in record:
+        record["label"] = label(make_config(config))
     checksums = record.pop("source_checksums", {})
     preparation = {"background": 255, "value_range": None, "cuts_to_8_bits": True}
     record |= {"config": config, "checksums": checksums, "preparation": preparation}
-    return record | {"format_version": 2, "first_format": 1}
+    fill = "black" if "mnist" in config["dataset"] else "reflect"
+    return record | {"format_version": 2, "first_format": 1, "fill": fill}
 
 
 def format_1_interceptor(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
-    """For our layers inside a user's network, which no setting reaches."""
+    """For the layers inside a user's network, which no setting reaches."""
+    module = context.module
+    if (
+        type(module) is nn.Dropout
+        and context.method_name == "__call__"
+        and module.has_rng("params")
+    ):
+        off = args[1] if len(args) > 1 else kwargs.get("deterministic", module.deterministic)
+        if not off and module.rate and kwargs.get("rng") is None:  # One key served a whole batch.
+            kwargs = kwargs | {"rng": module.make_rng(module.rng_collection)}
     changed = context.method_name in ("_is_centered", "_standardizes")
     return False if changed else method(*args, **kwargs)
 
 
-def format_1_config(config: Config, code: NetworkCode, image_shape: Sequence[int]) -> Config:
+def format_1_config(config: Config, code: Components, image_shape: Sequence[int]) -> Config:
     """What a command meant in format 1."""
     layer = code.layer and code.layer.name
     settings = _as_in_format_1(vars(config), code.model.name, layer, image_shape)
@@ -69,7 +98,7 @@ def format_1_config(config: Config, code: NetworkCode, image_shape: Sequence[int
     return dataclasses.replace(config, **settings)
 
 
-def format_1_checksums(code: NetworkCode) -> dict[str, str]:
+def format_1_checksums(code: Components) -> dict[str, str]:
     """Of the text of a user's class or function alone."""
     sums = {}
     for part in (part for part in code.parts if not part.is_ours):
@@ -80,7 +109,7 @@ def format_1_checksums(code: NetworkCode) -> dict[str, str]:
 
 
 def format_1_data(
-    found: SourceData, config: Config, image_shape: Sequence[int] | None = None
+    found: SourceData, config: DataSettings, image_shape: Sequence[int] | None = None
 ) -> Dataset:
     """Its splits knew no copies or groups, and it brought images to `image_shape` in two steps."""
 

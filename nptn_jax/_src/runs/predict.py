@@ -28,17 +28,18 @@ def _image_files(path: Path) -> list[Path]:
 
 
 def predict_files(
-    run: Run | PathLike, paths: PathLike | Iterable[PathLike]
+    run: Run | PathLike, paths: PathLike | Iterable[PathLike], *, average: str | int | None = None
 ) -> list[tuple[str, str, float]]:
     """A row (path, class name, its probability) for each image, as `nptn predict` writes them.
 
     Args:
         run: A `Run`, or the folder of a run or an export.
         paths: Image files, and folders to search for them.
+        average: A group or a number of draws, as in `Run.averaged`.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     found = [file for path in given for file in _image_files(Path(os.path.expanduser(path)))]
-    run, rows = as_run(run), []
+    run, rows = as_run(run).averaged(average), []
     size = batch_size(len(found), run.image_shape)
     prepared = (image for _, image in ImageFiles(None, found).each(run._spec.preparation))
     names = iter(tqdm(found, "Predicting", leave=False, disable=None, delay=2))

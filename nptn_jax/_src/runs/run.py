@@ -15,9 +15,12 @@ from nptn_jax._src import files
 from nptn_jax._src.config import Config
 from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.errors import InputError
-from nptn_jax._src.models.code import NetworkCode
+from nptn_jax._src.models.components import Components
 from nptn_jax._src.runs import checkpoints, migrate, weights, workdir
-from nptn_jax._src.runs.spec import Spec
+from nptn_jax._src.runs.spec import RunSpec
+from nptn_jax._src.setting_rules import checked_ranges
+from nptn_jax._src.transformations import augmentation
+from nptn_jax._src.transformations.averaging import Averaging
 
 _MOST_IMAGES, _MOST_PIXELS = 64, 2**20  # in one batch
 
@@ -49,7 +52,7 @@ class Run:
         result: The content of result.json, or None if the weights are not the final ones.
     """
 
-    def __init__(self, folder: Path, spec: Spec, result: dict[str, Any] | None) -> None:
+    def __init__(self, folder: Path, spec: RunSpec, result: dict[str, Any] | None) -> None:
         self.workdir, self.result, self._spec = folder, result, spec
         self.config: Config = Config(**vars(spec.config))
         self.class_names, self.image_shape = spec.class_names, spec.image_shape
@@ -105,7 +108,32 @@ class Run:
         return self._network.probabilities(self._scores(self.variables, self._pixels(images)))
 
     def _scores(self, variables: dict[str, Any], pixels: jax.Array) -> jax.Array:
-        return self._network.scores(variables, self._spec.normalize(pixels))
+        def score(pixels: jax.Array) -> jax.Array:
+            return self._network.scores(variables, self._spec.normalize(pixels))
+
+        averaging = self._spec.averaging
+        return averaging.scores(score, pixels, self._spec.fill) if averaging else score(pixels)
+
+    def averaged(self, over: str | int | None, *, augment: Any = None) -> "Run":
+        """The same model, with its scores averaged over transformed copies of each image.
+
+        Args:
+            over: A group, which makes it exactly invariant: "flip", "p4" (quarter turns), "p4m"
+                (with flips), "c2" (a half turn) or "d2". Or a number of fixed draws.
+            augment: What to draw, as in `train`. The default is what the run was trained with.
+        """
+        if over is None and augment is None:
+            return self
+        over = int(over) if isinstance(over, str) and over.isdecimal() else over
+        if augment is not None and not isinstance(over, int):
+            raise InputError("augment applies here only with a number of draws to average over")
+        ranges = {} if isinstance(over, str) else self._spec.training_ranges
+        if augment is not None:
+            ranges = augmentation.by_name(checked_ranges(augment), self.image_shape)
+        spec = dataclasses.replace(self._spec, averaging=Averaging(over or 0, ranges))
+        run = Run(self.workdir, spec, None)
+        run.variables = self.variables
+        return run
 
     @functools.cached_property
     def _compiled(self) -> Any:
@@ -150,7 +178,7 @@ class Run:
                 initial ones, it may give every image the same class.
         """
         control = Run(self.workdir, self._spec, None)
-        control.variables = self._network.initial_variables(self.config.seed)
+        control.variables = self._network.initial_variables(self._spec.config.seed)
         if images is not None and control.variables["batch_stats"]:
             estimate = jax.jit(self._network.estimating_scores)
             _, statistics = estimate(control.variables, self.normalize(images), 1.0)
@@ -158,8 +186,12 @@ class Run:
         return control
 
     def _summary(self) -> dict[str, str]:
-        config, result = self.config, self.result
+        spec, config, result = self._spec, self._spec.config, self.result
         rows = {"network": f"{self._spec.label}, {config.model}", "dataset": config.dataset}
+        for part, ranges in (("training", spec.training_ranges), ("test", spec.test_ranges)):
+            rows[f"{part} images"] = augmentation.describe(ranges) or "as they are"
+        if spec.averaging:
+            return rows | {"averaged over": str(spec.averaging)}
         if result is None:
             return rows | {"state": "unfinished"}
         for part in ("validation", "test"):
@@ -187,29 +219,33 @@ class Run:
         return f"<table>{''.join(rows)}</table>"
 
 
-def stored_spec(folder: Path) -> Spec:
+def stored_spec(folder: Path) -> RunSpec:
     spec = workdir.read_spec(folder)
     if spec is None:
         raise InputError(f"the workdir {folder} holds no run: it has no {workdir.SPEC}")
     return spec
 
 
-def load_run(workdir: files.PathLike, *, model: Any = None, layer: Any = None) -> Run:
+def load_run(
+    workdir: files.PathLike, *, model: Any = None, layer: Any = None, method: Any = None
+) -> Run:
     """Reads the run in a folder made by `train` or `export`. It needs none of the run's data.
 
     Args:
         workdir: The folder.
-        model, layer: Your own code, as it was given to `train`. Opening a run never imports the
-            code that it names. A run of built-in code ignores them.
+        model, layer, method: Your own code, as it was given to `train`. Opening a run never
+            imports the code that it names. A run of built-in code ignores them.
     """
-    return _load(files.absolute(workdir), model, layer)
+    return _load(files.absolute(workdir), {"model": model, "layer": layer, "method": method})
 
 
-def _load(folder: Path, model: Any, layer: Any) -> Run:
+def _load(folder: Path, given: dict[str, Any]) -> Run:
     spec = stored_spec(folder)
-    spec = dataclasses.replace(spec, code=NetworkCode.stored(spec.config, model, layer))
-    assert spec.code is not None
-    now = migrate.format_1_checksums(spec.code) if spec.first_format == 1 else spec.code.checksums()
+    components = Components.stored(spec.config, given)
+    spec = dataclasses.replace(spec, components=components)
+    now = (
+        migrate.format_1_checksums(components) if spec.first_format == 1 else components.checksums()
+    )
     for role in (role for role in now if spec.checksums.get(role, now[role]) != now[role]):
         warnings.warn(
             f"the {role} {getattr(spec.config, role)} has been edited since the run in {folder} "

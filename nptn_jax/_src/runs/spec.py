@@ -8,13 +8,15 @@ from typing import Any
 import jax
 
 from nptn_jax._src import files, references
-from nptn_jax._src.config import DEFAULTS, MAX_IMAGE_SIDE, Resolved
-from nptn_jax._src.data import augment
-from nptn_jax._src.data.preparation import Preparation
-from nptn_jax._src.errors import check_count, check_names, check_number
-from nptn_jax._src.models.code import NetworkCode, label
+from nptn_jax._src.config import MAX_IMAGE_SIDE, Config, NetworkSettings, ResolvedConfig
+from nptn_jax._src.data.preparation import Preparation, normalize
+from nptn_jax._src.errors import check_choice, check_count, check_names, check_number
+from nptn_jax._src.models.components import Components, label
 from nptn_jax._src.models.network import Network
+from nptn_jax._src.names import TRANSFORMATIONS
 from nptn_jax._src.runs import migrate
+from nptn_jax._src.transformations.averaging import Averaging
+from nptn_jax._src.transformations.resampling import FILLS
 
 SPEC_KEYS = (
     *("config", "data_checksum", "class_names", "image_shape"),
@@ -22,10 +24,9 @@ SPEC_KEYS = (
 )
 
 
-def stored_config(settings: Any) -> Resolved:
-    """A record's config. Settings that its release did not have are at their defaults."""
-    check_names("setting", dict(settings), DEFAULTS)
-    return Resolved(**references.plain(settings))
+def stored_config(settings: Any) -> ResolvedConfig:
+    check_names("setting", dict(settings), Config.names())
+    return ResolvedConfig(**references.plain(settings))
 
 
 def _stored_preparation(record: dict[str, Any]) -> Preparation:
@@ -42,14 +43,15 @@ def _stored_preparation(record: dict[str, Any]) -> Preparation:
 
 
 @dataclasses.dataclass(frozen=True)
-class Spec:
-    """The content of run.json, and the `code` that it names, once that is at hand.
+class RunSpec:
+    """The content of run.json, and the `components` that it names, once they are at hand.
 
-    `checksums` are of the user's "model" and "layer", and of the "weights" that it starts from.
+    `checksums` are of the user's "model", "layer", "method" and "augment", and of the "weights"
+    that it starts from. `fill` is what its transformations uncover.
     `first_format` is the format in which the run began, and whose defaults it keeps.
     """
 
-    config: Resolved
+    config: ResolvedConfig
     data_checksum: str
     class_names: tuple[str, ...]
     preparation: Preparation
@@ -58,16 +60,19 @@ class Spec:
     deviation: tuple[float, ...]
     checksums: Mapping[str, str] = dataclasses.field(default_factory=dict, hash=False)
     first_format: int = files.FORMAT_VERSION
-    code: NetworkCode | None = None
+    fill: str = "black"
+    averaging: Averaging | None = None
+    components: Components | None = None
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Spec":
+    def from_record(cls, record: dict[str, Any]) -> "RunSpec":
         config, names = stored_config(record["config"]), record["class_names"]
         preparation = _stored_preparation(record)
         if not isinstance(names, list) or len(names) < 2 or {*map(type, names)} != {str}:
             raise ValueError("class_names must be a list of names")
         if not len(record["mean"]) == len(record["deviation"]) == preparation.shape[-1]:
             raise ValueError("mean and deviation must have one value for each channel")
+        check_choice("fill", record["fill"], FILLS)
         return cls(
             config,
             str(record["data_checksum"]),
@@ -78,19 +83,22 @@ class Spec:
             tuple(check_number("deviation", value, 0) for value in record["deviation"]),
             dict(record["checksums"]),
             check_count("first_format", record["first_format"], 1, files.FORMAT_VERSION),
+            record["fill"],
+            Averaging(**record["averaging"]) if record.get("averaging") else None,
         )
 
     def record(self) -> dict[str, Any]:
         record = {key: getattr(self, key) for key in SPEC_KEYS} | {"config": vars(self.config)}
         preparation = {k: v for k, v in vars(self.preparation).items() if k != "shape"}
-        extras = {"checksums": self.checksums, "first_format": self.first_format}
+        extras = {"checksums": self.checksums, "first_format": self.first_format, "fill": self.fill}
+        extras |= {"averaging": vars(self.averaging)} if self.averaging else {}
         return record | {"preparation": preparation} | extras
 
     @property
     def image_shape(self) -> tuple[int, ...]:
         return self.preparation.shape
 
-    def with_settings(self, **settings: Any) -> "Spec":
+    def with_settings(self, **settings: Any) -> "RunSpec":
         return dataclasses.replace(self, config=dataclasses.replace(self.config, **settings))
 
     @property
@@ -104,28 +112,42 @@ class Spec:
 
     @functools.cached_property
     def network(self) -> Network:
-        code = self.code or NetworkCode.stored(self.config)
+        settings = self.config.only(NetworkSettings)
+        components = self.components or Components.stored(settings, {})
         interceptor = migrate.format_1_interceptor if self.first_format == 1 else None
-        return Network(code, self.config, len(self.class_names), self.image_shape, interceptor)
+        return Network(components, settings, len(self.class_names), self.image_shape, interceptor)
 
     @property
     def label(self) -> str:
-        return label(self.config, self.code)
+        return label(self.config, self.components)
 
-    def normalize(self, images: jax.Array) -> jax.Array:
-        return augment.normalize(images, self.mean, self.deviation)
+    def normalize(self, pixels: jax.Array) -> jax.Array:
+        return normalize(pixels, self.mean, self.deviation)
+
+    @property
+    def test_ranges(self) -> dict[str, float]:
+        return {"rotation": self.config.rotation, "shift": self.config.translation}
+
+    @property
+    def training_ranges(self) -> dict[str, float]:
+        """All that is done to the training images, as one `augment`."""
+        config, ranges = self.config, dict(self.config.augment or {})
+        added = {"rotation": config.rotation, "shift": config.translation + config.train_shift}
+        for name, limit in (added | {"flip": float(config.flip)}).items():
+            if limit:
+                ranges[name] = min(ranges.get(name, 0) + limit, TRANSFORMATIONS[name][1])
+        return ranges
 
 
-def differences(stored: Spec, wanted: Spec) -> list[str]:
+def differences(stored: RunSpec, wanted: RunSpec) -> list[str]:
     """What tells two runs apart. Data and first weights are known by content, so they may move."""
     old, new = vars(stored.config), vars(wanted.config)
     places = ["dataset", *["init_from", "pretrained"] * ("weights" in stored.checksums)]
     lines = [
         f"{k}: {old[k]} there, {new[k]} here" for k in old if old[k] != new[k] and k not in places
     ]
-    changes = {
-        "model": "the code of the model has changed",
-        "layer": "the code of the layer has changed",
+    changes = {k: f"the code of the {k} has changed" for k in ("model", "layer", "method")} | {
+        "augment": "the code of a transformation has changed",
         "weights": "the weights that it starts from have changed",
     }
     lines += [

@@ -9,10 +9,11 @@ from typing import Any
 from nptn_jax._src import files
 from nptn_jax._src.errors import InputError, NptnError, check_count, check_number
 from nptn_jax._src.runs import migrate
-from nptn_jax._src.runs.spec import SPEC_KEYS, Spec, differences
+from nptn_jax._src.runs.spec import SPEC_KEYS, RunSpec, differences
 
 SPEC, RESULT, METRICS, CHECKPOINTS = "run.json", "result.json", "metrics.jsonl", "checkpoints"
-CURVES, FINGERPRINTS = "learning_curve.png", "fingerprints.safetensors"
+CURVES, SAMPLES = "learning_curve.png", "augmentation.png"
+FINGERPRINTS = "fingerprints.safetensors"
 
 
 @contextlib.contextmanager
@@ -36,17 +37,17 @@ def read_run_record(path: Path, required: Iterable[str] = ()) -> dict[str, Any]:
         return migrate.run_record(record)
 
 
-def read_spec(workdir: Path) -> Spec | None:
+def read_spec(workdir: Path) -> RunSpec | None:
     """The run that the folder holds. A result.json describes its run by itself."""
     for path in (workdir / SPEC, workdir / RESULT):
         if path.is_file():
             record = read_run_record(path, SPEC_KEYS)
             with files.damaged(path):
-                return Spec.from_record(record)
+                return RunSpec.from_record(record)
     return None
 
 
-def claim(workdir: Path, spec: Spec) -> None:
+def claim(workdir: Path, spec: RunSpec) -> None:
     """Makes the folder this run's, unless it holds another."""
     stored = read_spec(workdir)
     if stored is None:

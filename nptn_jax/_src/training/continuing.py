@@ -5,15 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from nptn_jax._src import files
-from nptn_jax._src.config import (
-    AUGMENTATION_SETTINGS,
-    DATA_SETTINGS,
-    MODEL_SETTINGS,
-    changed_settings,
-)
+from nptn_jax._src.config import AugmentationSettings, DataSettings, NetworkSettings
 from nptn_jax._src.data.dataset import Dataset
 from nptn_jax._src.errors import InputError
-from nptn_jax._src.models.code import NetworkCode
+from nptn_jax._src.models.components import Components
 from nptn_jax._src.names import DATASETS, MODELS
 from nptn_jax._src.runs.run import Run, stored_spec
 from nptn_jax._src.training import pretrained
@@ -21,7 +16,7 @@ from nptn_jax._src.training import pretrained
 
 def _with_pretrained_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     source, dataset = pretrained.source_name(given["pretrained"]), given.get("dataset")
-    settings = {name: value for name, value in given.items() if value is not None}
+    settings = dict(given)
     if "model" not in settings:
         settings["model"] = pretrained.describe(source).architecture
         if settings["model"] not in MODELS:
@@ -35,6 +30,7 @@ def _with_pretrained_settings(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def with_inherited_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     """`given`, over the network of its `init_from` run and, with no dataset given, its data."""
+    given = {name: value for name, value in given.items() if value is not None}
     if given.get("pretrained"):
         return _with_pretrained_settings(given)
     origin = given.get("init_from")
@@ -42,18 +38,20 @@ def with_inherited_settings(given: Mapping[str, Any]) -> dict[str, Any]:
         return dict(given)
     folder = origin.workdir if isinstance(origin, Run) else files.absolute(origin)
     source = origin._spec if isinstance(origin, Run) else stored_spec(folder)
-    given = {name: value for name, value in given.items() if value is not None}
-    code = source.code or NetworkCode.stored(source.config, given.get("model"), given.get("layer"))
-    stored, names = changed_settings(source.config), [*MODEL_SETTINGS, "image_size"]
-    inherited: dict[str, Any] = {"model": code.model.target, "model_options": code.model.options}
-    if code.layer and given.get("layer") in (None, code.layer.name, code.layer.target):
-        inherited |= {"layer": code.layer.target, "layer_options": code.layer.options}
+    components = source.components or Components.stored(source.config, given)
+    stored, names = source.config.changed(), [*NetworkSettings.names(reaches="model"), "image_size"]
+    inherited: dict[str, Any] = {}
+    for part in components.parts:
+        if part.role == "model" or given.get(part.role) in (None, part.name, part.target):
+            inherited |= {part.role: part.target, f"{part.role}_options": part.options}
+    if "layer" in inherited:
         names += ["num_transforms", "reduction"]
     if isinstance(given.get("dataset"), Dataset):
         names.remove("image_size")
     if "dataset" not in given:
         if source.config.dataset == "arrays":
             raise InputError(f"{folder} was trained on arrays; pass a dataset to continue it on")
-        names += ["dataset", *DATA_SETTINGS, *AUGMENTATION_SETTINGS]
+        names += DataSettings.names() + AugmentationSettings.names() * ("augment" not in given)
+        names += ["rotation", "translation"]
     inherited |= {name: stored[name] for name in names if name in stored}
     return inherited | given | {"init_from": folder}

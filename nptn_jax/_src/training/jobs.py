@@ -5,18 +5,18 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from nptn_jax._src import files
-from nptn_jax._src.config import Config
+from nptn_jax._src.config import Config, DataSettings
 from nptn_jax._src.data import load, selection
 from nptn_jax._src.data.dataset import Dataset, SourceData
 from nptn_jax._src.runs import examples, migrate
-from nptn_jax._src.runs.spec import Spec
+from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.runs.trained_images import TrainedImages
 from nptn_jax._src.training import resolve
 from nptn_jax._src.training.origin import Origin, origin_of
 
 
 class Job(NamedTuple):
-    spec: Spec
+    spec: RunSpec
     data: Dataset
     origin: Origin | None = None
 
@@ -31,14 +31,14 @@ def make_job(
     source: load.Source,
     data_dir: Any,
     first_format: int = files.FORMAT_VERSION,
-    read: Callable[[Any, Config, Any], SourceData] = load.read,
+    read: Callable[[Any, DataSettings, Any], SourceData] = load.read,
     select: Callable[..., Dataset] = selection.select,
 ) -> Job:
     """A caller with many runs may pass a `read` and a `select` that remember their results."""
-    origin = origin_of(config, resolve.network_code(config), data_dir)
-    found = read(source, config, data_dir)
+    origin = origin_of(config, resolve.components_of(config), data_dir)
+    found = read(source, config.only(DataSettings), data_dir)
     if isinstance(source, Dataset):
-        load.check_loaded_with(source, config)
+        load.check_loaded_with(source, config.only(DataSettings))
         config, own = dataclasses.replace(config, **source._settings), source.train.preparation
         found = source._source or found
     else:
@@ -49,7 +49,7 @@ def make_job(
             origin.run.image_shape if origin and origin.run and not config.image_size else own.shape
         )
         data = migrate.format_1_data(
-            found, config, (*size[:2], len(origin.mean)) if origin else None
+            found, config.only(DataSettings), (*size[:2], len(origin.mean)) if origin else None
         )
         return Job(resolve.make_spec(config, data, origin, first_format), data, origin)
 
@@ -61,6 +61,6 @@ def make_job(
     if isinstance(source, Dataset):
         data = selection.prepared(source, own)
     else:
-        data = select(found.prepared(own), config, inherited)
+        data = select(found.prepared(own), config.only(DataSettings), inherited)
     data = selection.without_trained(data, inherited)
     return Job(resolve.make_spec(config, data, origin), data, origin)

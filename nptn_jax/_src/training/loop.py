@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import functools
 import math
 import signal
 import statistics
@@ -17,9 +16,9 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from nptn_jax._src.errors import Diverged, Interrupted
-from nptn_jax._src.runs import checkpoints, workdir
+from nptn_jax._src.runs import checkpoints, evaluator, workdir
 from nptn_jax._src.runs.run import Run
-from nptn_jax._src.training import optimizers, parallel, steps, stopping, tensorboard
+from nptn_jax._src.training import parallel, steps, stopping, tensorboard
 from nptn_jax._src.training.feed import NOTHING, SAVE, STOP, Feed
 from nptn_jax._src.training.jobs import Job
 from nptn_jax._src.training.origin import starting_variables
@@ -27,7 +26,7 @@ from nptn_jax._src.training.scoring import Scorer
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class LoopOptions:
     """How a run is carried out. None of this changes its result."""
 
     checkpoint_seconds: float = 60.0
@@ -37,33 +36,29 @@ class Options:
     callback: Callable[[dict[str, Any], Run], Any] | None = None
 
 
-def _scores(name: str, totals: np.ndarray) -> dict[str, float]:
-    loss, errors, count = map(float, totals)
-    return {f"{name}_loss": loss / count, f"{name}_error": 100 * errors / count}
-
-
 class Trainer:
     """A run in progress. The order of examples and the augmentation follow from the step."""
 
-    def __init__(self, folder: Path, job: Job, options: Options) -> None:
+    def __init__(self, folder: Path, job: Job, options: LoopOptions) -> None:
         spec, self._data = job.spec, job.data
         self._folder, self._spec, self._options = folder, spec, options
         self._batch_size, self._epochs = spec.config.batch_size, spec.config.epochs
         self.replicas = parallel.Replicas.for_batch(self._batch_size)
-        self._train = parallel.programs(spec, self.replicas)[0]
+        self._program, values = steps.program_of(spec)
+        self._train = parallel.compiled(self._program, self.replicas)[0]
         self._scorer = Scorer(spec, job.data, self.replicas)
-        self._seed = self.replicas.replicate(np.int32(spec.config.seed))
+        self._rates, self._values = values.rates, self.replicas.replicate(values)
 
         saved = parallel.on_first_host(
             lambda: list(checkpoints.restore(folder / workdir.CHECKPOINTS) or ())
         )
         if saved:
-            state = checkpoints.from_arrays(saved[0], steps.state_shapes(spec), folder)
+            state = checkpoints.from_arrays(saved[0], steps.state_shapes(self._program), folder)
         else:
             variables = spec.network.initial_variables(spec.config.seed)
             if job.origin:
                 variables = starting_variables(job.origin, spec, variables)
-            state = jax.jit(functools.partial(steps.initial_state, spec))(variables)
+            state = jax.jit(steps.initial_state, static_argnums=0)(self._program, variables)
         self._state = self.replicas.replicate(state)
         self.history: list[dict[str, Any]] = saved[1]["history"] if saved else []
         self._saved_at = time.monotonic()
@@ -146,7 +141,7 @@ class Trainer:
         ids = order[: count * self._batch_size].reshape(count, -1)[self._step() - epoch * count :]
 
         def call(batches: steps.Batches, requests: np.ndarray) -> Any:
-            self._state, output = self._train(self._state, self._seed, batches, requests)
+            self._state, output = self._train(self._state, self._values, batches, requests)
             return output
 
         def request() -> int:
@@ -167,7 +162,7 @@ class Trainer:
 
     def _estimate_statistics(self) -> None:
         """All hosts must call this together."""
-        if steps.estimates_statistics(self._spec) and self._estimated_at != (step := self._step()):
+        if self._program.estimates_statistics and self._estimated_at != (step := self._step()):
             variables, last = steps.variables_of(self._state), step == self._spec.total_steps
             self._state["batch_stats"] = self._scorer.statistics(variables, last)
             self._estimated_at = step
@@ -175,21 +170,22 @@ class Trainer:
     def _score(self, name: str, signals: list[int]) -> dict[str, float]:
         self._estimate_statistics()
         variables = steps.variables_of(self._state)
-        totals = self._scorer.totals(name, variables, lambda: STOP if signals else NOTHING)
-        self._check_finite(totals)
-        return _scores(name, totals)
+        found = self._scorer.predictions(name, variables, lambda: STOP if signals else NOTHING)
+        self._check_finite(found.losses)
+        return {f"{name}_{metric}": value for metric, value in evaluator.measure(found).items()}
 
     def _finish_epoch(self, signals: list[int]) -> None:
         step = self._step()
-        with jax.numpy_dtype_promotion("standard"):
-            rate = float(np.float32(optimizers.learning_rate(self._spec)(step - 1)))
+        rate = float(self._program.optimizer.rate(self._rates, step - 1))
         row = {"epoch": len(self.history) + 1, "step": step, "learning_rate": float(f"{rate:.6g}")}
-        row |= _scores("train", parallel.first(self._state["totals"]))
+        loss, errors, count = map(float, parallel.first(self._state["totals"]))
+        row |= {"train_loss": loss / count, "train_error": 100 * errors / count}
+        row |= {name: float(v) / count for name, v in parallel.first(self._state["sown"]).items()}
         if row["epoch"] % self._spec.config.eval_every == 0 or row["epoch"] == self._epochs:
             for name in list(self._data.parts())[1:]:
                 row |= self._score(name, signals)
         self.history.append(row)
-        self._state["totals"] = self.replicas.replicate(np.zeros(3, np.float32))
+        self._state |= self.replicas.replicate(steps.empty_sums(self._program))
         if parallel.is_first_host():
             workdir.write_metrics(self._folder, self.history)
 
@@ -216,7 +212,7 @@ class Trainer:
         self._estimate_statistics()
         if parallel.is_first_host():
             arrays = checkpoints.to_arrays(parallel.first(self._state))
-            self._check_finite(*arrays.values())
+            self._check_finite(*(a for name, a in arrays.items() if not name.startswith("sown.")))
             record = {"history": self.history, "train_seconds": self.seconds}
             checkpoints.save(self._folder / workdir.CHECKPOINTS, arrays, record)
         self._saved_at = time.monotonic()

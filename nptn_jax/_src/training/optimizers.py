@@ -1,4 +1,4 @@
-"""The optimisers and the schedules of their rate."""
+"""The optimisers and the schedules of their rate. All their numbers are run-time values."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,69 +7,74 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from nptn_jax._src.runs.spec import Spec
+DEFAULTS = {
+    "sgd": {"learning_rate": 0.1, "weight_decay": 1e-5, "clip_norm": 1.0},
+    "adam": {"learning_rate": 1e-3, "weight_decay": 0.0, "clip_norm": 0.0},
+    "adamw": {"learning_rate": 1e-3, "weight_decay": 0.05, "clip_norm": 0.0},
+}
+
+
+class Rates(NamedTuple):
+    """Each is a float32."""
+
+    learning_rate: Any = 1.0
+    weight_decay: Any = 0.0
+    clip_norm: Any = 0.0
+    total_steps: Any = 1.0
+    warmup_steps: Any = 0.0
+
+
+def _cosine(step: jax.Array, rates: Rates) -> jax.Array:
+    done = (step - rates.warmup_steps) / jnp.maximum(1, rates.total_steps - rates.warmup_steps)
+    return (1 + jnp.cos(jnp.pi * done.clip(0, 1))) / 2
+
+
+def _steps(step: jax.Array, rates: Rates) -> jax.Array:
+    half, three_quarters = (step >= rates.total_steps * share for share in (0.5, 0.75))
+    return jnp.where(three_quarters, 0.01, jnp.where(half, 0.1, 1.0))
+
+
+SCHEDULES: dict[str, Any] = {"step": _steps, "constant": lambda *_: 1.0, "cosine": _cosine}
 
 
 class Optimizer(NamedTuple):
-    """`make(rate, weight_decay)` gives its "decay" and "update" stages."""
+    """What is compiled into a step."""
 
-    make: Callable[[optax.Schedule, float], tuple[Any, Any]]
-    defaults: dict[str, Any]
+    name: str
+    schedule: str
+    clips: bool = False
+    penalizes: bool = False  # by L2, which AdamW does not
 
+    def rate(self, rates: Rates, step: Any) -> jax.Array:
+        step = jnp.asarray(step, jnp.float32)
+        warmth = jnp.minimum(1, (step + 1) / jnp.maximum(1, rates.warmup_steps))
+        return rates.learning_rate * SCHEDULES[self.schedule](step, rates) * warmth
 
-def _penalty(weight_decay: float) -> Any:
-    return optax.add_decayed_weights(weight_decay) if weight_decay else optax.identity()
+    def build(self, rates: Rates, options_of: Callable[[tuple[str, ...]], Any]) -> Any:
+        """`options_of(path)` is `Network.parameter_options`. Checkpoints name the stages."""
 
+        def each(function: Callable[..., Any], *trees: Any) -> Any:
+            def call(keys: Any, *leaves: Any) -> Any:
+                path = tuple(str(key.key) for key in keys if hasattr(key, "key"))
+                return function(path[-1], options_of(path), *leaves)
 
-def _is_weight(params: Any) -> Any:
-    """AdamW leaves biases and scales undecayed."""
-    return jax.tree.map_with_path(
-        lambda path, leaf: leaf.ndim > 1 and not str(path[-1].key).endswith("bias"), params
-    )
+            return jax.tree.map_with_path(call, *trees)
 
+        def decays(name: str, options: Any, leaf: jax.Array) -> bool:
+            is_weight = leaf.ndim > 1 and not name.endswith("bias")
+            return options["decay"] and (is_weight or self.name != "adamw")
 
-OPTIMIZERS = {
-    "sgd": Optimizer(
-        lambda rate, decay: (_penalty(decay), optax.sgd(rate, momentum=0.9)),
-        {"learning_rate": 0.1, "weight_decay": 1e-5, "clip_norm": 1.0},
-    ),
-    "adam": Optimizer(
-        lambda rate, decay: (_penalty(decay), optax.adam(rate)),
-        {"learning_rate": 1e-3, "weight_decay": 0.0, "clip_norm": 0.0},
-    ),
-    "adamw": Optimizer(
-        lambda rate, decay: (
-            optax.identity(),
-            optax.adamw(rate, weight_decay=decay, mask=_is_weight),
-        ),
-        {"learning_rate": 1e-3, "weight_decay": 0.05, "clip_norm": 0.0},
-    ),
-}
-# From the highest rate, the run's steps, and those of them that warm up.
-SCHEDULES: dict[str, Callable[[float, int, int], optax.Schedule]] = {
-    "step": lambda rate, steps, _: optax.piecewise_constant_schedule(
-        rate, {-(-steps * quarters // 4): 0.1 for quarters in (2, 3)}
-    ),
-    "constant": lambda rate, *_: optax.constant_schedule(rate),
-    "cosine": lambda rate, steps, warmup: optax.join_schedules(
-        [optax.constant_schedule(rate), optax.cosine_decay_schedule(rate, max(1, steps - warmup))],
-        [warmup],
-    ),
-}
+        def rate(step: Any) -> jax.Array:
+            return self.rate(rates, step)
 
+        def mask(params: Any) -> Any:
+            return each(decays, params)
 
-def learning_rate(spec: Spec) -> optax.Schedule:
-    config = spec.config
-    warmup = round(config.warmup_epochs * spec.steps_per_epoch)
-    schedule = SCHEDULES[config.schedule](config.learning_rate, spec.total_steps, warmup)
-    if not warmup:
-        return schedule
-    return lambda step: schedule(step) * jnp.minimum(1, jnp.float32(step + 1) / warmup)
-
-
-def optimizer(spec: Spec) -> optax.GradientTransformation:
-    """Checkpoints name the state by these stages."""
-    config = spec.config
-    clip = optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity()
-    decay, update = OPTIMIZERS[config.optimizer].make(learning_rate(spec), config.weight_decay)
-    return optax.named_chain(("clip", clip), ("decay", decay), ("update", update))
+        penalty = optax.add_decayed_weights(rates.weight_decay, mask)
+        decay = penalty if self.penalizes else optax.identity()
+        update = optax.sgd(rate, momentum=0.9) if self.name == "sgd" else optax.adam(rate)
+        if self.name == "adamw":
+            update = optax.adamw(rate, weight_decay=rates.weight_decay, mask=mask)
+        clip = optax.clip_by_global_norm(rates.clip_norm) if self.clips else optax.identity()
+        own = optax.stateless(lambda updates, _: each(lambda _, o, u: o["rate"] * u, updates))
+        return optax.named_chain(("clip", clip), ("decay", decay), ("update", update), ("own", own))

@@ -13,12 +13,12 @@ from nptn_jax._src.config import Config
 from nptn_jax._src.data.preparation import Preparation
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.layers.convert import repeated
-from nptn_jax._src.models.code import NetworkCode
+from nptn_jax._src.models.components import Components
 from nptn_jax._src.models.network import Network, Variables
 from nptn_jax._src.names import LAYERS
 from nptn_jax._src.runs import checkpoints, examples
 from nptn_jax._src.runs.run import Run, load_run
-from nptn_jax._src.runs.spec import Spec
+from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.runs.trained_images import TrainedImages
 from nptn_jax._src.training import pretrained
 
@@ -53,7 +53,7 @@ class Origin:
         return (*size, max(channels, theirs))
 
 
-def origin_of(config: Config, code: NetworkCode, data_dir: Any) -> Origin | None:
+def origin_of(config: Config, code: Components, data_dir: Any) -> Origin | None:
     if config.init_from:
         given = {c.role: functools.partial(c.target, **c.options) for c in code.parts}
         run = load_run(config.init_from, **given)
@@ -62,7 +62,7 @@ def origin_of(config: Config, code: NetworkCode, data_dir: Any) -> Origin | None
         return Origin(str(run.workdir), arrays, spec.mean, spec.deviation, trained, run)
     if not config.pretrained:
         return None
-    if not code.model.fact("takes_timm_weights"):
+    if not code.model.attribute("takes_timm_weights"):
         raise InputError(f"pretrained needs resnet18, resnet34 or resnet50, got {code.model.name}")
     weights = pretrained.describe(config.pretrained)
     if weights.architecture != code.model.name:
@@ -75,7 +75,7 @@ def origin_of(config: Config, code: NetworkCode, data_dir: Any) -> Origin | None
     )
 
 
-def _check_layer(name: str, theirs: str | None, code: NetworkCode) -> None:
+def _check_layer(name: str, theirs: str | None, code: Components) -> None:
     layer = code.layer.name if code.layer else theirs
     if theirs == "conv" and layer in LAYERS and layer not in _TAKE_A_CONVOLUTIONS_WEIGHTS:
         raise InputError(
@@ -86,11 +86,13 @@ def _check_layer(name: str, theirs: str | None, code: NetworkCode) -> None:
 
 def _head(network: Network) -> set[Path]:
     """The variables whose shapes depend on the number of classes."""
-    code = network.code.model
-    options = {name: value for name, value in code.options.items() if name != "num_classes"}
+    model = network.components.model
+    options = {name: value for name, value in model.options.items() if name != "num_classes"}
     wider = dataclasses.replace(
         network,
-        code=NetworkCode(dataclasses.replace(code, options=options), network.code.layer),
+        components=dataclasses.replace(
+            network.components, model=dataclasses.replace(model, options=options)
+        ),
         num_classes=network.num_classes + 1,
     )
     one, other = (traverse_util.flatten_dict(n.variable_shapes) for n in (network, wider))
@@ -124,12 +126,12 @@ def _in_colour(run: Run, channels: int) -> dict[Path, Any]:
     return arrays
 
 
-def _at_our_paths(origin: Origin, spec: Spec) -> tuple[Mapping[Path, Any], bool]:
+def _at_our_paths(origin: Origin, spec: RunSpec) -> tuple[Mapping[Path, Any], bool]:
     """The origin's variables, and whether its head serves."""
     if (run := origin.run) is None:
         head = np.shape(origin.arrays.get(("params", "head", "bias"), ()))
         return origin.arrays, head == (len(spec.class_names),) == (1000,)  # ImageNet's
-    _check_layer(origin.name, run.config.layer, spec.network.code)
+    _check_layer(origin.name, run.config.layer, spec.network.components)
     same_channels = run.image_shape[-1] == spec.image_shape[-1]
     given = origin.arrays if same_channels else _in_colour(run, spec.image_shape[-1])
     # Linen names modules after their classes, so those of another layer are matched by order.
@@ -139,8 +141,16 @@ def _at_our_paths(origin: Origin, spec: Spec) -> tuple[Mapping[Path, Any], bool]
     return arrays, run.class_names == spec.class_names
 
 
-def starting_variables(origin: Origin, spec: Spec, fresh: Variables) -> Variables:
+def starting_variables(origin: Origin, spec: RunSpec, fresh: Variables) -> Variables:
     """The variables that are taken over, in this network. New classes get a `fresh` head."""
+    if spec.config.method and spec.config.method != (origin.run and origin.run.config.method):
+        if origin.run and origin.run.config.method:
+            raise InputError(f"{origin.name} has another method, {origin.run.config.method}")
+        plain = dataclasses.replace(spec.network.components, method=None)
+        spec = dataclasses.replace(spec.with_settings(method=None), components=plain)
+        inner = {name: values.get("network", {}) for name, values in fresh.items()}
+        inner = starting_variables(origin, spec, inner)
+        return {k: v | {"network": inner[k]} if inner[k] else v for k, v in fresh.items()}
     config, arrays = spec.config, traverse_util.flatten_dict(fresh)
     given, same_classes = _at_our_paths(origin, spec)
     misfit = f"{origin.name} does not fit this network"

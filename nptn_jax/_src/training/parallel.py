@@ -12,7 +12,6 @@ from flax import serialization
 from jax.experimental import multihost_utils
 
 from nptn_jax._src.errors import InputError, NptnError
-from nptn_jax._src.runs.spec import Spec
 from nptn_jax._src.training import steps
 
 
@@ -62,27 +61,26 @@ def first(tree: Any) -> Any:
     return jax.tree.map(lambda a: np.array(a.addressable_data(0)).reshape(a.shape[1:]), tree)
 
 
-def programs(spec: Spec, replicas: Replicas) -> tuple[Any, Any]:
-    """The training and evaluation calls, compiled once for all seeds.
+@functools.lru_cache(maxsize=8)
+def compiled(program: steps.Program, replicas: Replicas) -> tuple[Any, Any]:
+    """The training and evaluation calls.
 
     Both take each host's request to save or stop, and return the highest (see feed.py).
     """
-    return _programs(spec.with_settings(seed=0), replicas.devices)
 
+    def train(state: steps.State, values: Any, batches: steps.Batches, request: Any) -> Any:
+        state = steps.train_steps(program, state, values, batches)
+        added = (value for name, value in state["sown"].items() if name.startswith("losses/"))
+        loss = sum(added, state["totals"][0])
+        return state, (loss, jax.lax.pmax(request, steps.AXIS))
 
-@functools.lru_cache(maxsize=8)
-def _programs(spec: Spec, devices: tuple[Any, ...]) -> tuple[Any, Any]:
-    def train(state: steps.State, seed: Any, batches: steps.Batches, request: Any) -> Any:
-        state = steps.train_steps(spec, state, seed, batches)
-        return state, (state["totals"][0], jax.lax.pmax(request, steps.AXIS))
-
-    def evaluate(variables: steps.State, batches: steps.Batches, shares: Any, request: Any) -> Any:
-        totals, statistics = steps.evaluate_steps(spec, variables, batches, shares)
-        return statistics, (totals, jax.lax.pmax(request, steps.AXIS))
+    def evaluate(variables: Any, values: Any, batches: Any, shares: Any, request: Any) -> Any:
+        statistics, found = steps.evaluate_steps(program, variables, values, batches, shares)
+        return statistics, (found, jax.lax.pmax(request, steps.AXIS))
 
     return (
-        jax.pmap(train, steps.AXIS, devices=devices, donate_argnums=0),
-        jax.pmap(evaluate, steps.AXIS, devices=devices),
+        jax.pmap(train, steps.AXIS, devices=replicas.devices, donate_argnums=0),
+        jax.pmap(evaluate, steps.AXIS, devices=replicas.devices),
     )
 
 

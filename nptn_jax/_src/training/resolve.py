@@ -5,23 +5,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from nptn_jax._src import files, references
-from nptn_jax._src.config import (
-    DEFAULTS,
-    LAYER_SETTINGS,
-    MODEL_SETTINGS,
-    Config,
-    Resolved,
-    changed_settings,
-)
-from nptn_jax._src.data.dataset import Dataset, channel_statistics
+from nptn_jax._src.config import Config, NetworkSettings, ResolvedConfig
+from nptn_jax._src.data.dataset import Dataset, channel_statistics, fixed_order
 from nptn_jax._src.data.preparation import Preparation
 from nptn_jax._src.errors import InputError, check_choice, check_names
-from nptn_jax._src.models.code import Code, NetworkCode
+from nptn_jax._src.models.code_checksum import code_checksum
+from nptn_jax._src.models.components import Component, Components
 from nptn_jax._src.names import IMPLEMENTATIONS
 from nptn_jax._src.runs import migrate
-from nptn_jax._src.runs.spec import Spec
-from nptn_jax._src.training.optimizers import OPTIMIZERS
+from nptn_jax._src.runs.spec import RunSpec
+from nptn_jax._src.setting_rules import checked_ranges
+from nptn_jax._src.training import optimizers
 from nptn_jax._src.training.origin import Origin
+from nptn_jax._src.transformations import augmentation
+from nptn_jax._src.transformations.resampling import usual_fill
 
 _PAPER = {"optimizer": "sgd", "batch_size": 64, "epochs": 300}
 _DATASETS: dict[str, dict[str, Any]] = {
@@ -37,32 +34,32 @@ _DATASETS: dict[str, dict[str, Any]] = {
 _STEPS = 2000
 
 
-def network_code(config: Config) -> NetworkCode:
-    return NetworkCode.of(config, _DATASETS.get(config.dataset, {}).get("model", "two_layer"))
+def components_of(config: Config) -> Components:
+    return Components.of(config, _DATASETS.get(config.dataset or "", {}).get("model", "two_layer"))
 
 
-def _check_agreement(code: Code, given: dict[str, Any]) -> None:
-    for name in code.options.keys() & given.keys() & {*MODEL_SETTINGS, *LAYER_SETTINGS}:
+def _check_agreement(code: Component, given: dict[str, Any]) -> None:
+    for name in code.options.keys() & given.keys() & set(NetworkSettings.names()):
         if references.plain(code.options[name]) != given[name]:
             raise InputError(
                 f"{name}={given[name]} contradicts the {code.role}'s own {code.options[name]}"
             )
 
 
-def _layer_settings(code: NetworkCode, given: dict[str, Any]) -> dict[str, Any]:
+def _layer_settings(code: Components, given: dict[str, Any]) -> dict[str, Any]:
     """G, if the layer has one. Refuses the settings that it does not take."""
     layer = code.layer or code.model
-    fixed = layer.fact("num_transforms")
+    fixed = layer.attribute("num_transforms")
     if fixed and given.get("num_transforms", fixed) != fixed:
         raise InputError(
             f"num_transforms is {fixed} for the layer {layer.name}, got {given['num_transforms']}"
         )
-    for name in given.keys() & set(LAYER_SETTINGS):
+    for name in given.keys() & set(NetworkSettings.names(reaches="layer")):
         taken = layer.takes(name) and (code.layer or name == "implementation")
         if not taken and not (fixed and name == "num_transforms"):
             raise InputError(f"{name} does not apply to the {layer.role} {layer.name}")
     if "implementation" in given:
-        valid = layer.fact("implementations", IMPLEMENTATIONS)
+        valid = layer.attribute("implementations", IMPLEMENTATIONS)
         what = f"implementation, for the {layer.role} {layer.name},"
         check_choice(what, given["implementation"], valid)
     if code.layer is None:
@@ -74,49 +71,60 @@ def _layer_settings(code: NetworkCode, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _model_settings(
-    model: Code, given: dict[str, Any], image_shape: Sequence[int]
+    model: Component, given: dict[str, Any], image_shape: Sequence[int]
 ) -> dict[str, Any]:
     """The model's own defaults. Refuses the settings that it does not take."""
     _check_agreement(model, given)
-    defaults = model.fact("defaults", lambda *_: {})({**given, **model.options}, tuple(image_shape))
-    check_names(f"setting in the defaults of {model.name}", defaults, DEFAULTS)
-    for name in given.keys() & set(MODEL_SETTINGS):
+    defaults = model.attribute("defaults", lambda *_: {})(
+        {**given, **model.options}, tuple(image_shape)
+    )
+    check_names(f"setting in the defaults of {model.name}", defaults, Config.names())
+    for name in given.keys() & set(NetworkSettings.names(reaches="model")):
         if not model.takes(name) and name not in defaults:
             raise InputError(f"{name} does not apply to the model {model.name}")
-    if given.get("label_smoothing") and model.fact("loss"):
+    if given.get("label_smoothing") and model.attribute("loss"):
         raise InputError(f"label_smoothing does not apply: {model.name} has a loss of its own")
     return {**defaults, **{name: model.options[name] for name in defaults & model.options.keys()}}
 
 
-def resolve(config: Config, image_shape: Sequence[int], num_train: int) -> Resolved:
+def resolve(config: Config, image_shape: Sequence[int], num_train: int) -> ResolvedConfig:
     """A given setting comes before the model's default, and that before the dataset's."""
-    code = network_code(config)
-    given = changed_settings(config) | {"dataset": config.dataset}
-    given |= _layer_settings(code, given)
-    usual = {"optimizer": "adam", "schedule": "step", "train_shift": 0, "flip": False}
+    code, dataset = components_of(config), config.dataset or "mnist_sample"
+    changed = config.changed() | {"dataset": dataset}
+    changed |= _layer_settings(code, changed)
+    usual: dict[str, Any] = Config.usual() | {"optimizer": "adam", "schedule": "step"}
     usual |= {"batch_size": 2 ** min(6, max(3, num_train.bit_length() - 4))}
-    usual |= _DATASETS.get(config.dataset, {})
-    if config.rotation and config.dataset in ("mnist", "mnist_sample"):
+    usual |= _DATASETS.get(dataset, {})
+    if config.rotation and dataset in ("mnist", "mnist_sample"):
         usual["train_shift"] = 2
-    settings: dict[str, Any] = usual | _model_settings(code.model, given, image_shape) | given
-    settings = OPTIMIZERS[settings["optimizer"]].defaults | settings
+    usual |= _model_settings(code.model, changed, image_shape)
+    if code.method:
+        usual |= code.method.attribute("defaults", lambda *_: {})(changed, tuple(image_shape))
+    if config.augment is not None:  # It replaces any other that was not asked for.
+        usual |= {"train_shift": None, "flip": None}
+    settings: dict[str, Any] = {"train_shift": 0, "flip": False}
+    settings |= {k: v for k, v in (usual | config.given() | changed).items() if v is not None}
+    settings = optimizers.DEFAULTS[settings["optimizer"]] | settings
+    if "augment" in settings:
+        ranges = augmentation.by_name(checked_ranges(settings["augment"]), image_shape)
+        settings["augment"] = ranges or None
 
     batch_size = settings["batch_size"] = min(settings["batch_size"], num_train)
     settings.setdefault("epochs", min(100, max(10, _STEPS // (num_train // batch_size))))
-    if (limit := config.translation + settings["train_shift"]) >= min(image_shape[:2]):
+    if (limit := settings["translation"] + settings["train_shift"]) >= min(image_shape[:2]):
         raise InputError(
             f"translation and train_shift add up to {limit} pixels, which moves images of "
             f"{image_shape[0]}x{image_shape[1]} out of sight"
         )
     if settings.get("warmup_epochs", 0) >= settings["epochs"]:
         raise InputError(f"warmup_epochs must be below the {settings['epochs']} epochs")
-    for role, part in (("model", code.model), ("layer", code.layer)):
+    for role, part in vars(code).items():
         settings[role] = part and part.name
         options = {k: v for k, v in part.options.items() if k != "num_classes"} if part else {}
         settings[f"{role}_options"] = references.plain(options) or None
     if config.init_from:
         settings["init_from"] = str(files.absolute(config.init_from))
-    return Resolved(**settings)
+    return ResolvedConfig(**settings)
 
 
 def make_spec(
@@ -124,14 +132,14 @@ def make_spec(
     data: Dataset,
     origin: Origin | None = None,
     first_format: int = files.FORMAT_VERSION,
-) -> Spec:
+) -> RunSpec:
     """The run of `config` on `data`. One that continues another normalises as that one did."""
     config = dataclasses.replace(config, dataset=data.name, **data._settings)
-    code, preparation = network_code(config), data.train.preparation
+    code, preparation = components_of(config), data.train.preparation
     checksums = code.checksums() | ({"weights": origin.checksum} if origin else {})
     if first_format == 1:
         config = migrate.format_1_config(config, code, preparation.shape)
-        code, checksums = network_code(config), migrate.format_1_checksums(code)
+        code, checksums = components_of(config), migrate.format_1_checksums(code)
     if (count := code.model.options.get("num_classes")) not in (None, len(data.class_names)):
         raise InputError(
             f"the model has {count} classes, and {data.name} has {len(data.class_names)}"
@@ -142,8 +150,17 @@ def make_spec(
     else:
         mean, deviation = map(tuple, channel_statistics(data.train))
     resolved = resolve(config, preparation.shape, len(data.train))
-    facts = data.checksum, data.class_names, preparation, len(data.train), mean, deviation
-    return Spec(resolved, *facts, checksums, first_format, code)
+    sample = data.train.take(fixed_order(len(data.train))[:64])
+    pixels, own = preparation.pixels(sample), []
+    for name, limit in (resolved.augment or {}).items():
+        if isinstance(name, augmentation.OwnName):
+            name.transformation._check(pixels[:4], limit)
+            own.append(
+                code_checksum(name.transformation.apply, {"amounts": name.transformation.amounts})
+            )
+    checksums |= {"augment": "".join(own)} if own else {}
+    of_data = data.checksum, data.class_names, preparation, len(data.train), mean, deviation
+    return RunSpec(resolved, *of_data, checksums, first_format, usual_fill(pixels), components=code)
 
 
 def _same_scale(one: Preparation, other: Preparation) -> bool:

@@ -9,7 +9,8 @@ import numpy as np
 
 from nptn_jax._src.data import splits
 from nptn_jax._src.data.dataset import Dataset
-from nptn_jax._src.runs.spec import Spec
+from nptn_jax._src.runs import evaluator
+from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.training import parallel, steps
 from nptn_jax._src.training.feed import NOTHING, Feed
 
@@ -19,13 +20,15 @@ _DURING_TRAINING, _AT_THE_END = (32, 1024), (512, 4096)
 
 
 class Scorer:
-    def __init__(self, spec: Spec, data: Dataset, replicas: parallel.Replicas) -> None:
+    def __init__(self, spec: RunSpec, data: Dataset, replicas: parallel.Replicas) -> None:
         self._spec, self._batch_size = spec, spec.config.batch_size
-        self._program = parallel.programs(spec, replicas)[1]
+        program, values = steps.program_of(spec)
+        self._program = parallel.compiled(program, replicas)[1]
+        self._values = replicas.replicate(values._replace(ranges=()))
         self._sizes = {name: len(part) for name, part in data.parts().items()}
         self._order = splits.interleaved(data.train)
         batches = -(-len(data.test) // self._batch_size)
-        if steps.estimates_statistics(spec):
+        if program.estimates_statistics:
             batches = min(batches, len(self._sample(last=False)))
         self._feeds = {
             name: Feed(part, replicas, self._batch_size, batches, resident=False)
@@ -38,7 +41,8 @@ class Scorer:
         if jax.default_backend() == "cpu" and jax.process_count() == 1:
             batches = self._feeds["test"].batches(np.zeros((0, self._batch_size), np.int32))
             shares = np.zeros(batches.ids.shape[:2], np.float32)
-            lowered = self._program.lower(variables, batches, shares, np.int32(shares[:, 0]))
+            given = variables, self._values, batches, shares, np.int32(shares[:, 0])
+            lowered = self._program.lower(*given)
             self._compiling = threading.Thread(target=lowered.compile)
             self._compiling.start()
 
@@ -56,7 +60,7 @@ class Scorer:
         ids: np.ndarray,
         shares: np.ndarray,
         request: Callable[[], int],
-    ) -> tuple[np.ndarray, Any]:
+    ) -> tuple[list[evaluator.Predictions], Any]:
         if self._compiling:
             self._compiling.join()
         feed, variables = self._feeds[name], dict(variables)
@@ -65,13 +69,15 @@ class Scorer:
 
         def call(batches: steps.Batches, requests: np.ndarray) -> Any:
             given = next(by_call).repeat(len(requests), axis=0)
-            variables["batch_stats"], output = self._program(variables, batches, given, requests)
+            variables["batch_stats"], output = self._program(
+                variables, self._values, batches, given, requests
+            )
             return output
 
-        by_batch = np.concatenate(
-            [totals[:done] for done, totals, _ in feed.run(call, ids, request)]
-        )
-        return by_batch.sum(axis=0, dtype=np.float64), variables["batch_stats"]
+        calls = [
+            jax.tree.map(np.concatenate, found) for _, found, _ in feed.run(call, ids, request)
+        ]
+        return calls, variables["batch_stats"]
 
     def statistics(self, variables: steps.State, last: bool) -> Any:
         """`batch_stats` for these weights. They depend on no earlier statistics."""
@@ -79,9 +85,11 @@ class Scorer:
         shares = 1 / np.arange(1, len(ids) + 1)
         return self._pass("train", variables, ids, shares, lambda: NOTHING)[1]
 
-    def totals(self, name: str, variables: steps.State, request: Callable[[], int]) -> np.ndarray:
-        """The sums of a part's losses, errors and examples."""
+    def predictions(
+        self, name: str, variables: steps.State, request: Callable[[], int]
+    ) -> evaluator.Predictions:
         ids: np.ndarray = np.arange(self._sizes[name])
         ids = np.pad(ids, (0, -len(ids) % self._batch_size), constant_values=-1)
         ids = ids.reshape(-1, self._batch_size)
-        return self._pass(name, variables, ids, np.zeros(len(ids)), request)[0]
+        calls, _ = self._pass(name, variables, ids, np.zeros(len(ids)), request)
+        return evaluator.joined(calls, self._sizes[name])

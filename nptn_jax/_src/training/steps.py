@@ -1,22 +1,73 @@
 """What one device computes: the initial state, and runs of training and evaluation steps."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
-from nptn_jax._src.data import augment
-from nptn_jax._src.runs.spec import Spec
-from nptn_jax._src.training import optimizers
+from nptn_jax._src.data.preparation import normalize
+from nptn_jax._src.models.network import Network
+from nptn_jax._src.runs import evaluator
+from nptn_jax._src.runs.spec import RunSpec
+from nptn_jax._src.training.optimizers import Optimizer, Rates
+from nptn_jax._src.transformations import augmentation
 
 AXIS = "devices"
 
-# The model's variables, with optimizer, step, and totals: the epoch's sums of loss, errors and
-# examples.
+# The model's variables, and under these keys: the optimiser's state; the step; the epoch's sums of
+# loss, errors and examples; and its sums of what the model sows.
 State = dict[str, Any]
+_NOT_VARIABLES = ("optimizer", "step", "totals", "sown")
+
+
+class Program(NamedTuple):
+    """All that is compiled into a run's steps. Runs with equal programs share compilations."""
+
+    network: Network
+    optimizer: Optimizer
+    augmentation: augmentation.Augmentation
+    own_code: str | None  # the checksum of a user's transformations
+    in_training: tuple[float, int, bool]  # the arguments of `as_in_the_paper`
+    in_testing: tuple[float, int]
+    label_smoothing: float
+    estimates_statistics: bool
+
+
+class Values(NamedTuple):
+    """The numbers that a program takes at run time."""
+
+    seed: Any
+    steps_per_epoch: Any
+    rates: Rates
+    ranges: Any  # of the augmentation's transformations
+    mean: Any
+    deviation: Any
+
+
+def program_of(spec: RunSpec) -> tuple[Program, Values]:
+    config, network = spec.config, spec.network
+    drawn, ranges = augmentation.of(config.augment or {}, spec.image_shape, spec.fill)
+    penalizes = bool(config.weight_decay) and config.optimizer != "adamw"
+    program = Program(
+        network,
+        Optimizer(config.optimizer, config.schedule, bool(config.clip_norm), penalizes),
+        drawn if drawn.transformations else augmentation.Augmentation(),
+        spec.checksums.get("augment"),
+        (config.rotation, config.translation + config.train_shift, config.flip),
+        (config.rotation, config.translation),
+        config.label_smoothing,
+        config.batch_statistics == "estimated" and bool(network.variable_shapes["batch_stats"]),
+    )
+    warmup = round(config.warmup_epochs * spec.steps_per_epoch)
+    rates = config.learning_rate, config.weight_decay, config.clip_norm, spec.total_steps, warmup
+    seed, steps_per_epoch = np.int32(config.seed), np.int32(spec.steps_per_epoch)
+    mean, deviation = np.array([spec.mean, spec.deviation], np.float32)
+    return program, Values(
+        seed, steps_per_epoch, Rates(*map(np.float32, rates)), ranges, mean, deviation
+    )
 
 
 class Batches(NamedTuple):
@@ -30,57 +81,66 @@ class Batches(NamedTuple):
     def pixels(self, i: Any, image_shape: tuple[int, ...]) -> jax.Array:
         """The i-th batch's images (b, H, W, C), from 0 to 255."""
         images = self.images[self.rows[i]].reshape(-1, *image_shape)
-        return images if images.dtype == jnp.uint8 else images.astype(jnp.float32) / 257
+        return images.astype(jnp.float32) / (1 if images.dtype == jnp.uint8 else 257)
 
 
-def initial_state(spec: Spec, variables: State) -> State:
-    optimizer = optimizers.optimizer(spec).init(variables["params"])
-    totals, step = jnp.zeros(3, jnp.float32), jnp.zeros((), jnp.int32)
-    return {**variables, "optimizer": optimizer, "step": step, "totals": totals}
+def initial_state(program: Program, variables: State) -> State:
+    optimizer = program.optimizer.build(Rates(), program.network.parameter_options)
+    state = {"optimizer": optimizer.init(variables["params"]), "step": jnp.zeros((), jnp.int32)}
+    return variables | state | empty_sums(program)
 
 
-def state_shapes(spec: Spec) -> State:
-    return jax.eval_shape(functools.partial(initial_state, spec), spec.network.variable_shapes)
+def empty_sums(program: Program) -> State:
+    sown = dict.fromkeys(program.network.training_shapes[2], np.float32(0))
+    return {"totals": np.zeros(3, np.float32), "sown": sown}
+
+
+def state_shapes(program: Program) -> State:
+    return jax.eval_shape(
+        functools.partial(initial_state, program), program.network.variable_shapes
+    )
 
 
 def variables_of(state: State) -> State:
-    return {k: v for k, v in state.items() if k not in ("optimizer", "step", "totals")}
+    return {name: values for name, values in state.items() if name not in _NOT_VARIABLES}
 
 
-def _totals(losses: jax.Array, scores: jax.Array, labels: jax.Array, real: jax.Array) -> jax.Array:
-    wrong = (scores.argmax(axis=-1) != labels).astype(jnp.float32)
-    return jnp.where(real[None], jnp.stack([losses, wrong, jnp.ones_like(wrong)]), 0).sum(axis=1)
+def for_training(
+    program: Program, values: Values, epoch: Any, pixels: jax.Array, ids: jax.Array
+) -> jax.Array:
+    key = jax.random.fold_in(jax.random.fold_in(jax.random.key(values.seed), 1), epoch)
+    keys = augmentation.keys_of(key, ids)
+    pixels = augmentation.as_in_the_paper(pixels, keys, *program.in_training)
+    return program.augmentation(pixels, keys, values.ranges)
 
 
-def _repeat(step: Callable[[Any, Any], Any], batches: Batches, carry: Any) -> Any:
-    """The trip count is a constant: a GPU would else report to the host at every step."""
-    count = len(batches.ids)
-    return step(0, carry) if count == 1 else jax.lax.fori_loop(0, count, step, carry)
+def train_steps(program: Program, state: State, values: Values, batches: Batches) -> State:
+    network, count = program.network, len(batches.ids)
+    optimizer = program.optimizer.build(values.rates, network.parameter_options)
+    model_key = jax.random.fold_in(jax.random.key(values.seed), 2)
 
-
-def train_steps(spec: Spec, state: State, seed: jax.Array, batches: Batches) -> State:
-    network, optimizer = spec.network, optimizers.optimizer(spec)
-    augmentation_key = jax.random.fold_in(jax.random.key(seed), 1)
-    dropout_key = jax.random.fold_in(jax.random.key(seed), 2)
-
-    def step(i: jax.Array, state: State) -> State:
-        labels, ids = batches.labels[i], batches.ids[i]
-        key = jax.random.fold_in(augmentation_key, state["step"] // spec.steps_per_epoch)
-        images = augment.for_training(spec.config, key, batches.pixels(i, spec.image_shape), ids)
-
-        key = jax.random.fold_in(jax.random.fold_in(dropout_key, state["step"]), ids[0])
+    def step(i: Any, state: State) -> State:
+        labels, ids, number = batches.labels[i], batches.ids[i], state["step"]
+        pixels = batches.pixels(i, network.image_shape)
+        pixels = for_training(program, values, number // values.steps_per_epoch, pixels, ids)
+        images = normalize(pixels, values.mean, values.deviation)
+        key = jax.random.fold_in(model_key, number)
 
         def objective(params: Any) -> tuple[jax.Array, Any]:
             variables = variables_of(state) | {"params": params}
-            scores, updated = network.training_scores(variables, spec.normalize(images), key, AXIS)
+            scores, updated, sown = network.training_scores(variables, images, key, ids, AXIS)
             losses = network.loss(scores, labels)
-            totals, mean = _totals(losses, scores, labels, ids >= 0), losses.mean()
-            if share := spec.config.label_smoothing:
-                mean = (1 - share) * mean - share * jax.nn.log_softmax(jnp.float32(scores)).mean()
-            return mean, (totals, updated)
+            wrong = (scores.argmax(axis=-1) != labels).astype(jnp.float32)
+            sums: State = {"totals": jnp.stack([losses.sum(), wrong.sum(), jnp.float32(len(ids))])}
+            if share := program.label_smoothing:
+                spread = -jax.nn.log_softmax(jnp.float32(scores)).mean(axis=-1)
+                losses = (1 - share) * losses + share * spread
+            added = sum(value for name, value in sown.items() if name.startswith("losses/"))
+            sums["sown"] = {name: len(ids) * value for name, value in sown.items()}
+            return losses.mean() + added, (sums, updated)
 
-        gradients, (totals, updated) = jax.grad(objective, has_aux=True)(state["params"])
-        gradients = jax.lax.pmean(gradients, AXIS)
+        gradients, (sums, updated) = jax.grad(objective, has_aux=True)(state["params"])
+        gradients, sums = jax.lax.pmean(gradients, AXIS), jax.lax.psum(sums, AXIS)
         with jax.numpy_dtype_promotion("standard"):  # Optax mixes its step count with floats.
             updates, optimizer_state = optimizer.update(
                 gradients, state["optimizer"], state["params"]
@@ -88,45 +148,43 @@ def train_steps(spec: Spec, state: State, seed: jax.Array, batches: Batches) -> 
         stepped = {
             **state,
             **updated,
+            **jax.tree.map(jnp.add, sums, {name: state[name] for name in sums}),
             "params": optax.apply_updates(state["params"], updates),
             "optimizer": optimizer_state,
-            "step": state["step"] + 1,
-            "totals": state["totals"] + jax.lax.psum(totals, AXIS),
+            "step": number + 1,
         }
-        if len(batches.ids) == 1:
+        if count == 1:
             return stepped
         # A step of padding, at the end of an epoch's last call, leaves the state as it was.
         return jax.tree.map(functools.partial(jnp.where, ids[0] >= 0), stepped, state)
 
-    return _repeat(step, batches, state)
-
-
-def estimates_statistics(spec: Spec) -> bool:
-    has_any = bool(spec.network.variable_shapes["batch_stats"])
-    return has_any and spec.config.batch_statistics == "estimated"
+    # The trip count is a constant: a GPU would else report to the host at every step.
+    return step(0, state) if count == 1 else jax.lax.fori_loop(0, count, step, state)
 
 
 def evaluate_steps(
-    spec: Spec, variables: State, batches: Batches, shares: jax.Array
-) -> tuple[jax.Array, Any]:
-    """The totals (K, 3) of each batch over all devices, and BatchNorm's statistics.
+    program: Program, variables: State, values: Values, batches: Batches, shares: jax.Array
+) -> tuple[Any, evaluator.Predictions]:
+    """BatchNorm's statistics, and the predictions (K, B) of all devices.
 
     Each batch is first merged into those by its share (K,), which is 0 for held-out images. So
     estimating and scoring are one program, which is compiled once.
     """
-    network = spec.network
+    network = program.network
 
-    def step(i: jax.Array, carry: Any) -> Any:
-        (totals, statistics), labels, ids = carry, batches.labels[i], batches.ids[i]
-        images = augment.for_testing(spec.config, batches.pixels(i, spec.image_shape), ids)
-        given = variables | {"batch_stats": statistics}, spec.normalize(images)
-        if estimates_statistics(spec):
+    def step(statistics: Any, i: Any) -> Any:
+        pixels = batches.pixels(i, network.image_shape)
+        pixels = evaluator.for_testing(pixels, batches.ids[i], *program.in_testing)
+        images = normalize(pixels, values.mean, values.deviation)
+        given = variables | {"batch_stats": statistics}, images
+        if program.estimates_statistics:
             scores, statistics = network.estimating_scores(*given, shares[i], AXIS)
         else:
             scores = network.scores(*given)
-        losses = network.loss(scores, labels)
-        return totals.at[i].set(_totals(losses, scores, labels, ids >= 0)), statistics
+        return statistics, evaluator.predictions(network, scores, batches.labels[i])
 
-    start = jnp.zeros((len(batches.ids), 3), jnp.float32), variables["batch_stats"]
-    totals, statistics = _repeat(step, batches, start)
-    return jax.lax.psum(totals, AXIS), statistics
+    count = len(batches.ids)
+    statistics, found = jax.lax.scan(
+        step, variables["batch_stats"], jnp.arange(count), unroll=count == 1
+    )
+    return statistics, jax.lax.all_gather(found, AXIS, axis=1, tiled=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nptn_jax._src.errors import InputError
+from nptn_jax._src.runs.evaluator import METRICS
 
 Row = dict[str, Any]
 
@@ -26,7 +27,7 @@ def writer(workdir: Path, history: list[Row]) -> Iterator[Callable[[Row], None]]
         def log(row: Row) -> None:
             for name in sorted(row.keys() - {"epoch", "step"}):
                 part, _, measure = name.partition("_")
-                tag = f"{measure}/{part}" if measure in ("loss", "error") else name
+                tag = f"{measure}/{part}" if measure in METRICS else name
                 events.add_scalar(tag, row[name], row["epoch"])
             events.flush()
 

@@ -14,32 +14,25 @@ import numpy as np
 from nptn_jax._src import files
 from nptn_jax._src.config import Config, make_config
 from nptn_jax._src.data import load
-from nptn_jax._src.errors import InputError
-from nptn_jax._src.models.census import census
+from nptn_jax._src.errors import InputError, check_names
 from nptn_jax._src.models.checks import check_trainable
+from nptn_jax._src.models.costs import count_costs
 from nptn_jax._src.names import DATASETS
 from nptn_jax._src.runs import checkpoints, environment, trained_images, weights
 from nptn_jax._src.runs import workdir as records
 from nptn_jax._src.runs.run import Run
-from nptn_jax._src.runs.spec import Spec
-from nptn_jax._src.training import continuing, parallel, resolve
+from nptn_jax._src.runs.spec import RunSpec
+from nptn_jax._src.training import continuing, parallel, pictures, resolve
 from nptn_jax._src.training import tensorboard as scalars
 from nptn_jax._src.training.jobs import Job, make_job
-from nptn_jax._src.training.loop import Options, Trainer
+from nptn_jax._src.training.loop import LoopOptions, Trainer
 from nptn_jax._src.training.origin import starting_variables
-
-
-class _NotGiven(str):
-    """A default that yields to a `config` or to the run of `init_from`."""
-
-
-_SAMPLE = _NotGiven("mnist_sample")
 
 
 def given_config(settings: dict[str, Any]) -> tuple[Config, load.Source]:
     """The config of these settings, which may hold objects, and where its data comes from."""
     settings = continuing.with_inherited_settings(settings)
-    source = settings.get("dataset", str(_SAMPLE))
+    source = settings.get("dataset", Config.usual()["dataset"])
     return make_config(settings | {"dataset": load.source_name(source)}), source
 
 
@@ -47,9 +40,9 @@ def train(
     workdir: files.PathLike,
     config: Config | None = None,
     *,
-    dataset: load.Source = _SAMPLE,
+    dataset: load.Source | None = None,
     data_dir: files.PathLike | None = None,
-    checkpoint_seconds: float = Options.checkpoint_seconds,
+    checkpoint_seconds: float = LoopOptions.checkpoint_seconds,
     progress: bool = True,
     profile: bool = False,
     tensorboard: bool = False,
@@ -63,7 +56,7 @@ def train(
     Args:
         workdir: The run's folder.
         config: Settings to start from, such as another run's. Keywords replace them.
-        dataset: As in `load_dataset`, or what that returned.
+        dataset: As in `load_dataset`, or what that returned. The default is "mnist_sample".
         data_dir: As in `load_dataset`.
         checkpoint_seconds: The time between checkpoints.
         progress: Whether to show a progress bar.
@@ -80,26 +73,27 @@ def train(
     """
     if config is not None and not isinstance(config, Config):
         raise InputError(f"config must be a Config, got {config!r}")
-    settings |= {} if dataset is _SAMPLE else {"dataset": dataset}
-    config, dataset = given_config((vars(config) if config else {}) | settings)
-    resolve.network_code(config)  # A mistake here should not wait for the data.
+    settings |= {} if dataset is None else {"dataset": dataset}
+    check_names("setting", settings, Config.names())
+    config, dataset = given_config((config.given() if config else {}) | settings)
+    resolve.components_of(config)  # A mistake here should not wait for the data.
     if tensorboard:
         scalars.check_installed()
     if not checkpoint_seconds >= 0:
         raise InputError(f"checkpoint_seconds must be at least 0, got {checkpoint_seconds}")
     folder = files.workdir(workdir)
     if config.dataset not in (*DATASETS, "arrays") and folder.is_relative_to(
-        files.absolute(config.dataset)
+        files.absolute(str(config.dataset))
     ):
         raise InputError(f"the workdir {folder} is inside the dataset, and would become a class")
     began = parallel.on_first_host(lambda: getattr(records.read_spec(folder), "first_format", None))
     job = make_job(config, dataset, data_dir, began or files.FORMAT_VERSION)
     return train_job(
-        folder, job, Options(checkpoint_seconds, progress, profile, tensorboard, callback)
+        folder, job, LoopOptions(checkpoint_seconds, progress, profile, tensorboard, callback)
     )
 
 
-def _usable_result(folder: Path, spec: Spec) -> dict[str, Any] | None:
+def _usable_result(folder: Path, spec: RunSpec) -> dict[str, Any] | None:
     """Of a finished run whose final weights load. Without them, it is set aside to train again."""
     if (result := records.read_result(folder)) is None:
         return None
@@ -116,15 +110,6 @@ def _usable_result(folder: Path, spec: Spec) -> dict[str, Any] | None:
     return None
 
 
-def _draw_curves(folder: Path, spec: Spec, history: list[dict[str, Any]]) -> None:
-    try:
-        from nptn_jax._src.figures import curves, style
-
-        style.save(curves.learning_curves({spec.label: history}), folder / records.CURVES)
-    except Exception as error:  # The run itself is whole.
-        warnings.warn(f"{records.CURVES} could not be drawn: {error}", stacklevel=2)
-
-
 def _counts(job: Job) -> dict[str, Any]:
     """Of each part's images, and of the trained-on ones that were left out of it or are in it."""
     trained, parts = job.trained, job.data.parts()
@@ -135,10 +120,16 @@ def _counts(job: Job) -> dict[str, Any]:
     return counts | ({} if trained.complete else {"trained_images_known": False})
 
 
-def train_job(folder: Path, job: Job, options: Options, study: dict[str, Any] | None = None) -> Run:
+def train_job(
+    folder: Path, job: Job, options: LoopOptions, study: dict[str, Any] | None = None
+) -> Run:
     """Trains in `folder`. `study` is recorded as the run's place in a study."""
     spec = job.spec
-    facts = census(spec.network) | {"label": spec.label} | ({"study": study} if study else {})
+    about = (
+        count_costs(spec.network, spec.config.batch_size)
+        | {"label": spec.label}
+        | ({"study": study} if study else {})
+    )
     if spec.first_format == files.FORMAT_VERSION:
         check_trainable(spec.network, spec.config.batch_size)
     if job.origin and not folder.exists():  # Weights that do not fit must claim no folder.
@@ -159,16 +150,15 @@ def train_job(folder: Path, job: Job, options: Options, study: dict[str, Any] | 
         trainer = Trainer(folder, job, options)
         if options.progress and parallel.is_first_host():
             devices = environment.summary(trainer.replicas.devices)
-            print(f"Training on {devices} with {facts['implementation']}.", file=sys.stderr)
+            print(f"Training on {devices} with {about['implementation']}.", file=sys.stderr)
         trainer.run()
 
         def finish() -> dict[str, Any] | None:
-            result = {
-                k: v for k, v in trainer.history[-1].items() if k.endswith(("_loss", "_error"))
-            }
+            scores = ("train_", "validation_", "test_")
+            result = {k: v for k, v in trainer.history[-1].items() if k.startswith(scores)}
             result |= (
                 _counts(job)
-                | facts
+                | about
                 | {
                     "train_seconds": round(trainer.seconds, 1),
                     "step_ms": trainer.step_ms,
@@ -176,7 +166,7 @@ def train_job(folder: Path, job: Job, options: Options, study: dict[str, Any] | 
             )
             result |= spec.record() | environment.describe(trainer.replicas.devices)
             files.write_record(folder / records.RESULT, result)
-            _draw_curves(folder, spec, trainer.history)
+            pictures.draw(folder, job, trainer.history)
             return records.read_result(folder)
 
         return Run(folder, spec, parallel.on_first_host(finish))

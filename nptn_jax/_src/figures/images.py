@@ -1,0 +1,27 @@
+"""Sheets of images."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from nptn_jax._src.figures import style
+
+
+def show(ax: Any, pixels: Any) -> None:
+    """Of pixels (H, W, C) from 0 to 255: the first three channels, or else the first."""
+    pixels = np.clip(pixels, 0, 255).astype(np.uint8)
+    ax.imshow(
+        pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., 0], "gray", vmin=0, vmax=255
+    )
+    ax.set(xticks=[], yticks=[], frame_on=False)
+
+
+def rows_of_images(rows: Mapping[str, Any]) -> style.Figure:
+    """Each named row is an array (B, H, W, C)."""
+    figure, axes = style.panels(len(rows), 1, (0.9 * max(map(len, rows.values())) + 1.5, 0.9))
+    for ax, (name, images) in zip(axes.flat, rows.items(), strict=True):
+        spaced = np.pad(images, [(0, 0), (0, 0), (0, 2), (0, 0)], constant_values=255)
+        show(ax, np.concatenate(spaced, axis=1))
+        ax.set_ylabel(style.plain(name), rotation=0, ha="right", va="center")
+    return figure
