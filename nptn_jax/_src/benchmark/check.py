@@ -15,7 +15,7 @@ from nptn_jax._src.benchmark.run import start_record
 from nptn_jax._src.benchmark.timing import time_in_turns
 from nptn_jax._src.ops.dispatch import available_on
 from nptn_jax._src.runs import outputs
-from nptn_jax._src.text import markdown_table
+from nptn_jax._src.text import ShownAsMarkdown, markdown_table
 from nptn_jax._src.training.train import train
 
 _REPEATS = 5
@@ -24,7 +24,7 @@ _LOSS_TOLERANCE = 0.05
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Check:
+class Check(ShownAsMarkdown):
     """What `check` returns. A notebook shows it as tables.
 
     Attributes:
@@ -42,9 +42,6 @@ class Check:
         failures = _failures(self.record)
         verdict = "".join(f"FAILED {line}\n" for line in failures) or "All checks passed.\n"
         return f"{render.markdown(self.record)}\n{_table(self.record['checks'])}\n{verdict}"
-
-    def _repr_markdown_(self) -> str:
-        return repr(self)
 
 
 def _failures(record: dict[str, Any]) -> list[str]:

@@ -18,6 +18,7 @@ _TITLES = {
     "resnet": "ResNet-18's layers at 128 pixels, with G = 3, forward and backward",
     "fine_tuning": "A fine-tuning step, G = 3 against the unconverted network",
     "rivals": "The other methods' training steps, against a ConvNet with as many multiply-adds",
+    "augment": "A step of ResNet-8 with every built-in transformation",
     "compiled": "Compiled for an H100, not run: launches, MB moved and temporary MiB",
 }
 
@@ -34,7 +35,7 @@ def _cost(result: Mapping[str, Any]) -> str:
 def _comparison(suite: Suite, ours: str) -> str:
     names = list(dict.fromkeys(name for case in suite.values() for name in case))
     pairs = [(ours, "floor"), (ours, "conv"), (ours, "fused_conv"), ("pytorch", ours)]
-    pairs += [("blocked", "cuda")]
+    pairs += [("blocked", "cuda"), ("augmented", "plain")]
     pairs = [pair for pair in pairs if set(pair) <= set(names)]
     ratios = [
         {key: time_ratio(case[a], case[b]) for key, case in suite.items() if {a, b} <= set(case)}
@@ -82,10 +83,8 @@ def table(record: Mapping[str, Any], suite: str) -> str:
     cases, special = record["suites"][suite], {"scaling": _growth, "compiled": _counts}
     if suite in special:
         return special[suite](cases)
-    ours = {"steps": "nptn", "fine_tuning": "nptn", "rivals": "method"}.get(suite) or record[
-        "implementation"
-    ]
-    return _comparison(cases, ours)
+    ours = {"steps": "nptn", "fine_tuning": "nptn", "rivals": "method"}
+    return _comparison(cases, ours.get(suite, record["implementation"]))
 
 
 def markdown(record: Mapping[str, Any]) -> str:

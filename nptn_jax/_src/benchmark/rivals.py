@@ -7,7 +7,7 @@ from typing import Any
 from nptn_jax._src.benchmark import steps
 from nptn_jax._src.benchmark.timing import Candidate
 from nptn_jax._src.config import Config
-from nptn_jax._src.models.census import census
+from nptn_jax._src.models.costs import count_costs
 
 METHODS: dict[str, dict[str, Any]] = {
     "stn": {"dataset": "eth80", "model": "stn", "layer": "conv"},
@@ -21,7 +21,7 @@ METHODS: dict[str, dict[str, Any]] = {
 
 
 def _multiply_adds(config: Config) -> int:
-    return census(steps.on_noise(config)[0].network)["multiply_adds"]
+    return count_costs(steps.on_noise(config)[0].network)["multiply_adds"]
 
 
 def candidates(method: str) -> dict[str, Candidate]:

@@ -15,10 +15,18 @@ from nptn_jax._src.errors import check_choice, check_count
 from nptn_jax._src.names import BENCHMARK_SUITES
 from nptn_jax._src.ops.dispatch import available_on
 from nptn_jax._src.runs import environment, outputs
+from nptn_jax._src.text import ShownAsMarkdown
+
+_STEPS: dict[str, Any] = {
+    "steps": (steps.NETWORKS, steps.candidates),
+    "fine_tuning": (steps.FINE_TUNING, steps.candidates),
+    "augment": (("conv", "nptn"), steps.with_every_transformation),
+    "rivals": (rivals.METHODS, lambda name, _: rivals.candidates(name)),
+}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Benchmark:
+class Benchmark(ShownAsMarkdown):
     """What `benchmark` returns. A notebook shows it as tables.
 
     Attributes:
@@ -30,9 +38,6 @@ class Benchmark:
     def __repr__(self) -> str:
         return render.markdown(self.record)
 
-    def _repr_markdown_(self) -> str:
-        return repr(self)
-
 
 def run_suite(suite: str, kernel: str, repeats: int) -> dict[str, Any]:
     """`kernel` is the implementation that is compared with the others."""
@@ -43,17 +48,10 @@ def run_suite(suite: str, kernel: str, repeats: int) -> dict[str, Any]:
     ours = list(dict.fromkeys(["blocked", kernel]))
     if suite == "compiled":
         return compiled.run_suite()
-    if suite == "rivals":
-        return {
-            name: time_in_turns(rivals.candidates(name), repeats)
-            for name in progress(rivals.METHODS)
-        }
-    if suite in ("steps", "fine_tuning"):
-        networks = progress(steps.NETWORKS if suite == "steps" else steps.FINE_TUNING)
-        return {name: time_in_turns(steps.candidates(name, kernel), repeats) for name in networks}
-    if (
-        suite == "scaling"
-    ):  # Here the shapes are compared with each other, so all are timed together.
+    if suite in _STEPS:
+        networks, of = _STEPS[suite]
+        return {name: time_in_turns(of(name, kernel), repeats) for name in progress(networks)}
+    if suite == "scaling":  # The shapes are compared with each other, so all are timed together.
         candidates = {
             f"{case}/{name}": candidate
             for case in progress(shapes.SCALING)
@@ -63,10 +61,7 @@ def run_suite(suite: str, kernel: str, repeats: int) -> dict[str, Any]:
         return {case: {name: results[f"{case}/{name}"] for name in ours} for case in shapes.SCALING}
     cases, names = shapes.OTHERS, ["floor", "conv", *ours]
     if suite == "resnet":
-        cases, names = (
-            shapes.RESNET,
-            ["floor", "conv", *["pytorch"] * torch_peer.available(), kernel],
-        )
+        cases, names = shapes.RESNET, [*names[:2], *["pytorch"] * torch_peer.available(), kernel]
     if suite == "layer":
         cases = shapes.MAIN
         names[2:2] = ["pytorch"] * torch_peer.available() + ["reference"]
@@ -97,9 +92,9 @@ def benchmark(
     Args:
         suites: Any of "layer" (the five main shapes, with every implementation), "shapes" (other
             shapes), "scaling" (ten times each size), "steps" (whole training steps), "resnet"
-            (ResNet-18's layers), "fine_tuning" (its step), "rivals" (the other methods' steps)
-            and "compiled"
-            (launches, bytes and memory on an H100; it needs the extra `cuda`, and no GPU).
+            (ResNet-18's layers), "fine_tuning" (its step), "rivals" (the other methods' steps),
+            "augment" (a step with every transformation) and "compiled" (launches, bytes and
+            memory on an H100; it needs the extra `cuda`, and no GPU).
         repeats: Rounds in which the candidates take turns. A slow one sits out the later rounds.
         output: A file for the JSON record.
     """

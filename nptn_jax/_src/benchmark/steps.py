@@ -11,7 +11,8 @@ from nptn_jax._src.benchmark import torch_peer
 from nptn_jax._src.benchmark.timing import Candidate, temp_bytes
 from nptn_jax._src.config import Config
 from nptn_jax._src.data.dataset import Dataset, Part
-from nptn_jax._src.runs.spec import Spec
+from nptn_jax._src.names import TRANSFORMATIONS
+from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.training import parallel, steps
 from nptn_jax._src.training.feed import ACCELERATOR_STEPS, Feed
 from nptn_jax._src.training.resolve import make_spec
@@ -37,17 +38,15 @@ FINE_TUNING: dict[str, dict[str, Any]] = {
 _IMAGES = {"mnist": (28, 28, 1), "cifar10": (32, 32, 3), "eth80": (50, 50, 1)}
 
 
-def on_noise(config: Config) -> tuple[Spec, Part]:
+def on_noise(config: Config) -> tuple[RunSpec, Part]:
     """The run that `config` describes, with random images in place of its dataset's."""
     random = np.random.default_rng(0)
     classes = 8 if config.dataset == "eth80" else 10
-    *sides, channels = _IMAGES[config.dataset]
+    *sides, channels = _IMAGES[name := str(config.dataset)]
     shape = (*(config.image_size or side for side in sides), channels)
     images = random.integers(256, size=(1024, *shape), dtype=np.uint8)
     part = Part.of(images, random.integers(classes, size=len(images)))
-    return make_spec(
-        config, Dataset(config.dataset, tuple("0123456789"[:classes]), part, part)
-    ), part
+    return make_spec(config, Dataset(name, tuple("0123456789"[:classes]), part, part)), part
 
 
 def trace(config: Config, devices: Sequence[Any]) -> Any:
@@ -56,10 +55,10 @@ def trace(config: Config, devices: Sequence[Any]) -> Any:
     ids = jax.ShapeDtypeStruct(
         (ACCELERATOR_STEPS, spec.config.batch_size // len(devices)), np.int32
     )
-    state, number = steps.state_shapes(spec), np.int32(0)
+    (program, values), number = steps.program_of(spec), np.int32(0)
     arguments = (
-        state,
-        number,
+        steps.state_shapes(program),
+        values,
         steps.Batches(part.images.reshape(len(part), -1), ids, ids, ids),
         number,
     )
@@ -68,23 +67,24 @@ def trace(config: Config, devices: Sequence[Any]) -> Any:
         lambda a: jax.ShapeDtypeStruct((len(devices), *a.shape), a.dtype, sharding=sharding),
         arguments,
     )
-    train, _ = parallel.programs(spec, parallel.Replicas(tuple(devices)))
+    train, _ = parallel.compiled(program, parallel.Replicas(tuple(devices)))
     return jax.jit(train, donate_argnums=0).trace(*shapes)
 
 
-def training(spec: Spec, part: Part) -> Candidate:
+def training(spec: RunSpec, part: Part) -> Candidate:
     replicas = parallel.Replicas.for_batch(spec.config.batch_size)
-    train, _ = parallel.programs(spec, replicas)
+    program, values = steps.program_of(spec)
+    train, _ = parallel.compiled(program, replicas)
     feed = Feed(part, replicas, spec.config.batch_size, num_batches=16)
-    seed = no_stop = replicas.replicate(np.int32(0))
-    state = replicas.replicate(steps.initial_state(spec, spec.network.initial_variables(0)))
+    values, no_stop = replicas.replicate((values, np.int32(0)))
+    state = replicas.replicate(steps.initial_state(program, spec.network.initial_variables(0)))
     ids: np.ndarray = np.arange(feed.steps * spec.config.batch_size) % len(part)
     ids = ids.reshape(-1, spec.config.batch_size)
-    memory = temp_bytes(train.lower(state, seed, feed.batches(ids), no_stop).compile())
+    memory = temp_bytes(train.lower(state, values, feed.batches(ids), no_stop).compile())
 
     def call() -> Any:
         nonlocal state
-        state, output = train(state, seed, feed.batches(ids), no_stop)
+        state, output = train(state, values, feed.batches(ids), no_stop)
         return output
 
     jax.block_until_ready(call())
@@ -105,3 +105,9 @@ def candidates(network: str, implementation: str) -> dict[str, Candidate]:
     if spec.config.model == "two_layer" and torch_peer.available():
         found["pytorch"] = torch_peer.training_step(spec.config, spec.image_shape)
     return found
+
+
+def with_every_transformation(layer: str, _: str) -> dict[str, Candidate]:
+    resnet: dict[str, Any] = {"dataset": "cifar10", "model": "resnet", "depth": 8, "layer": layer}
+    ranges = {"plain": {}, "augmented": dict.fromkeys(TRANSFORMATIONS, 1)}
+    return {k: training(*on_noise(Config(**resnet, augment=v))) for k, v in ranges.items()}
