@@ -83,6 +83,7 @@ def _manager(folder: Path) -> Iterator[Any]:
         multiprocessing_options=alone,
     )
     with _plainly_named(folder) as path, ocp.CheckpointManager(path, options=options) as manager:
+        manager.reached_preemption = lambda step: False  # Orbax 0.11 asks a service that is off.
         yield manager
 
 
