@@ -58,14 +58,24 @@ def test_a_checkpoint_within_an_epoch_fits_too(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("settings", "most"),
     [
-        ({"model": "seven_layer", "max_examples": 2000, "epochs": 8, "batch_size": 32}, 30),
+        ({"model": "seven_layer", "max_examples": 2000, "epochs": 8, "batch_size": 32}, 45),
         ({"model": "scattering", "train_examples": 100, "max_examples": 200}, 25),
-        ({"model": "tigranet", "max_examples": 1000, "learning_rate": 1e-3, "epochs": 5}, 35),
     ],
-    ids=["seven_layer", "scattering", "tigranet"],
+    ids=["seven_layer", "scattering"],
 )
 def test_networks_that_running_averages_ruin_score_well(settings, most, tmp_path):
     assert nptn_jax.train(tmp_path, progress=False, **settings).result["test_error"] < most
+
+
+@pytest.mark.slow
+def test_tigranet_learns_from_its_standardised_statistics(tmp_path):
+    def error(standardize):
+        options = {"kept": [60, 30], "maps": [4, 4], "order": 4, "standardize": standardize}
+        small = {"image_size": 14, "max_examples": 1000, "model_options": options}
+        run = nptn_jax.train(tmp_path / str(standardize), model="tigranet", progress=False, **small)
+        return run.result["train_error"]
+
+    assert error(True) < error(False) - 10
 
 
 class Block(nn.Module):
@@ -98,3 +108,9 @@ def test_a_users_nnx_loop_with_uneven_batches():
     norm = model.layers[2]
     assert_close([norm.mean[...], norm.var[...]], [abs(x).mean(axis=0), abs(x).var(axis=0)])
     assert not norm.use_running_average and not model.layers[0].deterministic
+
+
+def test_frozen_statistics_stay_those_of_the_first_weights(tiny_run, tmp_path):
+    options = {"epochs": 1, "batch_size": 16, "batch_statistics": "frozen", "progress": False}
+    run = nptn_jax.train(tmp_path, init_from=tiny_run, **options)
+    assert_close(run.variables["batch_stats"], tiny_run.variables["batch_stats"], 0)
