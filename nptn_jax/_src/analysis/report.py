@@ -9,13 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 from jax.tree_util import Partial
-from tqdm.auto import tqdm
 
 from nptn_jax._src import files
 from nptn_jax._src.analysis import measures, probe, wins
 from nptn_jax._src.data import load
 from nptn_jax._src.data.dataset import Part, fixed_order
 from nptn_jax._src.errors import InputError, check_count
+from nptn_jax._src.progress import bar
 from nptn_jax._src.runs import outputs
 from nptn_jax._src.runs.examples import StoredData
 from nptn_jax._src.runs.run import Run, as_run
@@ -232,7 +232,8 @@ def measure_invariance(
     networks: list[dict[str, Any]] = []
     figures: dict[str, Any] = {}
     functions: dict[int, Any] = {}  # With the weights as an argument, a group shares compilations.
-    for i, run in enumerate(tqdm(opened, "Measuring", leave=False, disable=None)):
+    progress = bar(None, "Measuring", total=2 * sum(map(len, kinds)))
+    for i, run in enumerate(opened):
         (test, calibration), first = samples[i], groups[i] not in functions
         if first:
             functions[groups[i]] = [
@@ -245,11 +246,14 @@ def measure_invariance(
             networks.append(
                 {"name": names[i], "run": i + 1, "group": groups[i], "seed": run.config.seed}
                 | {"trained": network is run, "images": len(test), "wins": found}
-                | {kind.name: _against(kind, scores, layers, test) for kind in kinds[i]}
             )
+            for kind in kinds[i]:
+                networks[-1][kind.name] = _against(kind, scores, layers, test)
+                progress.update()
             if calls and first and network is run:
                 drawn = _filter_figures(names[i], calls, found)
                 figures |= {f"{name}-{i + 1}": figure for name, figure in drawn.items()}
+    progress.close()
 
     record: dict[str, Any] = {
         "transformations": [k.name for k in kinds[0]],

@@ -7,13 +7,13 @@ import time
 from typing import Any
 
 import jax
-from tqdm.auto import tqdm
 
 from nptn_jax._src import files
 from nptn_jax._src.benchmark import agreement, layer, render, shapes, steps
 from nptn_jax._src.benchmark.run import start_record
 from nptn_jax._src.benchmark.timing import time_in_turns
 from nptn_jax._src.ops.dispatch import available_on
+from nptn_jax._src.progress import bar
 from nptn_jax._src.runs import outputs
 from nptn_jax._src.text import ShownAsMarkdown, markdown_table
 from nptn_jax._src.training.train import train
@@ -75,7 +75,7 @@ def _training_losses(implementation: str) -> list[float]:
 
 
 def _checks(implementation: str, expected_losses: list[float]) -> dict[str, Any]:
-    cases = tqdm(agreement.CASES.items(), implementation, leave=False, disable=None)
+    cases = bar(agreement.CASES.items(), implementation)
     results = {
         f"{case}, {values}": agreement.compare(implementation, shape, values)
         for case, shape in cases
@@ -104,7 +104,7 @@ def check(output: files.PathLike | None = None) -> Check:
     record["unavailable"] = {name: lack for name, lack in lacks.items() if lack}
     expected_losses = _training_losses("reference")
     record["checks"] = {name: _checks(name, expected_losses) for name in names}
-    cases = tqdm(shapes.MAIN.items(), "timing", leave=False, disable=None)
+    cases = bar(shapes.MAIN.items(), "timing")
     record["suites"] = {
         "layer": {
             case: time_in_turns(layer.candidates(s, ["conv", *names]), _REPEATS)

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
-from tqdm.auto import tqdm
 
 from nptn_jax._src import files
 from nptn_jax._src.benchmark import compiled, layer, render, rivals, shapes, steps, torch_peer
@@ -14,6 +13,7 @@ from nptn_jax._src.benchmark.timing import time_in_turns
 from nptn_jax._src.errors import check_choice, check_count
 from nptn_jax._src.names import BENCHMARK_SUITES
 from nptn_jax._src.ops.dispatch import available_on
+from nptn_jax._src.progress import bar
 from nptn_jax._src.runs import environment, outputs
 from nptn_jax._src.text import ShownAsMarkdown
 
@@ -43,7 +43,7 @@ def run_suite(suite: str, kernel: str, repeats: int) -> dict[str, Any]:
     """`kernel` is the implementation that is compared with the others."""
 
     def progress(cases: Iterable[str]) -> Iterable[str]:
-        return tqdm(cases, suite, leave=False, disable=None)
+        return bar(cases, suite)
 
     ours = list(dict.fromkeys(["blocked", kernel]))
     if suite == "compiled":

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from nptn_jax._src.files import atomic, cache_dir, lock, writing_to_cache
+from nptn_jax._src.progress import bar
 
 
 def digest(items: Iterable[object]) -> str:
@@ -35,9 +35,7 @@ def _whole(folder: Path, version: str) -> Path | None:
 
 def _write(path: Path, count: int, images: Iterable[np.ndarray]) -> None:
     with atomic(path) as scratch, scratch.open("wb") as file:
-        for i, image in enumerate(
-            tqdm(images, "Decoding", count, leave=False, disable=None, delay=1)
-        ):
+        for i, image in enumerate(bar(images, "Decoding", total=count)):
             if i == 0:
                 shape = (count, *image.shape)
                 descr = np.lib.format.dtype_to_descr(image.dtype)
