@@ -19,7 +19,8 @@ class DataSettings(Settings):
 
     dataset: str | None = setting(
         str,
-        f"{', '.join(names.DATASETS)}, tfds:NAME, an .npz file, or a folder of class folders.",
+        f"{', '.join(names.DATASETS)}, tfds:NAME, a table (.csv or .tsv) of files and labels, an "
+        ".npz file, or a folder of class folders.",
         "mnist_sample",
         reader=True,
     )
@@ -28,13 +29,24 @@ class DataSettings(Settings):
     )
     train_split: str | None = setting(str, "TFDS split to train on (train).", reader=True)
     test_split: str | None = setting(str, "TFDS split to test on (test).", reader=True)
-    image_key: str | None = setting(str, "TFDS feature that holds the image.", reader=True)
-    label_key: str | None = setting(str, "TFDS feature that holds the label.", reader=True)
+    image_key: str | None = setting(str, "The column or TFDS feature of the images.", reader=True)
+    label_key: str | None = setting(str, "The column or TFDS feature of the labels.", reader=True)
+    group_key: str | None = setting(
+        str,
+        "The column of the groups, such as patients, that no split divides; or none.",
+        reader=True,
+    )
+    part_key: str | None = setting(
+        str, "The column that says train, val or test; or none.", reader=True
+    )
     image_size: int | None = setting(
         int, "Resize the images to this square.", limits=(1, MAX_IMAGE_SIDE), reader=True
     )
     validation_fraction: float | None = setting(
         float, "Share of the training set held out for tuning.", 0.0, most=0.9
+    )
+    fold: tuple[int, ...] | None = setting(
+        tuple, "Cross-validate on the training part: 2,5 tests on the second of five folds."
     )
     max_examples: int | None = setting(int, "At most this many images a part.", limits=_IMAGES)
     train_examples: int | None = setting(
@@ -45,9 +57,18 @@ class DataSettings(Settings):
         super().__post_init__()
         if self.dataset and self.split and self.dataset != "eth80":
             raise InputError("split applies only to the dataset eth80")
-        for name in ("train_split", "test_split", "image_key", "label_key"):
-            if self.dataset and getattr(self, name) and not self.dataset.startswith("tfds:"):
-                raise InputError(f"{name} applies only to tfds:NAME")
+        if self.fold and not (len(self.fold) == 2 and self.fold[0] <= self.fold[1] > 1):
+            raise InputError(f"fold must be like 2,5 for the second of five, got {self.fold}")
+        if not self.dataset:
+            return
+        tfds, table = self.dataset.startswith("tfds:"), self.dataset.lower().endswith(names.TABLES)
+        for keys, applies, where in (
+            (("train_split", "test_split"), tfds, "tfds:NAME"),
+            (("image_key", "label_key"), tfds or table, "tfds:NAME or a table"),
+            (("part_key",), table, "a table"),
+        ):
+            for key in (key for key in keys if getattr(self, key) and not applies):
+                raise InputError(f"{key} applies only to {where}")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -132,12 +153,16 @@ class TrainingSettings(Settings):
     label_smoothing: float | None = setting(
         float, "Share of each label spread over all classes.", 0.0, most=0.99
     )
+    balance: str | None = setting(
+        str, "Makes all classes count alike.", "none", choices=("none", "weights", "sampling")
+    )
     clip_norm: float | None = setting(float, "Limit of the gradient's norm; 0 for none.", most=1e30)
     batch_statistics: str | None = setting(
         str,
-        "BatchNorm's, for scoring: from training images as at test time, or the running averages.",
+        "BatchNorm's, for scoring: from training images as at test time; the running averages; or "
+        "those of the first weights, also in training.",
         "estimated",
-        choices=("estimated", "running"),
+        choices=("estimated", "running", "frozen"),
     )
     seed: int | None = setting(int, "Of all that is random.", 0, limits=(0, 2**31 - 1))
 

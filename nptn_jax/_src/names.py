@@ -6,6 +6,7 @@ REDUCTIONS = ("sum", "mean")
 OPTIMIZERS = ("sgd", "adam", "adamw")
 SCHEDULES = ("step", "constant", "cosine")
 DATASETS = ("mnist_sample", "mnist", "cifar10", "eth80", "rotated_mnist", "rotated_mnist_stand_in")
+TABLES = (".csv", ".tsv", ".txt")
 BENCHMARK_SUITES = (
     *("layer", "shapes", "scaling", "steps", "resnet"),
     *("fine_tuning", "rivals", "augment", "compiled"),
@@ -35,6 +36,7 @@ MODELS = {
     "eth80": "models.eth80:Eth80Net",
     "capsnet": "models.capsnet:CapsNet",
     "resnet": "models.resnet:ResNet",
+    "small_resnet": "models.resnet:SmallResNet",
     "resnet18": "models.imagenet_resnet:ResNet18",
     "resnet34": "models.imagenet_resnet:ResNet34",
     "resnet50": "models.imagenet_resnet:ResNet50",

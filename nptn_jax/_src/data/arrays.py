@@ -1,6 +1,8 @@
 """Images and labels given as arrays, or in an .npz file."""
 
+import dataclasses
 import math
+import re
 import warnings
 import zipfile
 from collections.abc import Mapping
@@ -9,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nptn_jax._src.config import MAX_IMAGE_SIDE
+from nptn_jax._src.config import MAX_IMAGE_SIDE, DataSettings
 from nptn_jax._src.data.dataset import Part, SourceData
 from nptn_jax._src.data.images import MAX_BANDS
 from nptn_jax._src.data.originals import ArrayImages
@@ -131,9 +133,21 @@ def _classes(labels: list[np.ndarray], names: Any) -> tuple[np.ndarray, tuple[st
     return np.arange(len(names)), names
 
 
+def _beside(labels_key: str, word: str, arrays: Mapping[str, Any], count: int) -> Any:
+    """The key that is named like the labels', such as groups_train, and its texts or None."""
+    key = re.sub("labels|(?<![a-z])y(?![a-z])", word, labels_key)
+    if key not in arrays:
+        return key, None
+    values = _as_text(np.squeeze(_as_array(key, arrays[key])))
+    if values.shape != (count,) or np.isin(values, ("", "nan", "None")).any():
+        raise InputError(f"{key} must hold one name for each of {count} images")
+    return key, values
+
+
 def from_arrays(
-    arrays: Mapping[str, Any], image_size: int | None, name: str = "arrays"
+    arrays: Mapping[str, Any], settings: DataSettings, name: str = "arrays"
 ) -> SourceData:
+    image_size, group_key = settings.image_size, (settings.group_key or "groups").lower()
     arrays = {key.lower(): value for key, value in arrays.items()}
     keys = {}
     for part, spellings in _KEYS.items():
@@ -147,9 +161,6 @@ def from_arrays(
         raise InputError(
             f"expected the keys x_train and y_train, or images and labels; got {list(arrays)}"
         )
-    if unread := arrays.keys() - {"class_names"}.union(*keys.values()):
-        message = f"{name}: {', '.join(sorted(unread))} not read; a test part is x_test and y_test"
-        warnings.warn(message, stacklevel=2)
     raw = {x: _as_array(x, arrays[x]) for x, _ in keys.values()}
     for key, array in raw.items():
         _check_shape(key, array.shape, image_size)
@@ -160,9 +171,20 @@ def from_arrays(
     pixels = _originals(raw)
     labels = {y: _as_labels(y, _as_array(y, arrays[y]), len(raw[x])) for x, y in keys.values()}
     values, class_names = _classes(list(labels.values()), arrays.get("class_names"))
-    parts = {
-        p: Part.of(pixels[x], np.searchsorted(values, labels[y])) for p, (x, y) in keys.items()
-    }
+    parts, read = {}, {"class_names"}.union(*keys.values())
+    for part, (x, y) in keys.items():
+        key, groups = _beside(y, group_key, arrays, len(raw[x]))
+        names_key, names = _beside(y, "filenames", arrays, len(raw[x]))
+        if groups is None and group_key != "none" and (settings.group_key or "groups" in arrays):
+            raise InputError(f"the groups of {x} must be named {key}, and there is no such array")
+        read |= {key, names_key}
+        originals = dataclasses.replace(pixels[x], names=names)
+        parts[part] = Part.of(originals, np.searchsorted(values, labels[y]), groups)
+    if unread := {
+        key for key in arrays.keys() - read if group_key != "none" or "groups" not in key
+    }:
+        message = f"{name}: {', '.join(sorted(unread))} not read; a test part is x_test and y_test"
+        warnings.warn(f"{message}, and group_key names the groups", stacklevel=2)
     return SourceData(name, class_names, parts)
 
 
@@ -182,12 +204,12 @@ def _declared_shapes(path: Path) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def load_npz(path: Path, image_size: int | None) -> SourceData:
+def load_npz(path: Path, settings: DataSettings) -> SourceData:
     try:
         shapes = _declared_shapes(path)
         for spellings in _KEYS.values():
             if key := next((x for x, _ in spellings if x in shapes), None):
-                _check_shape(key, shapes[key], image_size)
+                _check_shape(key, shapes[key], settings.image_size)
         with np.load(path, allow_pickle=False) as file:
             arrays = dict(file)
     except InputError as error:
@@ -197,6 +219,6 @@ def load_npz(path: Path, image_size: int | None) -> SourceData:
     except Exception as error:  # zipfile and NumPy raise many types for damaged files.
         raise InputError(f"{path} is not a readable .npz file: {error}") from error
     try:
-        return from_arrays(arrays, image_size, str(path))
+        return from_arrays(arrays, settings, str(path))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error

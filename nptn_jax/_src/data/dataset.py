@@ -51,6 +51,10 @@ class Part:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def num_groups(self) -> int:
+        return 0 if self.groups is None else len(np.unique(self.groups))
+
     def subset(self, index: np.ndarray | slice) -> "Part":
         groups = None if self.groups is None else self.groups[index]
         chosen = self._rows[index], self._split_keys[index]
@@ -90,6 +94,11 @@ class Part:
     def chunks(self) -> Iterator[np.ndarray]:
         size = max(1, 2**22 // int(np.prod(self.image_shape)))
         return (self.take(slice(start, start + size)) for start in range(0, len(self), size))
+
+    @property
+    def names(self) -> list[str]:
+        """Each image's file, or its number in its array."""
+        return [str(self._originals.name_of(row)) for row in self._rows]
 
     @property
     def original_fingerprints(self) -> np.ndarray:
@@ -137,7 +146,10 @@ class Dataset:
                 raise InputError(f"{self.name} has too few images: its {name} part is empty")
 
     def __repr__(self) -> str:
-        sizes = ", ".join(f"{len(part):,} {name}" for name, part in self.parts().items())
+        sizes = ", ".join(
+            f"{len(part):,} {name}" + f" in {part.num_groups} groups" * bool(part.num_groups)
+            for name, part in self.parts().items()
+        )
         return f"Dataset({self.name}: {sizes}, {self.image_shape}, {len(self.class_names)} classes)"
 
     def parts(self) -> dict[str, Part]:

@@ -55,21 +55,21 @@ def identify(name: str) -> tuple[int, int]:
     return CLASS_NAMES.index(class_name), int(number)
 
 
-def is_test(names: list[str], split: str, object_draw: int = 0) -> np.ndarray:
+def is_test(names: list[str], split: str) -> np.ndarray:
     """Which views are held out: 980 at random, or all those of three objects of each class."""
     held = np.zeros(len(names), bool)
     if split == "image":
         held[fixed_order(len(names))[: len(names) * _TEST_IMAGES // _TOTAL]] = True
         return held
     labels, objects = np.array([identify(name) for name in names]).T
-    random = np.random.RandomState(object_draw)
+    random = np.random.RandomState(0)
     for label in np.unique(labels):
         chosen = random.permutation(np.unique(objects[labels == label]))[:_TEST_OBJECTS]
         held |= (labels == label) & np.isin(objects, chosen)
     return held
 
 
-def load(root: Path | None, split: str, object_draw: int = 0) -> Dataset:
+def load(root: Path | None, split: str) -> Dataset:
     views = read_views(root)
     grey, pixels = Preparation((50, 50, 1)), []
     for name, png in views.items():
@@ -77,5 +77,5 @@ def load(root: Path | None, split: str, object_draw: int = 0) -> Dataset:
             pixels.append(grey.prepare(images.by_pillow(io.BytesIO(png))))
     objects = np.array([name.split("-")[0] for name in views]) if split == "object" else None
     everything = Part.of(np.stack(pixels), [identify(name)[0] for name in views], objects)
-    held = is_test(list(views), split, object_draw)
+    held = is_test(list(views), split)
     return Dataset("eth80", CLASS_NAMES, everything.subset(~held), everything.subset(held))

@@ -14,11 +14,13 @@ from nptn_jax._src.data.dataset import Part, SourceData
 from nptn_jax._src.data.originals import ImageFiles
 from nptn_jax._src.errors import InputError
 
-_PART_OF_FOLDER = {
+PART_OF_NAME = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+# Such as p07 or 2041. A name like 7 or class7 may be a class.
+_GROUP = re.compile(r"(?!class|label|cat|type|grade|\d\d?$).*\d", re.IGNORECASE)
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -37,11 +39,11 @@ def _unwrapped(folder: Path) -> Path:
 
 def _part_in_name(folder: Path) -> str | None:
     """Of names such as training_set, seg_test or ValData."""
-    if folder.name.lower() in _PART_OF_FOLDER:
-        return _PART_OF_FOLDER[folder.name.lower()]
+    if folder.name.lower() in PART_OF_NAME:
+        return PART_OF_NAME[folder.name.lower()]
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", folder.name)
     stems = (re.sub("(set|data|images)$", "", word.lower()) for word in words)
-    parts = {_PART_OF_FOLDER[stem] for stem in stems if stem in _PART_OF_FOLDER}
+    parts = {PART_OF_NAME[stem] for stem in stems if stem in PART_OF_NAME}
     return parts.pop() if len(parts) == 1 else None
 
 
@@ -57,7 +59,7 @@ def _check_not_parts(root: Path, folders: list[Path]) -> None:
     """Folders that all hold the same subfolders may be parts, whatever they are called."""
     folders = [folder for folder in folders if _class_folders(folder)]
     shared = sorted(_shared_classes(folders))
-    within_classes = all(name.lower() in _PART_OF_FOLDER for name in shared)
+    within_classes = all(name.lower() in PART_OF_NAME or _GROUP.match(name) for name in shared)
     if not within_classes and len(folders) == len(_subfolders(root)) <= 3:
         raise InputError(
             f"{root}: {', '.join(f.name for f in folders)} each hold {', '.join(shared[:5])}, so "
@@ -68,7 +70,7 @@ def _check_not_parts(root: Path, folders: list[Path]) -> None:
 
 def _part_folders(root: Path) -> dict[str, Path]:
     subfolders = _subfolders(root)
-    named = [folder for folder in subfolders if folder.name.lower() in _PART_OF_FOLDER]
+    named = [folder for folder in subfolders if folder.name.lower() in PART_OF_NAME]
     hinted = [folder for folder in subfolders if _part_in_name(folder) and _class_folders(folder)]
     exact = {_part_in_name(folder) for folder in named}
     hinted = [folder for folder in hinted if folder in named or _part_in_name(folder) not in exact]
@@ -112,10 +114,18 @@ def split_key(path: str) -> int:
     return int.from_bytes(hashlib.sha256(os.fsencode(name)).digest()[:4])
 
 
-def _parts_within(root: Path, paths: list[str]) -> np.ndarray:
-    """Each file's part, by a folder within its class's, as in cats/test/1.png."""
-    folders = (path[len(str(root)) + 1 :].split(os.sep)[1].lower() for path in paths)
-    return np.array([_PART_OF_FOLDER.get(folder, "train") for folder in folders])
+def _groups(below: list[list[str]], labels: list[int], paths: list[str]) -> np.ndarray | None:
+    """From the folders `below` each file's class, if they look like groups: class/patient/1.png.
+
+    A name is one group in whichever class it occurs. A file outside them is a group by itself.
+    """
+    names = [
+        next((name for name in each if name.lower() not in PART_OF_NAME), "") for each in below
+    ]
+    pairs = {(label, name) for label, name in zip(labels, names, strict=True) if name}
+    if len(pairs) == len({label for label, _ in pairs}) or 2 * names.count("") > len(names):
+        return None
+    return np.array([name or path for name, path in zip(names, paths, strict=True)])
 
 
 def load(root: Path) -> SourceData:
@@ -123,18 +133,18 @@ def load(root: Path) -> SourceData:
     listings = {part: _list_classes(folder) for part, folder in folders.items()}
     class_names = tuple(sorted({name for classes in listings.values() for name in classes}))
     paths: list[str] = []
-    labels, spans = [], {}
+    labels, part_names, below = [], [], []
     for part, classes in listings.items():
-        start = len(paths)
+        depth = len(folders[part].parts) + 1
         for label, name in enumerate(class_names):
-            paths += classes.get(name, [])
-            labels += [label] * len(classes.get(name, []))
-        spans[part] = slice(start, len(paths))
-
+            paths += (files := classes.get(name, []))
+            labels += [label] * len(files)
+            part_names += [part] * len(files)
+            below += [path.split(os.sep)[depth:-1] for path in files]
     keys = np.fromiter(map(split_key, paths), np.uint32)
-    everything = Part.of(ImageFiles(root, paths), labels, split_keys=keys)
-    parts = {part: everything.subset(span) for part, span in spans.items()}
-    if folders == {"train": root} and len(set(inner := _parts_within(root, paths))) > 1:
-        parts = {str(part): everything.subset(inner == part) for part in np.unique(inner)}
-        return SourceData(str(root), class_names, parts, everything)
-    return SourceData(str(root), class_names, parts)
+    everything = Part.of(ImageFiles(root, paths), labels, _groups(below, labels, paths), keys)
+    inner = [PART_OF_NAME.get(each[0].lower(), "train") if each else "train" for each in below]
+    within_classes = folders == {"train": root} and len(set(inner)) > 1  # as in cats/test/1.png
+    of_file = np.array(inner if within_classes else part_names)
+    parts = {str(part): everything.subset(of_file == part) for part in dict.fromkeys(of_file)}
+    return SourceData(str(root), class_names, parts, everything if within_classes else None)

@@ -1,5 +1,6 @@
 """From the value of `--dataset` to a Dataset."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -14,11 +15,12 @@ from nptn_jax._src.data import (
     rotated_mnist,
     selection,
     sources,
+    table,
 )
 from nptn_jax._src.data.dataset import Dataset, SourceData
 from nptn_jax._src.errors import InputError, check_names
 from nptn_jax._src.files import PathLike, absolute
-from nptn_jax._src.names import DATASETS
+from nptn_jax._src.names import DATASETS, TABLES
 
 Source = PathLike | Mapping[str, Any] | tuple[Any, Any] | Dataset
 
@@ -47,8 +49,7 @@ def _builtin(name: str, settings: DataSettings, data_dir: PathLike | None) -> Da
     return readers[name](root)
 
 
-def read(source: Any, settings: DataSettings, data_dir: PathLike | None) -> SourceData:
-    """All that a source holds, before any of it is held out."""
+def _read(source: Any, settings: DataSettings, data_dir: PathLike | None) -> SourceData:
     if isinstance(source, Dataset):
         return SourceData(source.name, source.class_names, source.parts())
     if isinstance(source, tuple):
@@ -58,10 +59,10 @@ def read(source: Any, settings: DataSettings, data_dir: PathLike | None) -> Sour
             )
         source = {"images": source[0], "labels": source[1]}
     if isinstance(source, Mapping):
-        return arrays.from_arrays(source, settings.image_size)
+        return arrays.from_arrays(source, settings)
     name = os.fspath(source_name(source))
     if name in DATASETS:
-        return read(_builtin(name, settings, data_dir), settings, data_dir)
+        return _read(_builtin(name, settings, data_dir), settings, data_dir)
     if name.startswith("tfds:"):
         from nptn_jax._src.data import tfds
 
@@ -69,10 +70,25 @@ def read(source: Any, settings: DataSettings, data_dir: PathLike | None) -> Sour
     path = absolute(name)
     if not path.exists():
         raise InputError(
-            f"dataset must be one of {', '.join(DATASETS)}, tfds:NAME, or the path of an .npz file "
-            f"or a folder; there is no {name!r}"
+            f"dataset must be one of {', '.join(DATASETS)}, tfds:NAME, or the path of a table, an "
+            f".npz file or a folder; there is no {name!r}"
         )
-    return folders.load(path) if path.is_dir() else arrays.load_npz(path, settings.image_size)
+    if path.is_dir():
+        return folders.load(path)
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise InputError(f'{path} is a workbook; save its sheet as "CSV UTF-8"')
+    return (table.load if path.suffix.lower() in TABLES else arrays.load_npz)(path, settings)
+
+
+def read(source: Any, settings: DataSettings, data_dir: PathLike | None) -> SourceData:
+    """All that a source holds, before any of it is held out."""
+    found = _read(source, settings, data_dir)
+    if settings.group_key == "none":
+        parts = {name: dataclasses.replace(p, groups=None) for name, p in found.parts.items()}
+        return found._replace(parts=parts)
+    if settings.group_key and any(part.groups is None for part in found.parts.values()):
+        raise InputError(f"group_key does not apply: {found.name} has no groups")
+    return found
 
 
 def check_loaded_with(data: Dataset, settings: DataSettings) -> None:

@@ -37,6 +37,9 @@ def _blaming(name: object) -> Iterator[None]:
 
 
 class Originals(abc.ABC):
+    def name_of(self, row: int) -> object:
+        return f"image {row}"
+
     @abc.abstractmethod
     def usual_preparation(self, image_size: int | None, cut: bool = False) -> Preparation:
         """`cut` asks for one that cuts all values to 8 bits."""
@@ -56,6 +59,10 @@ class ArrayImages(Originals):
 
     array: np.ndarray
     white: int = 255
+    names: np.ndarray | None = None
+
+    def name_of(self, row: int) -> object:
+        return super().name_of(row) if self.names is None else self.names[row]
 
     def usual_preparation(self, image_size: int | None, cut: bool = False) -> Preparation:
         *size, channels = self.array.shape[1:]
@@ -115,9 +122,6 @@ class DecodedImages(Originals):
 
     @abc.abstractmethod
     def pictures(self, cut: bool) -> Iterator[Picture]: ...
-
-    def name_of(self, row: int) -> object:
-        return f"image {row}"
 
     def notes(self, cut: bool) -> Iterator[np.ndarray]:
         return map(survey.note_of, self.pictures(cut))

@@ -14,6 +14,7 @@ WHITES = (1, 255, 65535)  # the usual scales of pictures
 _OVERSHOOT = 0.01  # beyond black and white, as resizing leaves it
 _DARKEST_WHITE = 8192  # A 16-bit image that stays below this likely holds 8 to 12 bits.
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+FILTERS = {method.name.lower(): method for method in Image.Resampling}
 
 Range = tuple[tuple[float, float], ...]
 
@@ -23,18 +24,23 @@ class Preparation:
     """A run stores this, and applies it to every image that it meets.
 
     Attributes:
-        shape: (H, W, C). Images are stretched to it with a Lanczos filter.
+        shape: (H, W, C). Images of another size are resized to it.
         background: The grey, from 0 to 255, that shows through transparent pixels.
         value_range: None for 8-bit images. For deeper ones, each channel's lowest and highest
             value, which become 0 and 255. It is empty until the training images are known.
         cuts_to_8_bits: Whether files are read by Pillow alone, and even dark 16-bit images are
             cut to their high bytes.
+        filter: Pillow's, for resizing.
+        crop: None to stretch the whole image. Else the share of its shorter side that the central
+            square keeps.
     """
 
     shape: tuple[int, ...]
     background: int = 255
     value_range: Range | None = None
     cuts_to_8_bits: bool = False
+    filter: str = "lanczos"
+    crop: float | None = None
 
     @property
     def is_deep(self) -> bool:
@@ -100,7 +106,41 @@ class Preparation:
         if self.is_deep:
             scale = self.white / 255 if self.white and pixels.dtype == np.uint8 else 1
             pixels = pixels.astype(np.float32) * np.float32(scale)
-        return _recoloured(_resized(pixels, size), channels)
+        return _recoloured(self._resized(pixels, size), channels)
+
+    def steps(self) -> list[str]:
+        """What `prepare` does, in words."""
+        height, width, channels = self.shape
+        square = f"the central square of {self.crop} of the shorter side (Pillow's box)"
+        units = "Keep the values, as float32" if self.is_deep else "Scale deeper values to uint8"
+        deep = ", each channel apart, and clip to that channel's range" * self.is_deep
+        colours = {1: "Make colours grey: 0.299 R + 0.587 G + 0.114 B.", 3: "Repeat grey as RGB."}
+        return [
+            "Turn the image upright, by its EXIF orientation.",
+            f"{units}.",
+            *[f"Lay transparent pixels over the grey {self.background}."] * (channels in (1, 3)),
+            f"Unless it is {width} wide and {height} high, resize "
+            f"{square if self.crop else 'all of it'} to that, "
+            f"by Pillow's {self.filter} filter{deep}.",
+            *([colours[channels]] if channels in colours else []),
+            f"Stack the images as {self.dtype.name} (B, {height}, {width}, {channels}).",
+        ]
+
+    def _resized(self, pixels: np.ndarray, size: list[int]) -> np.ndarray:
+        (height, width), box = pixels.shape[:2], None
+        if [height, width] == size:
+            return pixels
+        if self.crop:
+            half = self.crop * min(height, width) / 2
+            box = width / 2 - half, height / 2 - half, width / 2 + half, height / 2 + half
+        whole, method = pixels.dtype == np.uint8 and pixels.shape[-1] == 3, FILTERS[self.filter]
+        planes = [
+            np.asarray(Image.fromarray(plane).resize((size[1], size[0]), method, box))
+            for plane in ([pixels] if whole else np.moveaxis(pixels, -1, 0))
+        ]
+        if pixels.dtype == np.uint8:
+            return np.dstack(planes)
+        return np.dstack(planes).clip(pixels.min(axis=(0, 1)), pixels.max(axis=(0, 1)))
 
     def as_8_bits(self, pixels: np.ndarray, white: int) -> np.ndarray:
         low, high = float(pixels.min()), float(pixels.max())
@@ -135,19 +175,6 @@ def _over(pixels: np.ndarray, background: int) -> np.ndarray:
     image = Image.fromarray(pixels).convert("RGBA")
     merged = Image.alpha_composite(Image.new("RGBA", image.size, (background,) * 3), image)
     return np.asarray(merged)[..., : pixels.shape[-1] - 1]
-
-
-def _resized(pixels: np.ndarray, size: list[int]) -> np.ndarray:
-    if list(pixels.shape[:2]) == size:
-        return pixels
-    whole = pixels.dtype == np.uint8 and pixels.shape[-1] == 3
-    planes = [
-        np.asarray(Image.fromarray(plane).resize((size[1], size[0]), Image.Resampling.LANCZOS))
-        for plane in ([pixels] if whole else np.moveaxis(pixels, -1, 0))
-    ]
-    if pixels.dtype == np.uint8:
-        return np.dstack(planes)
-    return np.dstack(planes).clip(pixels.min(axis=(0, 1)), pixels.max(axis=(0, 1)))
 
 
 def _recoloured(pixels: np.ndarray, channels: int) -> np.ndarray:

@@ -1,6 +1,8 @@
 """From all that a source holds to the images that a run trains on and is scored on."""
 
 import dataclasses
+import itertools
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -39,6 +41,9 @@ def split(
     train, validation, test = (found.parts.get(key) for key in ("train", "validation", "test"))
     if train is None:
         raise InputError(f"{found.name} has no training images")
+    if settings.fold:
+        held = splits.folds_of(train, settings.fold[1]) == settings.fold[0] - 1
+        train, validation, test = train.subset(~held), None, train.subset(held)
     if test is None:
         test, validation = validation, None
     if test is None:
@@ -101,6 +106,40 @@ def without_trained(data: Dataset, inherited: np.ndarray = NO_IMAGES) -> Dataset
     )
 
 
+def _check_groups(found: SourceData) -> None:
+    groups = {
+        k: set(part.groups.tolist()) for k, part in found.parts.items() if part.groups is not None
+    }
+    for one, other in itertools.combinations(groups, 2):
+        if shared := sorted(groups[one] & groups[other]):
+            raise InputError(
+                f"the {one} and {other} parts of {found.name} share the groups "
+                f"{', '.join(shared[:5])}, so scores would flatter. Give each group to one part. "
+                "If these are not groups such as patients, set group_key to none"
+            )
+
+
+def _check_kind(found: SourceData) -> None:
+    """Refuses what is probably not images with classes."""
+    sides, names = next(iter(found.parts.values())).image_shape[:2], found.class_names
+    labels = np.concatenate([part.labels for part in found.parts.values()])
+    count = len(np.unique(labels))
+    fractions = sum(bool(re.fullmatch(r"-?\d*[.,]\d+", name)) for name in names)
+    advice = (
+        "For regression, segmentation or signals, use the layers in a training loop of your own"
+    )
+    if min(sides) <= 4 and max(sides) >= 8 * min(sides):
+        raise InputError(
+            f"{found.name} holds {sides[0]}x{sides[1]} values an example, which look like "
+            f"signals, not images. {advice}"
+        )
+    if (count > 10 and 2 * count > len(labels)) or fractions > 20:
+        raise InputError(
+            f"{found.name} has {count:,} different labels for {len(labels):,} images, which look "
+            f"like measurements or names, not classes. {advice}"
+        )
+
+
 def select(found: SourceData, settings: DataSettings, inherited: np.ndarray = NO_IMAGES) -> Dataset:
     """The images that a run sees, of a source that is prepared.
 
@@ -117,8 +156,15 @@ def select(found: SourceData, settings: DataSettings, inherited: np.ndarray = NO
                 f"no image of {found.name} is left to hold out: the run that is continued was "
                 "trained on them. Give new images, or hold out the same ones in that run"
             )
+        if part.groups is not None and not len(held):
+            raise InputError(
+                f"none of the {part.num_groups} groups of {found.name} can be held out so that "
+                "every class keeps training images. Add groups, or set group_key to none"
+            )
         return kept, held
 
+    _check_groups(found)
+    _check_kind(found)
     data = split(found, settings, hold_out)
     if limit := settings.max_examples:
         data = with_parts(data, lambda name, part: splits.at_most(part, limit, name == "train"))

@@ -1,24 +1,74 @@
 """The seeded ways to split a part. None divides a group, or the copies of an image."""
 
+import warnings
+
 import numpy as np
 
 from nptn_jax._src.data.dataset import Part, fixed_order
 from nptn_jax._src.errors import InputError
 
 TEST_FRACTION = 0.2
+_MOST_COUNTS = 10**7
+
+
+def linked(fingerprints: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """(N,): a number that is the same for copies, and for the images of one group."""
+    copies, count = np.unique(fingerprints, return_inverse=True)[1], len(fingerprints)
+    if groups is None:
+        return copies
+    from scipy import sparse
+
+    groups = count + np.unique(groups, return_inverse=True)[1]
+    links = sparse.coo_matrix((np.ones(count), (copies, groups)), (2 * count,) * 2)
+    components = sparse.csgraph.connected_components(links, directed=False)[1]
+    return np.unique(components[copies], return_inverse=True)[1]
 
 
 def units_of(part: Part) -> np.ndarray:
     """(N,): a number that is the same for the images that must stay together."""
-    copies = np.unique(part.original_fingerprints, return_inverse=True)[1]
-    if part.groups is None:
-        return copies
-    from scipy import sparse
+    return linked(part.original_fingerprints, part.groups)
 
-    groups = len(part) + np.unique(part.groups, return_inverse=True)[1]
-    links = sparse.coo_matrix((np.ones(len(part)), (copies, groups)), (2 * len(part),) * 2)
-    components = sparse.csgraph.connected_components(links, directed=False)[1]
-    return np.unique(components[copies], return_inverse=True)[1]
+
+def _held_across_classes(
+    part: Part, fraction: float, units: np.ndarray, barred: np.ndarray
+) -> np.ndarray:
+    """For units that hold several classes: whether each is held out.
+
+    Of many fixed orders, it is the beginning that comes nearest to `fraction` of every class.
+    """
+    count = units.max() + 1
+    columns = part.labels % max(1, _MOST_COUNTS // count)  # Of very many classes, some share one.
+    sizes = np.zeros((count, columns.max() + 1))
+    np.add.at(sizes, (units, columns), 1)
+    totals = sizes.sum(axis=0)
+    shares, free = sizes[:, totals > 0] / totals[totals > 0], np.setdiff1d(units, units[barred])
+    random, best = np.random.RandomState(0), (np.inf, free[:0])
+    for _ in range(np.clip(_MOST_COUNTS // shares.size, 1, 1000) * bool(free.size)):
+        order = random.permutation(free)
+        held = shares[order].cumsum(axis=0)
+        overall = sizes[order].sum(axis=1).cumsum() / len(part)
+        costs = np.mean((held - fraction) ** 2 + (held == 0), axis=1) + (overall - fraction) ** 2
+        costs[(held > 1 - 1e-9).any(axis=1)] = np.inf  # Every class keeps training images.
+        if costs.min() < best[0]:
+            best = costs.min(), order[: costs.argmin() + 1]
+    return np.isin(np.arange(count), best[1])
+
+
+def folds_of(part: Part, count: int) -> np.ndarray:
+    """(N,): each image's fold, from 0. Folds have whole units, and the classes in proportion."""
+    from sklearn.model_selection import StratifiedGroupKFold
+
+    units, folds = units_of(part), np.zeros(len(part), int)
+    if count > min(units.max() + 1, np.bincount(part.labels).max()):
+        raise InputError(
+            f"{count} folds are too many for {len(part):,} images in {units.max() + 1:,} groups"
+        )
+    with warnings.catch_warnings(action="ignore"):  # of small classes, which a report names
+        for fold, (_, held) in enumerate(
+            StratifiedGroupKFold(count).split(units, part.labels, units)
+        ):
+            folds[held] = fold
+    return folds
 
 
 def hold_out(
@@ -28,10 +78,15 @@ def hold_out(
 
     A class gives at least one unit, and never its last.
     """
+    barred = np.zeros(len(part), bool) if barred is None else barred
+    pairs = np.unique(units * (part.labels.max() + 1) + part.labels)
+    if part.groups is not None and len(pairs) > units.max() + 1:
+        held = _held_across_classes(part, fraction, units, barred)
+        return part.subset(~held[units]), part.subset(held[units])
     in_order = np.argsort(part._split_keys, kind="stable")
     firsts = in_order[np.sort(np.unique(units[in_order], return_index=True)[1])]
     sizes, held = np.bincount(units), np.zeros(len(part), bool)
-    closed = np.bincount(units, np.zeros(len(part)) if barred is None else barred) > 0
+    closed = np.bincount(units, barred) > 0
     by_class = firsts[np.argsort(part.labels[firsts], kind="stable")]
     for members in np.split(units[by_class], np.cumsum(np.bincount(part.labels[firsts]))[:-1]):
         free = members[~closed[members]][: len(members) - 1]
@@ -41,9 +96,16 @@ def hold_out(
     return part.subset(~held[units]), part.subset(held[units])
 
 
-def interleaved(part: Part) -> np.ndarray:
-    """An order of the examples in which every beginning has the classes in proportion."""
+def interleaved(part: Part, equally: bool = False) -> np.ndarray:
+    """An order of the examples in which every beginning has the classes in proportion.
+
+    For the classes to come `equally` often, the examples of small ones are repeated.
+    """
     sizes, by_class = np.bincount(part.labels), np.lexsort((part._split_keys, part.labels))
+    if equally:
+        classes = [c for c in np.split(by_class, np.cumsum(sizes)[:-1]) if len(c)]
+        each = -(-len(part) // len(classes))
+        return np.stack([np.resize(c, each) for c in classes], axis=1).ravel()[: len(part)]
     labels = part.labels[by_class]
     ranks = np.arange(len(part)) - (np.cumsum(sizes) - sizes)[labels]
     return by_class[np.argsort(ranks / sizes[labels], kind="stable")]

@@ -1,0 +1,84 @@
+"""A table as the dataset, as people and spreadsheets save it."""
+
+import numpy as np
+import pytest
+
+from nptn_jax import InputError, load_dataset
+from tests.helpers import encoded, write_files
+
+PIXELS = np.random.default_rng(0).integers(256, size=(24, 6, 6), dtype=np.uint8)
+ROWS = [(f"tiles/é{i}.png", ("007", "NA")[i % 2], f"p{i // 4}") for i in range(24)]
+CLEAN = "file,label,patient\n" + "".join(",".join(row) + "\n" for row in ROWS)
+
+
+@pytest.fixture
+def load(tmp_path):
+    write_files(tmp_path, {row[0]: encoded(image) for row, image in zip(ROWS, PIXELS, strict=True)})
+
+    def load(content, **settings):
+        content = content.encode() if isinstance(content, str) else content
+        return load_dataset(write_files(tmp_path, {"t.csv": content}) / "t.csv", **settings)
+
+    return load
+
+
+def test_labels_stay_text_and_patients_stay_whole(load):
+    data = load(CLEAN, validation_fraction=0.2)
+    assert data.class_names == ("007", "NA")
+    assert [part.num_groups for part in data.parts().values()] == [4, 1, 1]
+    assert len({group for part in data.parts().values() for group in part.groups}) == 6
+    rows = [int(name.split("é")[1][:-4]) for name in data.train.names]
+    assert (data.train.images[..., 0] == PIXELS[rows]).all()
+    assert data.train.labels.tolist() == [row % 2 for row in rows]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace(",", ";").replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace("/", "\\").replace(",", " ,\N{NO-BREAK SPACE}"),
+        "sep=,\nBiopsies, labelled in March,\n,,\n" + CLEAN.replace("\n", ",\n,,\n"),
+        CLEAN.replace("file,label,patient", '"File Name", "Diagnosis",Patient ID'),
+        CLEAN + "".join(CLEAN.splitlines(True)[:3]),
+        "".join([CLEAN.splitlines(True)[0], *CLEAN.splitlines(True)[:0:-1]]),
+    ],
+    ids=["excel", "utf-16", "spaces", "title", "names", "repeated", "reversed"],
+)
+def test_it_gives_the_same_as_a_clean_one(content, load):
+    assert load(content).checksum == load(CLEAN).checksum
+
+
+def test_columns_by_name(load):
+    odd = CLEAN.replace("file,label,patient", "scan,finding,who")
+    keys = {"image_key": "scan", "label_key": "Finding", "group_key": "who"}
+    assert load(odd, **keys).checksum == load(CLEAN).checksum
+    assert load(CLEAN, group_key="none").train.groups is None
+    with pytest.raises(InputError, match=r"image_key.*'scan', 'finding', 'who'"):
+        load(odd)
+    with pytest.raises(InputError, match="'label' or 'class'"):
+        load(CLEAN.replace("patient", "class"))
+
+
+def test_all_bad_rows_are_reported_together(load):
+    bad = ["gone.png,007,p1", "tiles/é0.png,,p0", "tiles/é1.png,007,p0", r"C:\a.png,NA,p1"]
+    with pytest.raises(InputError) as error:
+        load(CLEAN.replace("é5.png,NA", "é5.png,na") + "\n" + "\n".join(bad))
+    expected = ["7: 'na' is spelled 'NA'", "27: there is no file", "28: its label is empty"]
+    expected += ["29: it contradicts row 3", r"30: C:\a.png is on a Windows drive"]
+    assert [text for text in expected if f"row {text}" not in str(error.value)] == []
+
+
+def test_another_encoding_is_named(load):
+    with pytest.raises(InputError, match="line 2 is not Unicode"):
+        load(CLEAN.encode("cp1252"))
+
+
+def test_given_parts_must_not_share_a_group(load):
+    def table(tested):
+        rows = (",".join([*row, "Test" if i < tested else "train"]) for i, row in enumerate(ROWS))
+        return "\n".join(["file,label,patient,split", *rows])
+
+    assert set(load(table(8)).test.groups) == {"p0", "p1"}
+    with pytest.raises(InputError, match="share the groups p1"):
+        load(table(6))
