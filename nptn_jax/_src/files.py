@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import io
 import json
 import os
 import re
@@ -130,3 +131,9 @@ def write_csv(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
     # With its default line ending, csv quotes a field that holds either line break.
     lines = types.SimpleNamespace(write=lambda line: file.write(line.removesuffix("\r\n") + "\n"))
     csv.writer(lines).writerows([cell(value) for value in row] for row in rows)
+
+
+def csv_text(rows: list[dict[str, Any]]) -> str:
+    """Of rows with the same keys, which become the header."""
+    write_csv(sheet := io.StringIO(), [rows[0].keys(), *(row.values() for row in rows)])
+    return sheet.getvalue()

@@ -25,3 +25,14 @@ def rows_of_images(rows: Mapping[str, Any]) -> style.Figure:
         show(ax, np.concatenate(spaced, axis=1))
         ax.set_ylabel(style.plain(name), rotation=0, ha="right", va="center")
     return figure
+
+
+def captioned(title: str, images: Any, captions: list[str], columns: int = 6) -> style.Figure:
+    figure, axes = style.panels(max(1, -(-len(images) // columns)), columns, (1.6, 2.0))
+    for ax in axes.flat[len(images) :]:
+        ax.set_visible(False)
+    for ax, pixels, caption in zip(axes.flat, images, captions, strict=False):
+        show(ax, pixels)
+        ax.set_xlabel(style.plain(caption), fontsize="x-small")
+    figure.suptitle(title, fontsize="medium")
+    return figure

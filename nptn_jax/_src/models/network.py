@@ -105,6 +105,28 @@ class Network:
         with self._intercepted():
             return module.apply(variables, images, **self._mode(module, False), **options)
 
+    def features(self, variables: Variables, images: jax.Array) -> jax.Array:
+        """(B, features): the input of the last layer that has a kernel, or other weights."""
+        paths = []
+
+        def note(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
+            output, module = method(*args, **kwargs), context.module
+            if context.method_name == "__call__" and args and module.scope is not None:
+                own = module.variables.get("params", {}).values()
+                if any(getattr(nn.meta.unbox(value), "ndim", 0) > 1 for value in own):
+                    module.sow("features", "input", args[0])
+                    paths.append(module.path)
+            return output
+
+        with nn.intercept_methods(note):
+            _, sown = self.scores(variables, images, mutable="features")
+        if not paths:
+            raise InputError(f"the model {self.components.model.name} has no layer with weights")
+        found = traverse_util.flatten_dict(sown["features"])[*paths[-1], "input"][-1]
+        return jax.lax.collapse(jnp.abs(found) if jnp.iscomplexobj(found) else found, 1).astype(
+            jnp.float32
+        )
+
     def estimating_scores(
         self, variables: Variables, images: jax.Array, share: Any, axis_name: str | None = None
     ) -> tuple[jax.Array, Variables]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import os
 import warnings
 from typing import Any, NamedTuple
@@ -12,8 +13,8 @@ from nptn_jax._src import files
 from nptn_jax._src.config import DataSettings
 from nptn_jax._src.data import load, selection, sources
 from nptn_jax._src.data.dataset import Dataset, Part, SourceData
-from nptn_jax._src.errors import InputError, check_choice
-from nptn_jax._src.names import DATASETS
+from nptn_jax._src.errors import InputError, check_choice, check_names
+from nptn_jax._src.names import DATASETS, TABLES
 from nptn_jax._src.runs import migrate, trained_images
 from nptn_jax._src.runs.run import Run
 from nptn_jax._src.runs.trained_images import TrainedImages
@@ -28,18 +29,25 @@ class Examples(NamedTuple):
     """
 
     part: Part
+    names: list[str]
     left_out: int
     trained_on: int | None
 
 
-def _read(run: Run, source: load.Source | None, data_dir: Any) -> SourceData:
+def _read(run: Run, source: load.Source | None, data_dir: Any, columns: Any = ()) -> SourceData:
     if source is None and run._spec.config.dataset == "arrays":
         raise InputError(f"{run.workdir} was trained on arrays; pass them again as dataset")
     source = run._spec.config.dataset if source is None else source
     name = str(load.source_name(source))
     own = run.config.only(DataSettings)
-    other = DataSettings(dataset=name, image_size=own.image_size or 1)  # Any size will do.
-    found = load.read(source, own if name == own.dataset else other, data_dir)
+    if name != own.dataset:  # Any size will do. A table's columns are probably named as before.
+        alike = all(str(each).lower().endswith(TABLES) for each in (name, own.dataset))
+        keys = {key: getattr(own, key) for key in ("image_key", "label_key") if alike}
+        keys |= {"group_key": "none"} if own.group_key == "none" else {}
+        own = DataSettings(dataset=name, image_size=own.image_size or 1, **keys)
+    check_names("argument", columns, [key for key in DataSettings.names() if key.endswith("_key")])
+    own = dataclasses.replace(own, **{key: value for key, value in dict(columns).items() if value})
+    found = load.read(source, own, data_dir)
     return found.prepared(run._spec.preparation)
 
 
@@ -111,14 +119,19 @@ def _joined(parts: list[Part]) -> Part:
     if len(parts) == 1:
         return parts[0]
     images, labels = (np.concatenate([getattr(p, k) for p in parts]) for k in ("images", "labels"))
-    return Part.of(images, labels).prepared(parts[0].preparation)
+    groups = (
+        None if any(p.groups is None for p in parts) else np.concatenate([p.groups for p in parts])
+    )  # type: ignore[arg-type]
+    return Part.of(images, labels, groups).prepared(parts[0].preparation)
 
 
 class StoredData:
     """A source, prepared as a stored run prepares images. The default is the run's own."""
 
-    def __init__(self, run: Run, source: load.Source | None, data_dir: Any) -> None:
-        self._run, self._found = run, _read(run, source, data_dir)
+    def __init__(
+        self, run: Run, source: load.Source | None, data_dir: Any, columns: Any = ()
+    ) -> None:
+        self._run, self._found = run, _read(run, source, data_dir, columns)
         self._own = _as_own(run, self._found, source)
         if source is None and self._own is None:
             raise InputError(
@@ -143,9 +156,9 @@ class StoredData:
         run, name, candidates = self._run, self._found.name, self._candidates(part)
         seen = np.concatenate([each.is_among(self._trained.all) for each in candidates])
         chosen, count = _in_class_order(run, self._found, _joined(candidates)), int(seen.sum())
-        known = self._trained.complete
+        known, names = self._trained.complete, [n for each in candidates for n in each.names]
         if part in ("train", "all"):
-            return Examples(chosen, 0, count if known else None)
+            return Examples(chosen, names, 0, count if known else None)
         check_recorded(run, self._trained, name)
         if seen.all():
             raise InputError(
@@ -153,9 +166,8 @@ class StoredData:
                 "held out. To score them all the same, set part to all"
             )
         earlier = self._own.left_out.get(part, 0) if self._own else 0
-        return Examples(
-            chosen.subset(~seen) if count else chosen, earlier + count, 0 if known else None
-        )
+        names = list(itertools.compress(names, ~seen))
+        return Examples(chosen.subset(~seen), names, earlier + count, 0 if known else None)
 
     @property
     def for_training(self) -> Part:

@@ -43,7 +43,7 @@ def write(folder: Path, texts: Mapping[str, str], figures: Mapping[str, Any]) ->
     """All or none of these files. A figure's name may lack a suffix, for a PNG and a PDF."""
     from nptn_jax._src.figures import style
 
-    contents = {name: text.encode() for name, text in texts.items()}
+    contents = {name: text.encode(errors="surrogateescape") for name, text in texts.items()}
     for name, figure in figures.items():
         for file in [name] if name.endswith(".png") else [f"{name}.png", f"{name}.pdf"]:
             contents[file] = style.encoded(figure, file[-3:])

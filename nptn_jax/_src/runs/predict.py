@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from nptn_jax._src.data import listing
 from nptn_jax._src.data.originals import ImageFiles
-from nptn_jax._src.errors import InputError
+from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.files import PathLike
+from nptn_jax._src.progress import bar
 from nptn_jax._src.runs.run import Run, as_run, batch_size
 
 
@@ -28,23 +28,30 @@ def _image_files(path: Path) -> list[Path]:
 
 
 def predict_files(
-    run: Run | PathLike, paths: PathLike | Iterable[PathLike], *, average: str | int | None = None
+    run: Run | PathLike,
+    paths: PathLike | Iterable[PathLike],
+    *,
+    top: int | str = 1,
+    average: str | int | None = None,
 ) -> list[tuple[str, str, float]]:
     """A row (path, class name, its probability) for each image, as `nptn predict` writes them.
 
     Args:
         run: A `Run`, or the folder of a run or an export.
         paths: Image files, and folders to search for them.
+        top: The rows for each image, most likely first: a number, or "all".
         average: A group or a number of draws, as in `Run.averaged`.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     found = [file for path in given for file in _image_files(Path(os.path.expanduser(path)))]
     run, rows = as_run(run).averaged(average), []
+    top = int(top) if isinstance(top, str) and top.isdecimal() else top
+    count = len(run.class_names) if top == "all" else check_count("top", top)
     size = batch_size(len(found), run.image_shape)
     prepared = (image for _, image in ImageFiles(None, found).each(run._spec.preparation))
-    names = iter(tqdm(found, "Predicting", leave=False, disable=None, delay=2))
+    names = iter(bar(found, "Predicting"))
     while batch := list(itertools.islice(prepared, size)):
-        for probabilities in run._probabilities(np.stack(batch)):
-            best = int(probabilities.argmax())
-            rows.append((str(next(names)), run.class_names[best], float(probabilities[best])))
+        for probabilities in run._outputs(np.stack(batch)):
+            name, best = str(next(names)), np.argsort(-probabilities, kind="stable")[:count]
+            rows += [(name, run.class_names[i], float(probabilities[i])) for i in best]
     return rows

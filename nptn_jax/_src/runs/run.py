@@ -16,7 +16,7 @@ from nptn_jax._src.config import Config
 from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.models.components import Components
-from nptn_jax._src.runs import checkpoints, migrate, weights, workdir
+from nptn_jax._src.runs import checkpoints, evaluator, migrate, weights, workdir
 from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.setting_rules import checked_ranges
 from nptn_jax._src.transformations import augmentation
@@ -107,12 +107,15 @@ class Run:
             raise InputError(f"images must be a batch of {self.image_shape}, got {images.shape}")
         return self._network.probabilities(self._scores(self.variables, self._pixels(images)))
 
-    def _scores(self, variables: dict[str, Any], pixels: jax.Array) -> jax.Array:
-        def score(pixels: jax.Array) -> jax.Array:
-            return self._network.scores(variables, self._spec.normalize(pixels))
+    def _through(self, function: Any, variables: dict[str, Any], pixels: jax.Array) -> jax.Array:
+        def output(pixels: jax.Array) -> jax.Array:
+            return function(variables, self._spec.normalize(pixels))
 
         averaging = self._spec.averaging
-        return averaging.scores(score, pixels, self._spec.fill) if averaging else score(pixels)
+        return averaging.scores(output, pixels, self._spec.fill) if averaging else output(pixels)
+
+    def _scores(self, variables: dict[str, Any], pixels: jax.Array) -> jax.Array:
+        return self._through(self._network.scores, variables, pixels)
 
     def averaged(self, over: str | int | None, *, augment: Any = None) -> "Run":
         """The same model, with its scores averaged over transformed copies of each image.
@@ -137,13 +140,20 @@ class Run:
 
     @functools.cached_property
     def _compiled(self) -> Any:
-        return jax.jit(self.__call__)
+        """`compiled(images, embedded)`. The weights are an argument, and so are not compiled in."""
 
-    def _probabilities(self, images: np.ndarray) -> np.ndarray:
+        def output(variables: dict[str, Any], images: jax.Array, embedded: bool) -> jax.Array:
+            if embedded:
+                return self._through(self._network.features, variables, self._pixels(images))
+            return self._network.probabilities(self._scores(variables, self._pixels(images)))
+
+        return jax.jit(output, static_argnums=2)
+
+    def _outputs(self, images: np.ndarray, embedded: bool = False) -> np.ndarray:
         """Of one batch of prepared images."""
         spare = batch_size(len(images), self.image_shape) - len(images)
         padded = np.pad(images, [(0, spare), (0, 0), (0, 0), (0, 0)])
-        return np.asarray(self._compiled(padded))[: len(images)]
+        return np.asarray(self._compiled(self.variables, padded, embedded))[: len(images)]
 
     def predict(self, images: Any) -> np.ndarray:
         """Probabilities (N, classes) of images (N, H, W) or (N, H, W, C).
@@ -151,6 +161,13 @@ class Run:
         They are uint8, or for data of more than 8 bits in its own units. Other sizes and channel
         counts are converted as the training images were.
         """
+        return self._in_batches(images, False)
+
+    def embed(self, images: Any) -> np.ndarray:
+        """The features (N, features) that the last layer gets, of images as in `predict`."""
+        return self._in_batches(images, True)
+
+    def _in_batches(self, images: Any, embedded: bool) -> np.ndarray:
         images, preparation = np.asarray(images), self._spec.preparation
         given = images.shape
         images = images[..., None] if images.ndim == 3 else images
@@ -165,10 +182,10 @@ class Run:
             )
         part = Part.of(images, np.zeros(len(images))).prepared(preparation)
         size = batch_size(len(images), self.image_shape)
+        if not len(images):
+            return self._outputs(np.zeros((0, *self.image_shape), preparation.dtype), embedded)
         batches = (part.subset(slice(i, i + size)).images for i in range(0, len(images), size))
-        return np.concatenate(
-            [np.empty((0, len(self.class_names)), np.float32), *map(self._probabilities, batches)]
-        )
+        return np.concatenate([self._outputs(batch, embedded) for batch in batches])
 
     def untrained(self, images: Any = None) -> "Run":
         """The same network with its initial weights: the control for what training taught it.
@@ -196,11 +213,18 @@ class Run:
             return rows | {"state": "unfinished"}
         for part in ("validation", "test"):
             if f"{part}_error" in result:
-                rows[f"{part} error"] = (
-                    f"{result[f'{part}_error']:.2f}% of {result[f'num_{part}']:,}"
-                )
-                rows[f"{part} error"] += _provenance(result, part)
-                rows[f"{part} loss"] = f"{result[f'{part}_loss']:.4f}"
+                scores = {
+                    k.removeprefix(f"{part}_"): v
+                    for k, v in result.items()
+                    if k.startswith(f"{part}_")
+                }
+                imbalanced = evaluator.is_imbalanced(spec.class_counts)
+                words = evaluator.in_words(scores, result[f"num_{part}"], imbalanced)
+                words[next(iter(words))] += _provenance(result, part)
+                rows |= {f"{part} {name}": text for name, text in words.items()}
+        if "groups" in result:
+            counts = ", ".join(f"{count:,} {part}" for part, count in result["groups"].items())
+            rows["groups"] = f"kept whole: {counts}"
         rows |= {"filters": f"{result['num_filters']:,}", "parameters": f"{result['num_params']:,}"}
         time = (
             f"{config.epochs} epoch{'s' * (config.epochs != 1)} in {result['train_seconds']:.0f} s"
@@ -208,8 +232,10 @@ class Run:
         return rows | {"training": time, "implementation": str(result["implementation"])}
 
     def __repr__(self) -> str:
+        rows = self._summary()
+        width = max(17, 2 + max(map(len, rows)))
         return "\n".join(
-            [f"Run in {self.workdir}", *(f"  {k:17}{v}" for k, v in self._summary().items())]
+            [f"Run in {self.workdir}", *(f"  {k:{width}}{v}" for k, v in rows.items())]
         )
 
     def _repr_html_(self) -> str:

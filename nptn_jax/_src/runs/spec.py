@@ -9,7 +9,7 @@ import jax
 
 from nptn_jax._src import files, references
 from nptn_jax._src.config import MAX_IMAGE_SIDE, Config, NetworkSettings, ResolvedConfig
-from nptn_jax._src.data.preparation import Preparation, normalize
+from nptn_jax._src.data.preparation import FILTERS, Preparation, normalize
 from nptn_jax._src.errors import check_choice, check_count, check_names, check_number
 from nptn_jax._src.models.components import Components, label
 from nptn_jax._src.models.network import Network
@@ -36,6 +36,8 @@ def _stored_preparation(record: dict[str, Any]) -> Preparation:
     )
     preparation = Preparation(shape, **references.plain(record["preparation"]))
     check_count("background", preparation.background, 0, 255)
+    check_choice("filter", preparation.filter, FILTERS)
+    check_number("crop", preparation.crop or 1, 0)
     if preparation.value_range is not None:
         for (low, high), _ in zip(preparation.value_range, range(channels), strict=True):
             check_number("value_range", high, check_number("value_range", low))
@@ -61,6 +63,7 @@ class RunSpec:
     checksums: Mapping[str, str] = dataclasses.field(default_factory=dict, hash=False)
     first_format: int = files.FORMAT_VERSION
     fill: str = "black"
+    class_counts: tuple[int, ...] = ()  # of the training images
     averaging: Averaging | None = None
     components: Components | None = None
 
@@ -84,13 +87,19 @@ class RunSpec:
             dict(record["checksums"]),
             check_count("first_format", record["first_format"], 1, files.FORMAT_VERSION),
             record["fill"],
+            tuple(check_count("class_counts", count, 0) for count in record["class_counts"]),
             Averaging(**record["averaging"]) if record.get("averaging") else None,
         )
 
     def record(self) -> dict[str, Any]:
         record = {key: getattr(self, key) for key in SPEC_KEYS} | {"config": vars(self.config)}
         preparation = {k: v for k, v in vars(self.preparation).items() if k != "shape"}
-        extras = {"checksums": self.checksums, "first_format": self.first_format, "fill": self.fill}
+        extras = {
+            "checksums": self.checksums,
+            "first_format": self.first_format,
+            "fill": self.fill,
+            "class_counts": self.class_counts,
+        }
         extras |= {"averaging": vars(self.averaging)} if self.averaging else {}
         return record | {"preparation": preparation} | extras
 

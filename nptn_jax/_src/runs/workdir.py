@@ -13,7 +13,7 @@ from nptn_jax._src.runs.spec import SPEC_KEYS, RunSpec, differences
 
 SPEC, RESULT, METRICS, CHECKPOINTS = "run.json", "result.json", "metrics.jsonl", "checkpoints"
 CURVES, SAMPLES = "learning_curve.png", "augmentation.png"
-FINGERPRINTS = "fingerprints.safetensors"
+FINGERPRINTS, PREDICTIONS = "fingerprints.safetensors", "predictions.safetensors"
 
 
 @contextlib.contextmanager
@@ -51,7 +51,7 @@ def claim(workdir: Path, spec: RunSpec) -> None:
     """Makes the folder this run's, unless it holds another."""
     stored = read_spec(workdir)
     if stored is None:
-        ours = (METRICS, CHECKPOINTS, CURVES, FINGERPRINTS)
+        ours = (METRICS, CHECKPOINTS, CURVES, FINGERPRINTS, PREDICTIONS)
         if taken := [name for name in ours if (workdir / name).exists()]:
             raise InputError(
                 f"the workdir {workdir} holds {taken[0]} but no {SPEC}; choose another"

@@ -8,7 +8,7 @@ from nptn_jax._src import names
 from nptn_jax._src.config import DataSettings
 from nptn_jax._src.studies import plain_runs
 from nptn_jax._src.studies.records import Record
-from nptn_jax._src.studies.study import Study, cell_grid, cell_settings
+from nptn_jax._src.studies.study import Study, cell_grid, cell_settings, score_key
 from nptn_jax._src.studies.tables import Table
 
 
@@ -25,7 +25,7 @@ def _fits(record: Record, study: Study) -> bool:
     assert own is not None
     if study.name != own.name or cell[0] not in study.all_variants:
         return False
-    if cell[1] not in study.conditions or f"{study.part}_error" not in record.result:
+    if cell[1] not in study.conditions or score_key(study) not in record.result:
         return False
     grid, tuned = cell_grid(study, *cell), record.position.tuned
     return (

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nptn_jax._src.config import Config, DataSettings
+from nptn_jax._src.runs.evaluator import is_imbalanced
 from nptn_jax._src.studies.records import NO_OVERRIDES, Record, StudyPosition
 from nptn_jax._src.studies.study import Study
 from nptn_jax._src.studies.tables import Table
@@ -86,9 +87,11 @@ def table(records: Sequence[Record]) -> Table:
     columns = {
         text: f"condition{i}" for i, text in enumerate(dict.fromkeys(conditions.values()), 1)
     }
+    imbalanced = all(is_imbalanced(r.result["class_counts"]) for r in records)
     study = Study(
         name="runs",
         title="Runs of nptn train",
+        metric="balanced_accuracy" if imbalanced else "error",
         variants={"variant1": {"label": next(iter(rows))}},
         optional={"all": {key: {"label": text} for text, key in rows.items()}},
         conditions={key: {"label": text} for text, key in columns.items()},

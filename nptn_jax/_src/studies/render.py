@@ -21,14 +21,20 @@ CSV_HEADER = (
     *("paper", "quoted", "mean", "deviation", "seeds", "unfinished", "filters", "parameters"),
     *("difference", "interval_low", "interval_high", "verdict"),
     *("condition_label", "variant_label", "tuned", "multiply_adds", "step_ms"),
+    *("balanced_accuracy", "auc", "majority_accuracy"),
 )
+_OTHER_SCORES = {
+    "Balanced accuracy": ("balanced_accuracy", "{:.2f}"),
+    "AUC": ("auc", "{:.3f}"),
+    "Largest class (%)": ("majority_accuracy", "{:.2f}"),
+}
 _COSTS = {
     "Filters": ("num_filters", "{:,}"),
     "Parameters": ("num_params", "{:,}"),
     "Multiply-adds": ("multiply_adds", "{:,}"),
     "Step (ms)": ("step_ms", "{:,.1f}"),
 }
-_ONLY_IF_FILLED = ("Paper", "Tuned", "Multiply-adds", "Step (ms)")
+_ONLY_IF_FILLED = ("Paper", "Tuned", "Multiply-adds", "Step (ms)", *_OTHER_SCORES)
 _LATEX = {sign: "\\" + sign for sign in "%_&#${}"} | {
     "±": r"$\pm$",
     "°": r"$^\circ$",
@@ -42,30 +48,37 @@ _LATEX = {sign: "\\" + sign for sign in "%_&#${}"} | {
 }
 
 
+def metric_name(metric: str) -> str:
+    return "AUC" if metric == "auc" else metric.replace("_", " ") + " (%)" * (metric != "loss")
+
+
 def metric_title(study: Study) -> str:
-    return f"{study.part.capitalize()} {study.metric}" + ("" if study.metric == "loss" else " (%)")
+    return f"{study.part.capitalize()} {metric_name(study.metric)}"
 
 
-def _number(study: Study, value: float | None, sign: str = "") -> str:
-    return "" if value is None else f"{value:{sign}.{3 if study.metric == 'loss' else 2}f}"
+def number(metric: str, value: float | None, sign: str = "") -> str:
+    return "" if value is None else f"{value:{sign}.{3 if metric in ('loss', 'auc') else 2}f}"
 
 
 def _difference_text(study: Study, gap: Difference) -> str:
-    ends = ", ".join(_number(study, end, "+") for end in gap.interval or ())
-    return _number(study, gap.mean, "+") + f" [{ends}]" * bool(ends)
+    ends = ", ".join(number(study.metric, end, "+") for end in gap.interval or ())
+    return number(study.metric, gap.mean, "+") + f" [{ends}]" * bool(ends)
 
 
 def _cell_text(table: Table, cell: Cell) -> dict[str, str]:
     study, count = table.study, len(cell.values)
-    spread = "" if cell.deviation is None else f" ± {_number(study, cell.deviation)}"
+    spread = "" if cell.deviation is None else f" ± {number(study.metric, cell.deviation)}"
     unfinished = f" of {cell.seeds_planned}, unfinished" if count and cell.unfinished else ""
     row = {
-        "Paper": _number(study, cell.paper),
-        "Ours": _number(study, cell.mean) + spread or "not run",
+        "Paper": number(study.metric, cell.paper),
+        "Ours": number(study.metric, cell.mean) + spread or "not run",
         "Seeds": f"{count}{unfinished}",
     }
     for column, (key, form) in _COSTS.items():
         row[column] = "" if (value := cell.median(key)) is None else form.format(value)
+    for column, (key, form) in _OTHER_SCORES.items():
+        if key != study.metric and (value := cell.mean_of(f"{study.part}_{key}")) is not None:
+            row[column] = form.format(value)
     if gap := table.difference(cell):
         row["Difference"] = _difference_text(study, gap)
         row["Verdict"] = gap.verdict or "no verdict"
@@ -85,10 +98,15 @@ def _text_rows(table: Table, escape: Callable[[str], str]) -> tuple[list[str], l
             rows.append({k: escape(str(v)) for k, v in names.items()} | _cell_text(table, cell))
     first = escape(str(next(iter(study.conditions.values()))["label"]))
     for name, value in study.quoted.items():
-        quoted = {"Network": escape(name), "Paper": _number(study, value), "Ours": "quoted only"}
+        quoted = {
+            "Network": escape(name),
+            "Paper": number(study.metric, value),
+            "Ours": "quoted only",
+        }
         rows.append({"condition": first, **quoted})
     columns = ["condition"] * bool(study.condition_title)
     columns += ["Network", "Tuned", "Paper", "Ours", "Seeds", *_COSTS, "Difference", "Verdict"]
+    columns += _OTHER_SCORES
     columns = [c for c in columns if c not in _ONLY_IF_FILLED or any(row.get(c) for row in rows)]
     header = [escape(study.condition_title) if c == "condition" else c for c in columns]
     return header, [[row.get(column, "") for column in columns] for row in rows]
@@ -200,6 +218,7 @@ def csv_rows(table: Table) -> Iterator[dict[str, Any]]:
             "condition_label": study.conditions[cell.condition]["label"],
             "variant_label": study.all_variants[cell.variant]["label"],
             **{key: cell.median(key) for key in ("multiply_adds", "step_ms")},
+            **{key: cell.mean_of(f"{study.part}_{key}") for key, _ in _OTHER_SCORES.values()},
         }
         if gap := table.difference(cell):
             row["interval_low"], row["interval_high"] = gap.interval or (None, None)

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import io
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -105,9 +104,8 @@ def report(folder: files.PathLike, *, output: files.PathLike | None = None) -> R
     text = _page(tables)
     if notes:
         text += "\n## Left out\n\n" + "".join(f"- {literal(note)}\n" for note in notes)
-    rows, sheet = [row for table in tables for row in render.csv_rows(table)], io.StringIO()
-    files.write_csv(sheet, [render.CSV_HEADER, *(row.values() for row in rows)])
-    texts = text, "\n".join(map(render.latex, tables)), sheet.getvalue()
+    rows = [row for table in tables for row in render.csv_rows(table)]
+    texts = text, "\n".join(map(render.latex, tables)), files.csv_text(rows)
     figures = dict(zip(figure_names(tables), map(table_figure, tables), strict=True))
     outputs.write(files.absolute(output or folder), dict(zip(FILES, texts, strict=True)), figures)
     return Report(text, rows, figures)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from nptn_jax._src.config import Config
 from nptn_jax._src.errors import InputError, check_choice, check_count, check_names
+from nptn_jax._src.runs.evaluator import HIGHER_IS_BETTER, METRICS
 
 Settings = Mapping[str, Any]
 MAX_SEEDS = 1000
-_METRICS = ("error", "accuracy", "loss")
 
 
 class Claim(NamedTuple):
@@ -47,7 +47,7 @@ class Study:
             with seed 0, and runs its other seeds with the best on validation data. It does not
             tune a setting that it fixes itself.
         tune_epochs: Cuts those trials to this many epochs. Seed 0 then runs again at full length.
-        metric: "error", "accuracy" or "loss", after the last epoch.
+        metric: "error", "accuracy", "balanced_accuracy", "auc" or "loss", after the last epoch.
         part: "test" or "validation": where the metric is taken.
         title, condition_title, note: The report's heading, first column's name, and caption.
         optional: Variants that run only on request, by their flag: "controls" or "rivals".
@@ -102,7 +102,9 @@ class Study:
 
     def _check(self) -> None:
         check_choice("baseline", self.baseline, self.variants)
-        check_choice("metric", self.metric, _METRICS)
+        check_choice(
+            "metric", self.metric, ["accuracy", *(m for m in METRICS if m != "majority_accuracy")]
+        )
         check_choice("part", self.part, ("test", "validation"))
         check_count("seeds", self.seeds, 1, MAX_SEEDS)
         _check_settings("the study's settings", self.settings)
@@ -166,13 +168,18 @@ def cell_grid(study: Study, variant: str, condition: str) -> dict[str, Sequence[
     return {name: values for name, values in study.tune.items() if name not in fixed}
 
 
-def score(study: Study, result: Mapping[str, Any]) -> float:
-    if study.metric == "accuracy":
-        return 100 - result[f"{study.part}_error"]
-    return result[f"{study.part}_{study.metric}"]
+def score_key(study: Study, part: str | None = None) -> str:
+    """In a result."""
+    return f"{part or study.part}_{'error' if study.metric == 'accuracy' else study.metric}"
+
+
+def score(study: Study, result: Mapping[str, Any], part: str | None = None) -> float:
+    if (key := score_key(study, part)) not in result:
+        raise InputError(f"the run has no {key}")
+    return 100 - result[key] if study.metric == "accuracy" else result[key]
 
 
 def best_trial(study: Study, results: Sequence[Any]) -> Any:
     """Chosen on validation data alone. The loss breaks a tie."""
-    first = "validation_loss" if study.metric == "loss" else "validation_error"
-    return min(results, key=lambda result: (result[first], result["validation_loss"]))
+    sign = -1 if study.metric in HIGHER_IS_BETTER else 1
+    return min(results, key=lambda r: (sign * score(study, r, "validation"), r["validation_loss"]))

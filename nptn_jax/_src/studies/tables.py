@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nptn_jax._src.runs.evaluator import HIGHER_IS_BETTER
 from nptn_jax._src.studies.records import Record
 from nptn_jax._src.studies.statistics import Difference, compare
 from nptn_jax._src.studies.study import Claim, Study, best_trial, score
@@ -39,6 +40,11 @@ class Cell:
     def tuned(self) -> str:
         tuned = self.records[0].position.tuned if self.records else {}
         return ", ".join(f"{name}={value}" for name, value in tuned.items())
+
+    def mean_of(self, key: str) -> float | None:
+        """Of a score, if all its records have it."""
+        known = [record.result.get(key) for record in self.records]
+        return None if not known or None in known else float(np.mean(known))  # type: ignore[arg-type]
 
     def median(self, key: str) -> float | None:
         """Of a count or a time, over the records that have it."""
@@ -171,7 +177,9 @@ class Table:
         other = rival.values if isinstance(rival, Cell) else rival
         if not self._gets_verdict(cell, rival):
             return Difference(float(np.mean(cell.values) - np.mean(other)), None, "")
-        return compare(cell.values, other, self.study.metric == "accuracy", self.num_comparisons)
+        return compare(
+            cell.values, other, self.study.metric in HIGHER_IS_BETTER, self.num_comparisons
+        )
 
     def claimed_cells(self, claim: Claim) -> list[Cell | None]:
         return [self.cells.get((v, c)) for v in claim.variants for c in claim.conditions]

@@ -13,13 +13,14 @@ from typing import Any
 
 import jax
 import numpy as np
-from tqdm.auto import tqdm
 
+from nptn_jax._src import progress
 from nptn_jax._src.errors import Diverged, Interrupted
 from nptn_jax._src.runs import checkpoints, evaluator, workdir
 from nptn_jax._src.runs.run import Run
 from nptn_jax._src.training import parallel, steps, stopping, tensorboard
 from nptn_jax._src.training.feed import NOTHING, SAVE, STOP, Feed
+from nptn_jax._src.training.fitted_head import with_fitted_head
 from nptn_jax._src.training.jobs import Job
 from nptn_jax._src.training.origin import starting_variables
 from nptn_jax._src.training.scoring import Scorer
@@ -58,6 +59,7 @@ class Trainer:
             variables = spec.network.initial_variables(spec.config.seed)
             if job.origin:
                 variables = starting_variables(job.origin, spec, variables)
+                variables = parallel.on_first_host(lambda: with_fitted_head(job, variables))
             state = jax.jit(steps.initial_state, static_argnums=0)(self._program, variables)
         self._state = self.replicas.replicate(state)
         self.history: list[dict[str, Any]] = saved[1]["history"] if saved else []
@@ -82,15 +84,9 @@ class Trainer:
         """Trains to the last epoch and saves; or saves and raises `Interrupted`."""
         if parallel.is_first_host():
             workdir.write_metrics(self._folder, self.history)
-        bar = tqdm(
-            total=self._spec.total_steps,
-            initial=self._step(),
-            desc=self._folder.name[:40],
-            unit="step",
-            leave=False,
-            disable=not (self._options.progress and parallel.is_first_host()),
-            mininterval=0.5,
-        )
+        shown = self._options.progress and parallel.is_first_host()
+        counts = {"total": self._spec.total_steps, "initial": self._step(), "unit": "step"}
+        bar = progress.bar(None, self._folder.name[:40], disable=not shown, **counts)
         scalars = self._options.tensorboard and parallel.is_first_host()
         with (
             bar,
@@ -111,8 +107,9 @@ class Trainer:
                     if log:
                         log(self.history[-1])
                     self._call_back()
-                    if (error := self.history[-1].get("test_error")) is not None:
-                        bar.set_postfix_str(f"test error {error:.2f}%", refresh=False)
+                    part = list(self._data.parts())[1]  # A test score should sway no decision.
+                    if (error := self.history[-1].get(f"{part}_error")) is not None:
+                        bar.set_postfix_str(f"{part} error {error:.2f}%", refresh=False)
                 self._save()
                 if signals:
                     raise stopping.Stop
@@ -135,9 +132,15 @@ class Trainer:
 
     def _train_epoch(self, feed: Feed, signals: list[int], bar: Any) -> None:
         epoch, count = len(self.history), self._spec.steps_per_epoch
-        order = np.random.RandomState([self._spec.config.seed, epoch]).permutation(
-            self._spec.num_train
+        random, labels = (
+            np.random.RandomState([self._spec.config.seed, epoch]),
+            self._data.train.labels,
         )
+        if self._spec.config.balance == "sampling":
+            chances = 1 / np.bincount(labels)[labels]
+            order = random.choice(len(labels), len(labels), p=chances / chances.sum())
+        else:
+            order = random.permutation(len(labels))
         ids = order[: count * self._batch_size].reshape(count, -1)[self._step() - epoch * count :]
 
         def call(batches: steps.Batches, requests: np.ndarray) -> Any:
@@ -173,6 +176,10 @@ class Trainer:
         found = self._scorer.predictions(name, variables, lambda: STOP if signals else NOTHING)
         self._check_finite(found.losses)
         return {f"{name}_{metric}": value for metric, value in evaluator.measure(found).items()}
+
+    def test_predictions(self) -> evaluator.Predictions:
+        """All hosts must call this together."""
+        return self._scorer.predictions("test", steps.variables_of(self._state), lambda: NOTHING)
 
     def _finish_epoch(self, signals: list[int]) -> None:
         step = self._step()

@@ -26,7 +26,7 @@ class Scorer:
         self._program = parallel.compiled(program, replicas)[1]
         self._values = replicas.replicate(values._replace(ranges=()))
         self._sizes = {name: len(part) for name, part in data.parts().items()}
-        self._order = splits.interleaved(data.train)
+        self._order = splits.interleaved(data.train, spec.config.balance == "sampling")
         batches = -(-len(data.test) // self._batch_size)
         if program.estimates_statistics:
             batches = min(batches, len(self._sample(last=False)))

@@ -9,6 +9,7 @@ import numpy as np
 import optax
 
 from nptn_jax._src.data.preparation import normalize
+from nptn_jax._src.layers import batch_statistics
 from nptn_jax._src.models.network import Network
 from nptn_jax._src.runs import evaluator
 from nptn_jax._src.runs.spec import RunSpec
@@ -34,6 +35,7 @@ class Program(NamedTuple):
     in_testing: tuple[float, int]
     label_smoothing: float
     estimates_statistics: bool
+    freezes_statistics: bool
 
 
 class Values(NamedTuple):
@@ -45,6 +47,7 @@ class Values(NamedTuple):
     ranges: Any  # of the augmentation's transformations
     mean: Any
     deviation: Any
+    class_weights: Any  # or None
 
 
 def program_of(spec: RunSpec) -> tuple[Program, Values]:
@@ -60,13 +63,17 @@ def program_of(spec: RunSpec) -> tuple[Program, Values]:
         (config.rotation, config.translation),
         config.label_smoothing,
         config.batch_statistics == "estimated" and bool(network.variable_shapes["batch_stats"]),
+        config.batch_statistics == "frozen",
     )
     warmup = round(config.warmup_epochs * spec.steps_per_epoch)
     rates = config.learning_rate, config.weight_decay, config.clip_norm, spec.total_steps, warmup
     seed, steps_per_epoch = np.int32(config.seed), np.int32(spec.steps_per_epoch)
+    counts, weights = np.array(spec.class_counts), None
+    if config.balance == "weights":
+        weights = np.float32(counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1))
     mean, deviation = np.array([spec.mean, spec.deviation], np.float32)
     return program, Values(
-        seed, steps_per_epoch, Rates(*map(np.float32, rates)), ranges, mean, deviation
+        seed, steps_per_epoch, Rates(*map(np.float32, rates)), ranges, mean, deviation, weights
     )
 
 
@@ -128,13 +135,16 @@ def train_steps(program: Program, state: State, values: Values, batches: Batches
 
         def objective(params: Any) -> tuple[jax.Array, Any]:
             variables = variables_of(state) | {"params": params}
-            scores, updated, sown = network.training_scores(variables, images, key, ids, AXIS)
+            with batch_statistics.frozen(program.freezes_statistics):
+                scores, updated, sown = network.training_scores(variables, images, key, ids, AXIS)
             losses = network.loss(scores, labels)
             wrong = (scores.argmax(axis=-1) != labels).astype(jnp.float32)
             sums: State = {"totals": jnp.stack([losses.sum(), wrong.sum(), jnp.float32(len(ids))])}
             if share := program.label_smoothing:
                 spread = -jax.nn.log_softmax(jnp.float32(scores)).mean(axis=-1)
                 losses = (1 - share) * losses + share * spread
+            if values.class_weights is not None:
+                losses *= values.class_weights[labels]
             added = sum(value for name, value in sown.items() if name.startswith("losses/"))
             sums["sown"] = {name: len(ids) * value for name, value in sown.items()}
             return losses.mean() + added, (sums, updated)

@@ -1,0 +1,173 @@
+"""`Evaluation`: a run's scores on some images, as text, figures and files."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nptn_jax._src import files
+from nptn_jax._src.data.dataset import Part
+from nptn_jax._src.runs import evaluator, outputs
+from nptn_jax._src.text import ShownAsMarkdown, literal, markdown_table
+
+_MOST_CLASSES_SHOWN, _MOST_MISTAKES_SHOWN = 30, 24
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Evaluation(ShownAsMarkdown):
+    """What `evaluate` returns. A notebook shows it as a table.
+
+    Attributes:
+        error: The percentage of images given a wrong class.
+        loss: The mean of the run's own loss.
+        balanced_accuracy: The mean of the classes' accuracies, in percent.
+        auc: From 0 to 1: the mean over classes, each against the rest. None for a single class, or
+            over 1,000.
+        majority_accuracy: That of always guessing the largest class, in percent.
+        class_names: The run's.
+        left_out: How many images were not scored, because the run was trained on them.
+        trained_on: How many of the scored images it was trained on. That is 0 unless you asked for
+            them, and None if the run has no record of its images.
+    """
+
+    class_names: tuple[str, ...]
+    left_out: int
+    trained_on: int | None
+    _found: evaluator.Predictions
+    _part: Part
+    _names: list[str]
+
+    @functools.cached_property
+    def _scores(self) -> dict[str, float]:
+        return evaluator.measure(self._found)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in evaluator.METRICS:
+            raise AttributeError(f"an Evaluation has no {name!r}")
+        return self._scores.get(name)
+
+    @functools.cached_property
+    def confusion(self) -> np.ndarray:
+        """Counts (classes, classes): a row is a true class, and a column a predicted one."""
+        counts = np.zeros((len(self.class_names),) * 2, np.int32)
+        np.add.at(counts, (self._found.labels, self._found.predicted), 1)
+        return counts
+
+    @property
+    def predictions(self) -> list[dict[str, Any]]:
+        """The rows of predictions.csv, one for each image."""
+        return prediction_rows(self._found, self._names, self._part.groups, self.class_names)
+
+    @functools.cached_property
+    def mistakes(self) -> Any:
+        """The most confident mistakes, as a matplotlib figure."""
+        from nptn_jax._src.figures import images
+
+        found, classes = self._found, self.class_names
+        wrong = np.flatnonzero(found.predicted != found.labels)
+        shown = wrong[np.argsort(-found.confidence[wrong], kind="stable")[:_MOST_MISTAKES_SHOWN]]
+        captions = [
+            f"{Path(self._names[i]).name[-24:]}\n{classes[found.labels[i]][:24]}\n"
+            f"taken for {classes[found.predicted[i]][:14]}, {found.confidence[i]:.0%}"
+            for i in shown
+        ]
+        title = f"The most confident of {len(wrong):,} mistakes" if len(wrong) else "No mistakes"
+        return images.captioned(
+            title, self._part.preparation.pixels(self._part.take(shown)), captions
+        )
+
+    @property
+    def _provenance(self) -> str:
+        if self.trained_on is None:
+            return "The run has no record of all its training images, so some may be among these."
+        if self.trained_on:
+            return f"Not a held-out score: the run was trained on {self.trained_on:,} of them."
+        return f"{self.left_out:,} images that the run was trained on are left out." * bool(
+            self.left_out
+        )
+
+    @property
+    def num_images(self) -> int:
+        return int(self.confusion.sum())
+
+    @property
+    def class_errors(self) -> dict[str, float]:
+        """The error, in percent, of each class that has images."""
+        totals, right = self.confusion.sum(axis=1), self.confusion.diagonal()
+        present = np.flatnonzero(totals)
+        return {self.class_names[i]: float(100 - 100 * right[i] / totals[i]) for i in present}
+
+    def _shown(self) -> np.ndarray:
+        """All classes, or of many, those that take part in the most mistakes."""
+        mistakes = self.confusion.sum(axis=0) + self.confusion.sum(axis=1)
+        mistakes -= 2 * self.confusion.diagonal()
+        return np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES_SHOWN])
+
+    @functools.cached_property
+    def figure(self) -> Any:
+        """The confusion matrix, as a matplotlib figure."""
+        from nptn_jax._src.figures import confusion
+
+        shown = self._shown()
+        title = f"Error {self.error:.2f}% of {self.num_images:,} images"
+        title += f", {self.trained_on or 0:,} of them trained on" * bool(self.trained_on)
+        if len(shown) < len(self.class_names):
+            title += f"; the {len(shown)} most confused classes"
+        names, totals = [self.class_names[i] for i in shown], self.confusion[shown].sum(axis=1)
+        return confusion.confusion_matrix(
+            title, names, self.confusion[np.ix_(shown, shown)], totals
+        )
+
+    def __repr__(self) -> str:
+        errors, imbalanced = self.class_errors, evaluator.is_imbalanced(self.confusion.sum(axis=1))
+        words = evaluator.in_words(self._scores, self.num_images, imbalanced)
+        scores = ", ".join(f"{name} {text}" for name, text in words.items())
+        rows = [
+            [literal(name), f"{self.confusion[i].sum():,}", f"{errors[name]:.2f}"]
+            for i in self._shown()
+            if (name := self.class_names[i]) in errors
+        ]
+        rest = f"\n{len(errors) - len(rows):,} more classes have fewer mistakes.\n"
+        return (
+            f"{scores[0].upper()}{scores[1:]}."
+            + f" {self._provenance}".rstrip()
+            + "\n\n"
+            + markdown_table(["Class", "Images", "Error (%)"], rows)
+            + rest * (len(rows) < len(errors))
+        )
+
+
+def prediction_rows(
+    found: evaluator.Predictions, names: Any, groups: Any, class_names: tuple[str, ...]
+) -> list[dict[str, Any]]:
+    """Where there are few classes, each has a column for its probability."""
+    columns = {"image": names} | ({} if groups is None else {"group": groups.tolist()})
+    for key, labels in (("label", found.labels), ("predicted", found.predicted)):
+        columns[key] = [class_names[label] for label in labels]
+    numbers = {"probability": found.confidence}
+    if len(class_names) <= _MOST_CLASSES_SHOWN:
+        numbers |= {f"p({name})": found.probabilities[:, i] for i, name in enumerate(class_names)}
+    columns |= {key: values.astype(float).round(6).tolist() for key, values in numbers.items()}
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def write(evaluation: Evaluation, settings: dict[str, Any], output: files.PathLike) -> None:
+    keys = (
+        *evaluator.METRICS,
+        "num_images",
+        "left_out",
+        "trained_on",
+        "class_names",
+        "class_errors",
+    )
+    record = settings | {key: getattr(evaluation, key) for key in keys}
+    cells = np.nonzero(evaluation.confusion)
+    record["confusion"] = np.stack([*cells, evaluation.confusion[cells]], axis=1).tolist()
+    texts = {
+        "evaluation.json": files.record_text(record),
+        "predictions.csv": files.csv_text(evaluation.predictions),
+    }
+    figures = {"confusion": evaluation.figure, "mistakes.png": evaluation.mistakes}
+    outputs.write(files.absolute(output), texts, figures)
