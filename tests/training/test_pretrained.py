@@ -11,7 +11,11 @@ from flax import traverse_util
 import nptn_jax
 from nptn_jax import InputError
 from nptn_jax._src.benchmark.steps import on_noise
-from tests.helpers import ROOT, finish, start
+from nptn_jax._src.data.dataset import Part
+from nptn_jax._src.training import fitted_head
+from nptn_jax._src.training.jobs import make_job
+from nptn_jax._src.training.train import given_config
+from tests.helpers import ROOT, finish, normal, start
 
 DATA = np.random.default_rng(0).integers(256, size=(10, 5, 5), dtype=np.uint8), np.arange(10) % 2
 CONFIG = {"architecture": "resnet18", "pretrained_cfg": {"mean": [0.2] * 3, "std": [0.4] * 3}}
@@ -41,6 +45,7 @@ def saved(folder, tensors, config=CONFIG):
 def test_it_fine_tunes_and_then_needs_no_weights_but_its_own(tensors, tmp_path):
     source = saved(tmp_path / "timm", tensors)
     options = {"image_size": 8, "epochs": 1, "num_transforms": 2, "learning_rate": 1e-6}
+    options["layer"] = "nptn"
     nptn_jax.train(tmp_path / "run", dataset=DATA, pretrained=source, progress=False, **options)
     shutil.rmtree(source)
     run = nptn_jax.load_run(nptn_jax.export(tmp_path / "run", tmp_path / "export"))
@@ -112,3 +117,24 @@ def test_a_converted_resnet_gives_timms_scores(name, tmp_path):
         np.testing.assert_allclose(
             np.load(tmp_path / "scores.npy"), expected[name], atol=1e-4, rtol=0
         )
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_fitted_head_separates_what_can_be_separated(classes):
+    labels = np.arange(60) % classes
+    features = 50 + normal(0, 60, 6) + 8 * np.eye(6)[labels]
+    part = Part.of(np.arange(60, dtype=np.uint8).reshape(60, 1, 1, 1), labels)
+    head = fitted_head.fit(features, part, classes + 1, False)
+    assert ((features @ head["kernel"] + head["bias"]).argmax(axis=1) == labels).all()
+
+
+def test_the_weights_own_preprocessing_is_followed(tensors, tmp_path):
+    own = {"input_size": [3, 10, 10], "crop_pct": 0.5, "interpolation": "bilinear"}
+    source = saved(
+        tmp_path / "timm", tensors, CONFIG | {"pretrained_cfg": CONFIG["pretrained_cfg"] | own}
+    )
+    images = np.random.default_rng(0).integers(256, size=(10, 20, 40, 3), dtype=np.uint8)
+    job = make_job(*given_config({"dataset": (images, DATA[1]), "pretrained": source}), None)
+    assert (job.spec.config.layer, job.spec.config.batch_statistics) == ("conv", "frozen")
+    rows = [int(name.split()[1]) for name in job.data.train.names]
+    assert (job.data.train.images == images[rows, 5:15, 15:25]).all()

@@ -69,6 +69,23 @@ def estimating(
     return nn.intercept_methods(intercept)
 
 
+def frozen(applies: bool) -> Any:
+    """A context in which each BatchNorm uses its stored statistics, also in training."""
+
+    def intercept(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        if not applies or not is_batch_norm(context):
+            return method(*args, **kwargs)
+        module, x = context.module, args[0] if args else kwargs["x"]
+        if not isinstance(module, nn.BatchNorm):
+            return method(x, False)
+        if module.use_running_average or kwargs.get("use_running_average"):
+            return method(*args, **kwargs)
+        assert module.scope is not None
+        return module.clone(parent=module.scope.rewound(), use_running_average=True)(x)
+
+    return nn.intercept_methods(intercept)
+
+
 def with_shares(batches: Iterable[Any]) -> Iterable[tuple[Any, float]]:
     """Each batch, and its share of all images so far."""
     if hasattr(batches, "shape"):

@@ -24,11 +24,13 @@ def _refuse_norms_over_g(method: Any, args: Any, kwargs: Any, context: Any) -> A
     return method(*args, **kwargs)
 
 
-def check_trainable(network: Network, batch_size: int) -> None:
+def check_trainable(network: Network, normalizes_single_images: bool) -> None:
     if not all(code.is_ours for code in network.components.parts):
         with nn.intercept_methods(_refuse_norms_over_g):
             jax.eval_shape(lambda: network.init(0))
-    if batch_size == 1 and (single := [p for p, n in network.batch_norms.items() if n == 1]):
+    if normalizes_single_images and (
+        single := [p for p, n in network.batch_norms.items() if n == 1]
+    ):
         raise InputError(
             f"with batch_size=1 the BatchNorm {'/'.join(single[0])} sees one value of each "
             "channel, so it passes nothing on and nothing is learned. Raise batch_size"

@@ -122,7 +122,7 @@ class Components:
     method: Component | None = None
 
     @classmethod
-    def of(cls, settings: NetworkSettings, default_model: str) -> "Components":
+    def of(cls, settings: NetworkSettings, default_model: str, default_layer: str) -> "Components":
         """What a user's settings name. It imports their modules."""
         model = component_of("model", settings.model or default_model, settings.model_options)
         model, own_layer = _without_layer(model)
@@ -130,7 +130,7 @@ class Components:
         if own_layer is not None and settings.layer not in (None, own_layer):
             raise InputError(f"the model {model.name} already has a layer; give only one")
         if model.takes("layer"):
-            chosen = own_layer or settings.layer or "nptn"
+            chosen = own_layer or settings.layer or default_layer
             layer = component_of("layer", chosen, settings.layer_options)
         elif settings.layer or settings.layer_options:
             raise InputError(f"the model {model.name} takes no layer")

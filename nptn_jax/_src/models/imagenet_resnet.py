@@ -34,7 +34,9 @@ class _ImageNetResNet(Classifier):
     def defaults(settings: Mapping[str, Any], image_shape: Sequence[int]) -> dict[str, Any]:
         if not settings.get("pretrained"):
             return {}
-        return {"optimizer": "adamw", "schedule": "cosine", "batch_size": 32, "epochs": 10}
+        recipe = {"optimizer": "adamw", "schedule": "cosine", "batch_size": 32, "epochs": 10}
+        rate = {} if settings.get("optimizer") == "sgd" else {"learning_rate": 1e-4}
+        return recipe | rate | {"batch_statistics": "frozen"}
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:

@@ -1,8 +1,9 @@
 """The CIFAR-style residual network of He et al. (2016)."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +33,7 @@ class ResNet(Classifier):
         (3, 3, 37, 37, 3)
     """
 
+    largest_map: ClassVar[float] = math.inf  # Strided layers first bring images down to this side.
     depth: int = dataclasses.field(default=20, kw_only=True)
     widths: Sequence[int] = dataclasses.field(default=(16, 32, 64), kw_only=True)
 
@@ -73,7 +75,9 @@ class ResNet(Classifier):
             )
             return norm(layer(x))
 
-        x = nn.relu(unit(x, self.widths[0], 1, "stem"))
+        halvings = math.ceil(math.log2(max(1, max(x.shape[1:3]) / self.largest_map)))
+        for number, stride in enumerate([2] * halvings or [1]):
+            x = nn.relu(unit(x, self.widths[0], stride, f"stem{number or ''}"))
         for stage, width in enumerate(self.widths, 1):
             for block in range(1, blocks + 1):
                 name, stride = f"stage{stage}_block{block}", 2 if stage > 1 and block == 1 else 1
@@ -81,3 +85,15 @@ class ResNet(Classifier):
                 shortcut = jax.lax.slice(x, (0,) * 4, x.shape, (1, stride, stride, 1))
                 x = nn.relu(y + jnp.pad(shortcut, [(0, 0)] * 3 + [(0, width - x.shape[-1])]))
         return self._dense(x.mean(axis=(1, 2)), self.num_classes, "head").astype(jnp.float32)
+
+
+class SmallResNet(ResNet):
+    """The default for a user's own images: eight layers, on maps of at most 32 pixels a side."""
+
+    largest_map = 32
+
+    @staticmethod
+    def defaults(settings: Mapping[str, Any], image_shape: Sequence[int]) -> dict[str, Any]:
+        recipe: dict[str, Any] = {"optimizer": "adamw", "schedule": "cosine"}
+        recipe |= {} if settings.get("optimizer") == "sgd" else {"learning_rate": 0.01}
+        return ResNet.defaults({"depth": 8, **settings}, image_shape) | recipe

@@ -27,6 +27,7 @@ _TURNING_LAYERS = (
 )
 _MODELS_WITH_CENTERED_WINDOWS = ("two_layer", "eth80", "stn", "seven_layer")
 _LATER_SETTINGS: dict[str, Any] = {"eval_every": 1, "warmup_epochs": 0.0, "label_smoothing": 0.0}
+_LATER_SETTINGS |= {"balance": "none"}
 _MOVED_ELEMENTS = ("_src.layers.transformations:", "_src.transformations.groups:")
 
 
@@ -71,7 +72,7 @@ def run_record(record: dict[str, Any]) -> dict[str, Any]:
     preparation = {"background": 255, "value_range": None, "cuts_to_8_bits": True}
     record |= {"config": config, "checksums": checksums, "preparation": preparation}
     fill = "black" if "mnist" in config["dataset"] else "reflect"
-    return record | {"format_version": 2, "first_format": 1, "fill": fill}
+    return record | {"format_version": 2, "first_format": 1, "fill": fill, "class_counts": []}
 
 
 def format_1_interceptor(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
@@ -87,6 +88,23 @@ def format_1_interceptor(method: Any, args: Any, kwargs: Any, context: Any) -> A
             kwargs = kwargs | {"rng": module.make_rng(module.rng_collection)}
     changed = context.method_name in ("_is_centered", "_standardizes")
     return False if changed else method(*args, **kwargs)
+
+
+def format_1_command(settings: dict[str, Any]) -> dict[str, Any]:
+    """The given settings, with the defaults that chose format 1's network and image size."""
+    dataset = settings.get("dataset", "mnist_sample")
+    name = dataset.name if isinstance(dataset, Dataset) else dataset
+    built_in = isinstance(name, str) and name in names.DATASETS
+    if not settings.get("pretrained"):
+        return (
+            settings if built_in or settings.get("init_from") else {"model": "two_layer"} | settings
+        )
+    usual: dict[str, Any] = {"layer": "nptn", "warmup_epochs": 0}
+    if not isinstance(dataset, Dataset):
+        usual["image_size"] = 64 if built_in else 128
+    if settings.get("optimizer", "adamw") != "sgd":
+        usual["learning_rate"] = 1e-3
+    return usual | settings
 
 
 def format_1_config(config: Config, code: Components, image_shape: Sequence[int]) -> Config:
@@ -127,6 +145,9 @@ def format_1_data(
 
     if found.whole:  # It merged the parts within the classes.
         found = found._replace(parts={"train": found.whole})
+    found = found._replace(
+        parts={k: dataclasses.replace(p, groups=None) for k, p in found.parts.items()}
+    )
     preparation = found.usual_preparation(config.image_size, cut=True)
     data = selection.split(found.prepared(preparation), config, hold_out)
     data = selection.with_parts(data, at_most)

@@ -23,14 +23,17 @@ def _with_pretrained_settings(given: Mapping[str, Any]) -> dict[str, Any]:
             raise InputError(f"{source} holds a {settings['model']}, which is not built in")
     if not isinstance(dataset, Dataset):
         small = dataset is None or (isinstance(dataset, str) and dataset in DATASETS)
-        usual = pretrained.IMAGE_SIZE_FOR_SMALL_SETS if small else pretrained.IMAGE_SIZE
+        usual = (
+            pretrained.IMAGE_SIZE_FOR_SMALL_SETS
+            if small
+            else pretrained.describe(source).image_size
+        )
         settings.setdefault("image_size", usual)
     return settings | {"pretrained": source}
 
 
 def with_inherited_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     """`given`, over the network of its `init_from` run and, with no dataset given, its data."""
-    given = {name: value for name, value in given.items() if value is not None}
     if given.get("pretrained"):
         return _with_pretrained_settings(given)
     origin = given.get("init_from")
@@ -54,4 +57,4 @@ def with_inherited_settings(given: Mapping[str, Any]) -> dict[str, Any]:
         names += DataSettings.names() + AugmentationSettings.names() * ("augment" not in given)
         names += ["rotation", "translation"]
     inherited |= {name: stored[name] for name in names if name in stored}
-    return inherited | given | {"init_from": folder}
+    return inherited | dict(given) | {"init_from": folder}

@@ -55,7 +55,7 @@ def make_job(
 
     inherited = origin.trained.all if origin else selection.NO_IMAGES
     if origin:
-        own = dataclasses.replace(own, shape=origin.image_shape(own, config.image_size))
+        own = origin.preparation_for(own, config.image_size)
     if origin and origin.run:
         examples.check_recorded(origin.run, origin.trained, found.name)
     if isinstance(source, Dataset):

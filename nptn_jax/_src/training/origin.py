@@ -28,12 +28,13 @@ _TAKE_A_CONVOLUTIONS_WEIGHTS = ("conv", "nptn", "maxout")
 
 @dataclasses.dataclass(frozen=True)
 class Origin:
-    """Weights by path, and the normalisation that they expect. `run` is None for timm's."""
+    """Weights by path, and the images that they expect. `run` is None for timm's."""
 
     name: str
     arrays: Mapping[Path, np.ndarray]
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
+    preparation: Preparation
     trained: TrainedImages = TrainedImages()
     run: Run | None = None
 
@@ -41,16 +42,17 @@ class Origin:
     def checksum(self) -> str:
         return checkpoints.digest({".".join(k): array for k, array in self.arrays.items()})[:16]
 
-    def image_shape(self, own: Preparation, image_size: int | None) -> tuple[int, ...]:
+    def preparation_for(self, own: Preparation, image_size: int | None) -> Preparation:
         """For data that by itself would be prepared as `own`. No channel of it is dropped."""
-        size = self.run.image_shape[:2] if self.run and not image_size else own.shape[:2]
+        size = (own if image_size else self.preparation).shape[:2]
         channels, theirs = own.shape[-1], len(self.mean)
         if channels != theirs != 1 and (channels, theirs) != (1, 3):
             raise InputError(
                 f"{self.name} takes images of {theirs} channels, and these have {channels}. Choose "
                 f"{theirs} of them, or train from scratch"
             )
-        return (*size, max(channels, theirs))
+        resizing = {key: getattr(self.preparation, key) for key in ("filter", "crop")}
+        return dataclasses.replace(own, shape=(*size, max(channels, theirs)), **resizing)
 
 
 def origin_of(config: Config, code: Components, data_dir: Any) -> Origin | None:
@@ -59,7 +61,9 @@ def origin_of(config: Config, code: Components, data_dir: Any) -> Origin | None:
         run = load_run(config.init_from, **given)
         arrays, spec = traverse_util.flatten_dict(run.variables), run._spec
         trained = examples.trained_on(run, data_dir)
-        return Origin(str(run.workdir), arrays, spec.mean, spec.deviation, trained, run)
+        return Origin(
+            str(run.workdir), arrays, spec.mean, spec.deviation, spec.preparation, trained, run
+        )
     if not config.pretrained:
         return None
     if not code.model.attribute("takes_timm_weights"):
@@ -70,9 +74,9 @@ def origin_of(config: Config, code: Components, data_dir: Any) -> Origin | None:
             f"{config.pretrained} holds a {weights.architecture}, not a {code.model.name}"
         )
     _check_layer(config.pretrained, "conv", code)
-    return Origin(
-        config.pretrained, pretrained.variables(config.pretrained), weights.mean, weights.deviation
-    )
+    side, arrays = weights.image_size, pretrained.variables(config.pretrained)
+    preparation = Preparation((side, side, 3), filter=weights.filter, crop=weights.crop)
+    return Origin(config.pretrained, arrays, weights.mean, weights.deviation, preparation)
 
 
 def _check_layer(name: str, theirs: str | None, code: Components) -> None:

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from nptn_jax._src import files
-from nptn_jax._src.errors import InputError, check_number
+from nptn_jax._src.config import MAX_IMAGE_SIDE
+from nptn_jax._src.data.preparation import FILTERS
+from nptn_jax._src.errors import InputError, check_choice, check_count, check_number
 
-IMAGE_SIZE, IMAGE_SIZE_FOR_SMALL_SETS = 128, 64
+IMAGE_SIZE_FOR_SMALL_SETS = 64
 _VARIABLES = {
     "running_mean": ("batch_stats", "mean"),
     "running_var": ("batch_stats", "var"),
@@ -58,6 +60,9 @@ class Description:
     architecture: str
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
+    image_size: int
+    filter: str
+    crop: float
 
 
 def describe(source: str) -> Description:
@@ -66,13 +71,23 @@ def describe(source: str) -> Description:
         config = json.loads(path.read_bytes())
         if "architecture" not in config:
             raise ValueError("it names no architecture; only timm's weights can be read")
-        mean, deviation = (config["pretrained_cfg"][key] for key in ("mean", "std"))
+        given: dict[str, Any] = {
+            "input_size": [224],
+            "interpolation": "bicubic",
+            "crop_pct": 0.875,
+        }  # timm's
+        given |= config["pretrained_cfg"]
+        mean, deviation = given["mean"], given["std"]
+        check_choice("interpolation", given["interpolation"], FILTERS)
         if not len(mean) == len(deviation) == 3:
             raise ValueError("mean and std must have three values")
         return Description(
             str(config["architecture"]),
             tuple(255 * check_number("mean", value) for value in mean),
             tuple(255 * check_number("std", value, 0) for value in deviation),
+            check_count("input_size", given["input_size"][-1], 1, MAX_IMAGE_SIDE),
+            given["interpolation"],
+            min(1, check_number("crop_pct", given["crop_pct"], 0)),
         )
 
 

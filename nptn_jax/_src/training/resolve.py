@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from nptn_jax._src import files, references
 from nptn_jax._src.config import Config, NetworkSettings, ResolvedConfig
 from nptn_jax._src.data.dataset import Dataset, channel_statistics, fixed_order
@@ -35,7 +37,9 @@ _STEPS = 2000
 
 
 def components_of(config: Config) -> Components:
-    return Components.of(config, _DATASETS.get(config.dataset or "", {}).get("model", "two_layer"))
+    dataset = config.dataset or "mnist_sample"
+    model = _DATASETS[dataset].get("model", "two_layer") if dataset in _DATASETS else "small_resnet"
+    return Components.of(config, model, "conv" if config.pretrained else "nptn")
 
 
 def _check_agreement(code: Component, given: dict[str, Any]) -> None:
@@ -159,8 +163,17 @@ def make_spec(
                 code_checksum(name.transformation.apply, {"amounts": name.transformation.amounts})
             )
     checksums |= {"augment": "".join(own)} if own else {}
+    counts = np.bincount(data.train.labels, minlength=len(data.class_names))
     of_data = data.checksum, data.class_names, preparation, len(data.train), mean, deviation
-    return RunSpec(resolved, *of_data, checksums, first_format, usual_fill(pixels), components=code)
+    return RunSpec(
+        resolved,
+        *of_data,
+        checksums,
+        first_format,
+        usual_fill(pixels),
+        tuple(counts.tolist()),
+        components=code,
+    )
 
 
 def _same_scale(one: Preparation, other: Preparation) -> bool:

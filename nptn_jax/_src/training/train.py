@@ -18,7 +18,7 @@ from nptn_jax._src.errors import InputError, check_names
 from nptn_jax._src.models.checks import check_trainable
 from nptn_jax._src.models.costs import count_costs
 from nptn_jax._src.names import DATASETS
-from nptn_jax._src.runs import checkpoints, environment, trained_images, weights
+from nptn_jax._src.runs import checkpoints, environment, migrate, trained_images, weights
 from nptn_jax._src.runs import workdir as records
 from nptn_jax._src.runs.run import Run
 from nptn_jax._src.runs.spec import RunSpec
@@ -29,8 +29,12 @@ from nptn_jax._src.training.loop import LoopOptions, Trainer
 from nptn_jax._src.training.origin import starting_variables
 
 
-def given_config(settings: dict[str, Any]) -> tuple[Config, load.Source]:
+def given_config(
+    settings: dict[str, Any], first_format: int = files.FORMAT_VERSION
+) -> tuple[Config, load.Source]:
     """The config of these settings, which may hold objects, and where its data comes from."""
+    settings = {name: value for name, value in settings.items() if value is not None}
+    settings = migrate.format_1_command(settings) if first_format == 1 else settings
     settings = continuing.with_inherited_settings(settings)
     source = settings.get("dataset", Config.usual()["dataset"])
     return make_config(settings | {"dataset": load.source_name(source)}), source
@@ -75,19 +79,20 @@ def train(
         raise InputError(f"config must be a Config, got {config!r}")
     settings |= {} if dataset is None else {"dataset": dataset}
     check_names("setting", settings, Config.names())
-    config, dataset = given_config((config.given() if config else {}) | settings)
+    folder = files.workdir(workdir)
+    began = parallel.on_first_host(lambda: getattr(records.read_spec(folder), "first_format", None))
+    first_format = began or files.FORMAT_VERSION
+    config, dataset = given_config((config.given() if config else {}) | settings, first_format)
     resolve.components_of(config)  # A mistake here should not wait for the data.
     if tensorboard:
         scalars.check_installed()
     if not checkpoint_seconds >= 0:
         raise InputError(f"checkpoint_seconds must be at least 0, got {checkpoint_seconds}")
-    folder = files.workdir(workdir)
     if config.dataset not in (*DATASETS, "arrays") and folder.is_relative_to(
         files.absolute(str(config.dataset))
     ):
         raise InputError(f"the workdir {folder} is inside the dataset, and would become a class")
-    began = parallel.on_first_host(lambda: getattr(records.read_spec(folder), "first_format", None))
-    job = make_job(config, dataset, data_dir, began or files.FORMAT_VERSION)
+    job = make_job(config, dataset, data_dir, first_format)
     return train_job(
         folder, job, LoopOptions(checkpoint_seconds, progress, profile, tensorboard, callback)
     )
@@ -113,10 +118,12 @@ def _usable_result(folder: Path, spec: RunSpec) -> dict[str, Any] | None:
 def _counts(job: Job) -> dict[str, Any]:
     """Of each part's images, and of the trained-on ones that were left out of it or are in it."""
     trained, parts = job.trained, job.data.parts()
-    counts = {f"num_{name}": len(part) for name, part in parts.items()}
+    counts: dict[str, Any] = {f"num_{name}": len(part) for name, part in parts.items()}
     counts |= {f"{name}_left_out": count for name, count in job.data.left_out.items()}
     seen = {name: int(parts[name].is_among(trained.all).sum()) for name in list(parts)[1:]}
     counts |= {f"{name}_trained_on": count for name, count in seen.items() if count}
+    if job.data.train.groups is not None:
+        counts["groups"] = {name: part.num_groups for name, part in parts.items()}
     return counts | ({} if trained.complete else {"trained_images_known": False})
 
 
@@ -130,8 +137,11 @@ def train_job(
         | {"label": spec.label}
         | ({"study": study} if study else {})
     )
+    frozen = spec.config.batch_statistics == "frozen"
+    if frozen and not job.origin:
+        raise InputError("frozen batch_statistics need first weights: pretrained or init_from")
     if spec.first_format == files.FORMAT_VERSION:
-        check_trainable(spec.network, spec.config.batch_size)
+        check_trainable(spec.network, spec.config.batch_size == 1 and not frozen)
     if job.origin and not folder.exists():  # Weights that do not fit must claim no folder.
         zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), spec.network.variable_shapes)
         starting_variables(job.origin, spec, zeros)
@@ -152,6 +162,7 @@ def train_job(
             devices = environment.summary(trainer.replicas.devices)
             print(f"Training on {devices} with {about['implementation']}.", file=sys.stderr)
         trainer.run()
+        found = trainer.test_predictions() if spec.config.fold else None
 
         def finish() -> dict[str, Any] | None:
             scores = ("train_", "validation_", "test_")
@@ -165,6 +176,8 @@ def train_job(
                 }
             )
             result |= spec.record() | environment.describe(trainer.replicas.devices)
+            if found is not None:
+                weights.write(folder / records.PREDICTIONS, found._asdict())
             files.write_record(folder / records.RESULT, result)
             pictures.draw(folder, job, trainer.history)
             return records.read_result(folder)

@@ -1,0 +1,88 @@
+"""Fits a pretrained network's new head to its frozen features, before anything is fine-tuned.
+
+A random head would send large, meaningless gradients into the features in the first steps.
+"""
+
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+import scipy
+from flax import traverse_util
+
+from nptn_jax._src import files, progress
+from nptn_jax._src.data import splits
+from nptn_jax._src.data.dataset import Part
+from nptn_jax._src.models.network import Variables
+from nptn_jax._src.runs import evaluator
+from nptn_jax._src.runs.run import batch_size
+from nptn_jax._src.training.jobs import Job
+
+_MOST_IMAGES, _FOLDS = 5000, 4
+_STRENGTHS = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)  # scikit-learn's C
+
+
+def _features(job: Job, variables: Variables, part: Part) -> np.ndarray:
+    spec, size = job.spec, batch_size(len(part), job.spec.image_shape)
+
+    @jax.jit
+    def features(variables: Variables, images: Any, ids: Any) -> jax.Array:
+        pixels = spec.preparation.pixels(images)
+        pixels = evaluator.for_testing(pixels, ids, spec.config.rotation, spec.config.translation)
+        return spec.network.features(variables, spec.normalize(pixels))
+
+    batches = np.resize(np.arange(len(part)), (-(-len(part) // size), size))
+    variables, shown = jax.device_put(variables), progress.bar(batches, "Fitting the head")
+    return np.concatenate([np.asarray(features(variables, part.take(i), i)) for i in shown])[
+        : len(part)
+    ]
+
+
+def fit(features: np.ndarray, part: Part, num_classes: int, balanced: bool) -> dict[str, Any]:
+    """A logistic regression's kernel and bias. Cross-validation chooses its penalty."""
+    from sklearn.linear_model import LogisticRegression
+
+    mean, scale = features.mean(axis=0), features.std(axis=0)
+    scale = np.maximum(scale, scale.mean() / 2 + 1e-12)  # A feature that is rare stays small.
+    x, labels = (features - mean) / scale, part.labels
+
+    def fitted(strength: float, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+        model = LogisticRegression(
+            C=strength, class_weight="balanced" if balanced else None, max_iter=300
+        )
+        kernel, bias = np.zeros((x.shape[1], num_classes)), np.full(num_classes, -10.0)
+        if len(present := np.unique(labels[rows])) > 1:
+            with warnings.catch_warnings(action="ignore"):
+                model.fit(x[rows], labels[rows])
+            signs = np.array([-0.5, 0.5]) if len(present) == 2 else 1
+            kernel[:, present], bias[present] = model.coef_.T * signs, model.intercept_ * signs
+        return kernel, bias
+
+    def held_out_loss(strength: float) -> float:
+        scores = np.zeros((len(x), num_classes))
+        for held in (folds == fold for fold in range(count)):
+            kernel, bias = fitted(strength, ~held)
+            scores[held] = x[held] @ kernel + bias
+        return -scipy.special.log_softmax(scores, axis=1)[range(len(x)), labels].mean()
+
+    count = min(_FOLDS, splits.units_of(part).max() + 1, np.bincount(labels).max())
+    folds = splits.folds_of(part, count) if count > 1 else None
+    kernel, bias = fitted(1.0 if folds is None else min(_STRENGTHS, key=held_out_loss), slice(None))
+    kernel /= scale[:, None]
+    return {"kernel": np.float32(kernel), "bias": np.float32(bias - mean @ kernel)}
+
+
+def with_fitted_head(job: Job, variables: Variables) -> Variables:
+    spec, num_classes = job.spec, len(job.spec.class_names)
+    if (
+        not spec.config.pretrained
+        or num_classes == 1000
+        or spec.first_format < files.FORMAT_VERSION
+    ):
+        return variables
+    part = job.data.train.subset(splits.interleaved(job.data.train)[:_MOST_IMAGES])
+    head = fit(_features(job, variables, part), part, num_classes, spec.config.balance != "none")
+    arrays = traverse_util.flatten_dict(variables, keep_empty_nodes=True)
+    arrays |= {path: head[path[-1]] for path in arrays if path[-2:-1] == ("head",)}
+    return traverse_util.unflatten_dict(arrays)
