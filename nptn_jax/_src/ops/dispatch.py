@@ -17,13 +17,13 @@ from nptn_jax._src.ops.geometry import Geometry
 
 # Each has convolve, why_unsupported and why_unavailable, and runs on the platform of its name.
 _KERNELS: dict[str, Any] = {"cpu": cpu, "cuda": cuda}
-_PLAIN = contextvars.ContextVar("plain", default=False)
+_PLAIN = contextvars.ContextVar("plain", default="")
 
 
 @contextlib.contextmanager
-def without_kernels() -> Iterator[None]:
+def without_kernels(implementation: str = "blocked") -> Iterator[None]:
     """Calls that are traced in here use plain JAX, as a program that leaves this machine must."""
-    token = _PLAIN.set(True)
+    token = _PLAIN.set(implementation)
     try:
         yield
     finally:
@@ -31,7 +31,7 @@ def without_kernels() -> Iterator[None]:
 
 
 def allowed(implementation: str | None) -> str | None:
-    return "blocked" if _PLAIN.get() else implementation
+    return _PLAIN.get() or implementation
 
 
 @functools.cache
