@@ -30,12 +30,13 @@ from ._src.models.resnet import ResNet as ResNet
 from ._src.models.tigranet import TIGraNet as TIGraNet
 from ._src.ops.conv import nptn_conv as nptn_conv
 from ._src.ops.responses import nptn_responses as nptn_responses
-from ._src.runs.evaluate import Evaluation as Evaluation
 from ._src.runs.evaluate import evaluate as evaluate
+from ._src.runs.evaluation import Evaluation as Evaluation
 from ._src.runs.export import export as export
 from ._src.runs.predict import predict_files as predict_files
 from ._src.runs.run import Run as Run
 from ._src.runs.run import load_run as load_run
+from ._src.studies.compare import compare as compare
 from ._src.studies.demo import demo as demo
 from ._src.studies.report import Report as Report
 from ._src.studies.report import report as report

@@ -8,6 +8,7 @@ from typing import Any
 import nptn_jax
 from nptn_jax._src import files, names
 from nptn_jax._src.cli.command import Command, Flag, config_flags
+from nptn_jax._src.config import Config
 from nptn_jax._src.errors import InputError, NptnError
 
 _RUN = Flag("workdir", str, "The run's folder.", required=True)
@@ -23,6 +24,10 @@ _AVERAGING = [
     Flag("augment", str, "What to draw, as in nptn train. The default is the run's own."),
 ]
 _PROGRESS = Flag("progress", bool, "Show a progress bar.", True)
+_SHARDS = [
+    Flag("num_shards", int, "How many jobs share the runs.", 1),
+    Flag("shard", int, "This job's number, from 0.", 0),
+]
 _HOSTS = [
     Flag("distributed", bool, "Join the other hosts of a SLURM job or TPU pod.", False),
     Flag("coordinator_address", str, "HOST:PORT of process 0, to join hosts by hand."),
@@ -90,6 +95,18 @@ def study(name: str, *, dry_run: bool, workdir: str | None, **options: Any) -> N
         print(written)
 
 
+def compare(*, workdir: str, **options: Any) -> None:
+    """Find which layer suits your data, by cross-validation. Run it again to resume.
+
+    Examples:
+      nptn compare --workdir=runs/which --dataset=labels.csv
+      nptn compare --workdir=runs/which --dataset=tiles/ --variants=conv,p4m --folds=3
+    """
+    _join_hosts(options)
+    if written := nptn_jax.compare(workdir, **options):
+        print(f"{written}\nThe report, a figure and each image's predictions: {workdir}")
+
+
 def report(folder: str, *, output: str | None) -> None:
     """Write report.md, a CSV, LaTeX tables and figures that compare the runs in DIR.
 
@@ -109,7 +126,7 @@ def evaluate(*, workdir: str, output: str | None, **options: Any) -> None:
     run = _open(workdir, options)
     folder = output or run.workdir / "evaluation"
     print(nptn_jax.evaluate(run, output=folder, **options))
-    print(f"The confusion picture and evaluation.json: {folder}")
+    print(f"Each image's prediction, the confusion and the mistakes: {folder}")
 
 
 def predict(*paths: str, workdir: str, **options: Any) -> None:
@@ -118,7 +135,7 @@ def predict(*paths: str, workdir: str, **options: Any) -> None:
     Example:
       nptn predict --workdir=runs/mine new.jpg more_photos/ > labels.csv
     """
-    rows = nptn_jax.predict_files(_open(workdir, options), paths)
+    rows = nptn_jax.predict_files(_open(workdir, options), paths, **options)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not in a notebook.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     rounded = [(path, label, round(probability, 6)) for path, label, probability in rows]
@@ -142,7 +159,7 @@ def export(*, workdir: str, output: str, **options: Any) -> None:
     Example:
       nptn export --workdir=runs/first --output=exported
     """
-    print(f"Exported to {nptn_jax.export(_open(workdir, options), output)}")
+    print(f"Exported to {nptn_jax.export(_open(workdir, options), output, **options)}")
 
 
 def benchmark(**options: Any) -> None:
@@ -209,8 +226,7 @@ _COMMANDS = [
             Flag("rivals", bool, "Add the methods that the paper quotes for eth80.", False),
             Flag("seeds", int, "How many seeds, in place of the preset's."),
             *config_flags(["epochs", "reduction", "dtype", "implementation"]),
-            Flag("num_shards", int, "How many jobs share the study.", 1),
-            Flag("shard", int, "This job's number, from 0.", 0),
+            *_SHARDS,
             Flag("dry_run", bool, "List the runs, and do nothing.", False),
             _PROGRESS,
             *_HOSTS,
@@ -218,6 +234,20 @@ _COMMANDS = [
         "NAME",
         1,
         1,
+    ),
+    Command(
+        compare,
+        [
+            Flag("workdir", str, "The folder for the runs and the report.", required=True),
+            Flag("variants", list, "Layers, the baseline first. Default: conv,nptn,tn_turns,p4."),
+            Flag("folds", int, "How many.", 5),
+            Flag("metric", str, "Or error, accuracy, auc or loss.", "balanced_accuracy"),
+            _DATA_DIR,
+            *config_flags(set(Config.names()) - {"layer", "seed", "fold", "validation_fraction"}),
+            *_SHARDS,
+            _PROGRESS,
+            *_HOSTS,
+        ],
     ),
     Command(
         report, [Flag("output", str, "The folder to write into, in place of DIR.")], "DIR", 1, 1
@@ -234,12 +264,24 @@ _COMMANDS = [
             Flag("translation", int, "Shift by up to these pixels, in place of the run's own."),
             Flag("transformation", str, "A built-in one, or your own as module:name."),
             Flag("output", str, "The folder to write into, in place of WORKDIR/evaluation."),
+            *config_flags(["image_key", "label_key", "group_key", "part_key"]),
             *_AVERAGING,
             _DATA_DIR,
             *_CODE,
         ],
     ),
-    Command(predict, [_RUN, *_AVERAGING, *_CODE], "FILE_OR_FOLDER...", 1, math.inf),
+    Command(
+        predict,
+        [
+            _RUN,
+            Flag("top", str, "Rows for each image: its most likely classes, or all.", "1"),
+            *_AVERAGING,
+            *_CODE,
+        ],
+        "FILE_OR_FOLDER...",
+        1,
+        math.inf,
+    ),
     Command(
         invariance,
         [
@@ -264,7 +306,14 @@ _COMMANDS = [
         ],
     ),
     Command(
-        export, [_RUN, Flag("output", str, "A new folder.", required=True), *_AVERAGING, *_CODE]
+        export,
+        [
+            _RUN,
+            Flag("output", str, "A new folder.", required=True),
+            Flag("format", str, "jax; or onnx, which adds model.onnx.", "jax"),
+            *_AVERAGING,
+            *_CODE,
+        ],
     ),
     Command(
         benchmark,

@@ -85,3 +85,22 @@ def study_figure(
     figure.legend(handles, list(keys), loc="outside lower center", ncols=4, frameon=False)
     figure.suptitle(style.plain(title), fontsize="medium")
     return figure
+
+
+def comparison_figure(metric: str, rows: Sequence[dict[str, Any]]) -> style.Figure:
+    """Each row's score, and its difference from the first, with their intervals."""
+    labels = [style.plain(str(row["variant_label"])) for row in rows]
+    size = (3.2 + 0.04 * max(map(len, labels)), 1.1 + 0.35 * len(rows))
+    figure, axes = style.panels(1, 2, size, sharey=True)
+    keys = ("mean", "low", "high"), ("difference", "interval_low", "interval_high")
+    for ax, (middle, low, high) in zip(axes[0], keys, strict=True):
+        for place, row in (
+            (place, row) for place, row in enumerate(rows) if row[middle] is not None
+        ):
+            ax.plot([row[low], row[high]], [place] * 2, color=style.color(place == 0))
+            ax.plot(row[middle], place, color=style.color(place == 0), **_OURS)
+    axes[0, 0].set(yticks=range(len(rows)), yticklabels=labels, ylim=(len(rows) - 0.5, -0.5))
+    axes[0, 0].set_xlabel(metric[0].upper() + metric[1:])
+    axes[0, 1].set_xlabel(f"Difference from {labels[0]}")
+    axes[0, 1].axvline(0, color=style.color(1), linewidth=0.8, linestyle=":")
+    return figure

@@ -2,11 +2,12 @@
 
 import dataclasses
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 FALSE_VERDICTS = 0.05  # the share of tables that have a verdict where no method differs
+_MOST_BLOCKS = 100  # More units than these are left out several at a time.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +42,11 @@ def compare(
         else:
             test = stats.ttest_ind(values, other, equal_var=False)
     low, high = map(float, test.confidence_interval(1 - FALSE_VERDICTS / comparisons))
-    if low <= 0 <= high:
+    return judged(mean, low, high, higher_is_better)
+
+
+def judged(mean: float, low: float, high: float, higher_is_better: bool) -> Difference:
+    if not (low > 0 or high < 0):
         return Difference(mean, (low, high), "not resolved")
     return Difference(mean, (low, high), "better" if (low > 0) == higher_is_better else "worse")
 
@@ -51,3 +56,26 @@ def finding(verdicts: Sequence[str]) -> str:
     if "worse" in verdicts:
         return "not held"
     return "held" if set(verdicts) == {"better"} else "not resolved"
+
+
+def pooled_interval(
+    statistic: Callable[[np.ndarray], float],
+    folds: np.ndarray,
+    units: np.ndarray,
+    comparisons: int = 1,
+) -> tuple[float, float]:
+    """For a `statistic(mask)` of predictions that were pooled over folds. Both arrays are (N,).
+
+    Its variance is the larger of two jackknives. One leaves out a unit, such as a patient.
+    The other leaves out a fold, and so also sees the luck of each fold's training.
+    """
+    from scipy import stats
+
+    def variance(blocks: np.ndarray) -> float:
+        values = [statistic(blocks != block) for block in np.unique(blocks)]
+        return float((len(values) - 1) * np.nanvar(values))
+
+    spread = np.sqrt(max(variance(folds), variance(units % _MOST_BLOCKS)))
+    factor = stats.t.isf(FALSE_VERDICTS / comparisons / 2, len(np.unique(folds)) - 1)
+    value = statistic(np.ones(len(folds), bool))
+    return float(value - factor * spread), float(value + factor * spread)

@@ -61,7 +61,7 @@ def _check_apart(data: Dataset) -> None:
         )
 
 
-class _Sweep:
+class Sweep:
     """Carries out planned runs, in their order."""
 
     def __init__(
@@ -105,7 +105,7 @@ class _Sweep:
         self._read(source, config.only(DataSettings), self._data_dir)
 
     def _job(self, run: PlannedRun, tuned: Mapping[str, Any]) -> Job:
-        config, source = given_config({**run.settings, **tuned})
+        config, source = given_config({**run.settings, **tuned}, self._first_format)
         found, loaded = (
             self._read(source, config.only(DataSettings), self._data_dir),
             isinstance(source, Dataset),
@@ -124,6 +124,11 @@ class _Sweep:
         if self._study.tune and job.spec.first_format == files.FORMAT_VERSION:
             _check_apart(job.data)
         return job
+
+    def located(self, run: PlannedRun) -> tuple[Path, Job]:
+        """The folder and the job of a run that is not tuned."""
+        job = self._job(run, {})
+        return self._stored.folder_for(run, job.spec)[0], job
 
     def _tuned(self, run: PlannedRun) -> dict[str, Any]:
         if run.trial is not None:
@@ -164,7 +169,7 @@ class _Sweep:
         study = self._study
         if run.trial is not None:  # Its test score must not sway anyone.
             study = dataclasses.replace(study, part="validation")
-        return f"{study.part} {study.metric} {score(study, result):.4g}"
+        return f"{study.part} {study.metric.replace('_', ' ')} {score(study, result):.4g}"
 
     def untuned_cells(self) -> list[str]:
         return [
@@ -208,7 +213,7 @@ def run_study(
     runs = _plan(study, preset, selection)
     whole = _plan(study, preset, selection | {"num_shards": 1, "shard": 0})
     parallel.on_first_host(lambda: outputs.check(folder, FILES))
-    sweep = _Sweep(study, whole, folder, data_dir, LoopOptions(progress=progress))
+    sweep = Sweep(study, whole, folder, data_dir, LoopOptions(progress=progress))
     if runs:  # Data that is missing should be said once, not for every run.
         sweep.read(runs[0])
     failures, first_error = [], None

@@ -1,0 +1,181 @@
+"""`compare`: cross-validates several layers on a user's data, as a study of folds."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from nptn_jax._src import files
+from nptn_jax._src.data import load, splits
+from nptn_jax._src.data.dataset import Part
+from nptn_jax._src.errors import InputError, check_count
+from nptn_jax._src.models.costs import count_costs
+from nptn_jax._src.runs import environment, evaluator, outputs, weights
+from nptn_jax._src.runs import workdir as records
+from nptn_jax._src.studies import comparison
+from nptn_jax._src.studies.plan import PlannedRun, plan
+from nptn_jax._src.studies.report import Report
+from nptn_jax._src.studies.study import Study
+from nptn_jax._src.studies.sweep import Sweep, run_study
+from nptn_jax._src.training import parallel
+from nptn_jax._src.training.jobs import Job
+from nptn_jax._src.training.loop import LoopOptions
+
+MAX_FOLDS = 50
+_LAYERS = {
+    "conv": "ConvNet",
+    "nptn": "NPTN",
+    "maxout": "Maxout",
+    "tn_turns": "TN of quarter turns",
+    "tn_flips_turns": "TN of quarter turns and flips",
+    "p4": "Group convolution of quarter turns",
+    "p4m": "Group convolution of quarter turns and flips",
+}
+_USUAL, _FOR_PRETRAINED = ("conv", "nptn", "tn_turns", "p4"), ("conv", "nptn")
+_MULTIPLY_ADDS_A_SECOND = 2e10  # of one core in training, within a factor of two
+_SECONDS_A_RUN = 8  # to compile, score and save
+
+Located = dict[str, list[tuple[Path, Job]]]  # by variant and fold
+
+
+def _variants(given: Any, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    if isinstance(given, Mapping):
+        return given
+    if given is None and settings.get("layer"):
+        raise InputError("compare chooses the layers itself; name yours in variants")
+    layers = given or (_FOR_PRETRAINED if settings.get("pretrained") else _USUAL)
+    layers = [layers] if isinstance(layers, str) else layers
+    return {
+        name.rpartition(":")[2]: {"layer": name, "label": _LAYERS.get(name, name)}
+        for name in layers
+    }
+
+
+def _say_duration(runs: list[tuple[Path, Job]]) -> None:
+    left = [job.spec for folder, job in runs if not (folder / records.RESULT).exists()]
+    if not left:
+        return
+    each = {
+        spec.network: count_costs(spec.network)["multiply_adds"]
+        for spec in {s.network: s for s in left}.values()
+    }
+    work = sum(3 * each[s.network] * s.total_steps * s.config.batch_size for s in left)
+    cores = environment.core_count()
+    minutes = (work / _MULTIPLY_ADDS_A_SECOND / cores + _SECONDS_A_RUN * len(left)) / 60
+    faster = "" if jax.default_backend() == "cpu" else ", and far less on this accelerator"
+    print(
+        f"{len(left)} runs to train: roughly {max(1, minutes / 2):.0f} to "
+        f"{max(2, 2 * minutes):.0f} minutes on {cores} CPU cores{faster}. If you stop, the same "
+        "command goes on.",
+        file=sys.stderr,
+    )
+
+
+def _pooled(study: Study, located: Located) -> comparison.Pooled:
+    found, costs = {}, {}
+    for variant, runs in located.items():
+        folds = [
+            evaluator.Predictions(**weights.read(path / records.PREDICTIONS)) for path, _ in runs
+        ]
+        found[variant] = evaluator.joined(folds, sum(len(fold.labels) for fold in folds))
+        costs[variant] = (records.read_result(runs[0][0]) or {})["multiply_adds"]
+    data = [job.data for _, job in located[study.baseline]]
+    names = [name for each in data for name in each.test.names]
+    for variant, runs in located.items():
+        if [name for _, job in runs for name in job.data.test.names] != names:
+            raise InputError(
+                f"the variant {variant} is tested on other images than {study.baseline}"
+            )
+    tests = [each.test for each in data]
+    groups = None if tests[0].groups is None else np.concatenate([t.groups for t in tests])  # type: ignore[arg-type]
+    units = splits.linked(np.concatenate([t.original_fingerprints for t in tests]), groups)
+    numbers = np.repeat(np.arange(len(tests)), list(map(len, tests)))
+    lacking = {
+        part: _lacking([each.parts()[part] for each in data], found[study.baseline].labels)
+        for part in ("train", "test")
+    }
+    return comparison.Pooled(
+        study, found, costs, names, groups, units, numbers, data[0].class_names, lacking
+    )
+
+
+def _lacking(parts: list[Part], labels: np.ndarray) -> np.ndarray:
+    """The classes that some of these parts lack."""
+    return np.unique(np.concatenate([np.setdiff1d(labels, part.labels) for part in parts]))
+
+
+def compare(
+    workdir: files.PathLike,
+    *,
+    dataset: load.Source | None = None,
+    variants: Any = None,
+    folds: int = 5,
+    metric: str = "balanced_accuracy",
+    data_dir: files.PathLike | None = None,
+    progress: bool = True,
+    num_shards: int = 1,
+    shard: int = 0,
+    **settings: Any,
+) -> Report | None:
+    """Answers "which layer should I use on my data?", as `nptn compare` does.
+
+    Every variant is trained on the same folds, which keep groups whole and the classes in
+    proportion. Parts that the data sets aside for validation or testing are not used.
+
+    Args:
+        workdir: Gets the report, and the runs in `folds`. Calling again resumes.
+        dataset, data_dir: As in `load_dataset`.
+        variants: Settings by name, as in a `Study`; or a list of layers. The first is the baseline.
+            The default is a ConvNet, an NPTN, a TN and a group convolution, of about equal cost.
+        folds: How many.
+        metric: As in a `Study`. For "balanced_accuracy", the classes are weighted in training.
+        progress: Whether to show progress.
+        num_shards, shard: To share the runs among jobs.
+        **settings: Fields of `Config`, for all variants.
+
+    Returns:
+        The report. None while other shards' runs are unfinished, and on hosts other than the first.
+    """
+    folder, count = files.workdir(workdir), check_count("folds", folds, 2, MAX_FOLDS)
+    shared = {
+        name: value
+        for name, value in (settings | {"dataset": dataset}).items()
+        if value is not None
+    }
+    for name in shared.keys() & {"fold", "validation_fraction"}:
+        raise InputError(f"{name} does not apply: compare makes its own folds")
+    study = Study(
+        name="folds",
+        title="Each fold's scores",
+        variants=_variants(variants, shared),
+        conditions={f"fold{i}": {"fold": (i, count)} for i in range(1, count + 1)},
+        settings={
+            "eval_every": 100_000,
+            "balance": "weights" if metric == "balanced_accuracy" else None,
+        }
+        | shared,
+        seeds=1,
+        metric=metric,
+    )
+    check_count("the number of variants", len(study.variants), 2)
+    check_count("shard", shard, 0, check_count("num_shards", num_shards) - 1)
+    parallel.on_first_host(lambda: outputs.check(folder, comparison.FILES))
+    planned: list[PlannedRun] = plan(study, preset="cpu")
+    sweep = Sweep(study, planned, folder / "folds", data_dir, LoopOptions())
+    runs = [sweep.located(run) for run in planned]
+    if progress and parallel.is_first_host():
+        _say_duration(runs[shard::num_shards])
+    options: dict[str, Any] = {"num_shards": num_shards, "shard": shard, "progress": progress}
+    run_study(study, folder / "folds", data_dir=data_dir, **options)
+    if not parallel.is_first_host() or not all(
+        (path / records.RESULT).exists() for path, _ in runs
+    ):
+        return None
+    located = {
+        v: [r for r, p in zip(runs, planned, strict=True) if p.variant == v] for v in study.variants
+    }
+    with files.lock(folder / ".report.lock"):
+        return comparison.write(_pooled(study, located), folder)

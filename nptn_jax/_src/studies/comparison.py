@@ -1,0 +1,164 @@
+"""The report of `compare`: a table, a figure and one sentence, from pooled predictions."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nptn_jax._src import files
+from nptn_jax._src.runs import evaluator, outputs
+from nptn_jax._src.runs.evaluation import prediction_rows
+from nptn_jax._src.studies import statistics
+from nptn_jax._src.studies.render import metric_name, number
+from nptn_jax._src.studies.report import Report
+from nptn_jax._src.studies.study import Study
+from nptn_jax._src.text import literal, markdown_table
+
+FILES = ("report.md", "report.csv", "predictions.csv", "comparison.png", "comparison.pdf")
+_METHOD = (
+    "Each image is scored by the network that was trained on the other folds. The intervals allow "
+    "for the choice of groups and for the luck of each fold's training. Those of the differences "
+    "are paired, and hold at 95% together."
+)
+
+
+class Pooled(NamedTuple):
+    """Every variant's held-out predictions of the same N images, in one order."""
+
+    study: Study
+    predictions: dict[str, evaluator.Predictions]
+    multiply_adds: dict[str, int]
+    names: list[str]
+    groups: np.ndarray | None
+    units: np.ndarray  # equal for the images that belong together
+    folds: np.ndarray
+    class_names: tuple[str, ...]
+    lacking: dict[str, np.ndarray]  # by part: the classes that some fold lacks there
+
+
+def rows_of(pooled: Pooled) -> list[dict[str, Any]]:
+    study, rows = pooled.study, []
+
+    def score(variant: str, mask: Any = slice(None)) -> float:
+        found = pooled.predictions[variant].subset(mask)
+        if study.metric == "accuracy":
+            return 100 - evaluator.METRICS["error"](found)
+        return np.nan if (value := evaluator.METRICS[study.metric](found)) is None else float(value)
+
+    def interval(variant: str, against: str | None = None) -> tuple[float, float]:
+        def statistic(mask: np.ndarray) -> float:
+            return score(variant, mask) - (score(against, mask) if against else 0)
+
+        comparisons = len(study.variants) - 1 if against else 1
+        return statistics.pooled_interval(statistic, pooled.folds, pooled.units, comparisons)
+
+    for variant, settings in study.variants.items():
+        row = {"variant": variant, "variant_label": settings["label"], "metric": study.metric}
+        row |= dict(zip(("mean", "low", "high"), (score(variant), *interval(variant)), strict=True))
+        row |= dict.fromkeys(("difference", "interval_low", "interval_high", "verdict"))
+        if variant != study.baseline:
+            gap, (low, high) = (
+                score(variant) - score(study.baseline),
+                interval(variant, study.baseline),
+            )
+            verdict = statistics.judged(
+                gap, low, high, study.metric in evaluator.HIGHER_IS_BETTER
+            ).verdict
+            row |= {
+                "difference": gap,
+                "interval_low": low,
+                "interval_high": high,
+                "verdict": verdict,
+            }
+        others = dict.fromkeys(evaluator.METRICS) | evaluator.measure(pooled.predictions[variant])
+        rows.append(row | others | {"multiply_adds": pooled.multiply_adds[variant]})
+    return rows
+
+
+def _difference(row: dict[str, Any]) -> str:
+    gap, low, high = (
+        number(row["metric"], row[k], "+") for k in ("difference", "interval_low", "interval_high")
+    )
+    return gap and f"{gap} [{low}, {high}]"
+
+
+def _sentence(metric: str, rows: list[dict[str, Any]]) -> str:
+    baseline, *others = rows
+    sign = 1 if metric in evaluator.HIGHER_IS_BETTER else -1
+    best = max(others, key=lambda row: (row["verdict"] == "better", sign * row["mean"]))
+    ours, theirs = (literal(row["variant_label"]) for row in (best, baseline))
+    gap = f"differs by {_difference(best)} in {metric_name(metric)}"
+    if best["verdict"] == "better":
+        return f"**Use {ours}:** it beats {theirs}, from which it {gap}."
+    if all(row["verdict"] == "worse" for row in others):
+        return f"**Use {theirs}:** every other variant is worse."
+    return f"**These images show no variant to beat {theirs}:** the best other, {ours}, {gap}."
+
+
+def _notes(pooled: Pooled) -> str:
+    consequences = {
+        "train": "Some fold has no training image of {}, so all variants miss those there.",
+        "test": "Some folds have no test image of {}; the scores are of all folds together.",
+    }
+    named = {
+        part: [pooled.class_names[i] for i in labels] for part, labels in pooled.lacking.items()
+    }
+    return " ".join(
+        consequences[part].format(literal(", ".join(names[:20])))
+        for part, names in named.items()
+        if names
+    )
+
+
+def _markdown(pooled: Pooled, rows: list[dict[str, Any]]) -> str:
+    metric = pooled.study.metric
+    more = [name for name in ("balanced_accuracy", "error", "auc") if name != metric]
+    titles = [(name := metric_name(m))[0].upper() + name[1:] for m in (metric, *more)]
+    table = markdown_table(
+        ["Network", titles[0], "Difference", "Verdict", *titles[1:], "Multiply-adds"],
+        (
+            [
+                literal(row["variant_label"]),
+                "{} [{}, {}]".format(*(number(metric, row[k]) for k in ("mean", "low", "high"))),
+                _difference(row),
+                row["verdict"] or "baseline",
+                *(number(name, row[name]) for name in more),
+                f"{row['multiply_adds']:,}",
+            ]
+            for row in rows
+        ),
+    )
+    groups = "" if pooled.groups is None else f" in {len(np.unique(pooled.groups)):,} groups"
+    present = len(np.unique(pooled.predictions[pooled.study.baseline].labels))
+    about = (
+        f"{len(pooled.names):,} images{groups}, {pooled.folds.max() + 1} folds. Always guessing "
+        f"the largest class has {100 - rows[0]['majority_accuracy']:.2f}% error, and "
+        f"{100 / present:.2f}% balanced accuracy. {_notes(pooled)}"
+    )
+    parts = [
+        "# Comparison\n",
+        f"{_sentence(metric, rows)}\n",
+        table,
+        f"{about.strip()}\n",
+        f"{_METHOD}\n",
+    ]
+    return "\n".join([*parts, "![Comparison](comparison.png)\n"])
+
+
+def write(pooled: Pooled, folder: Path) -> Report:
+    from nptn_jax._src.figures import results
+
+    rows = rows_of(pooled)
+    predictions = [
+        {"variant": variant, "fold": int(fold) + 1} | row
+        for variant, found in pooled.predictions.items()
+        for fold, row in zip(
+            pooled.folds,
+            prediction_rows(found, pooled.names, pooled.groups, pooled.class_names),
+            strict=True,
+        )
+    ]
+    texts = _markdown(pooled, rows), files.csv_text(rows), files.csv_text(predictions)
+    figures = {"comparison": results.comparison_figure(metric_name(pooled.study.metric), rows)}
+    outputs.write(folder, dict(zip(FILES, texts, strict=False)), figures)
+    return Report(texts[0], rows, figures)

@@ -1,0 +1,88 @@
+"""`compare`, and its verdicts."""
+
+import numpy as np
+import pytest
+from flax import linen as nn
+from sklearn.metrics import balanced_accuracy_score
+
+import nptn_jax
+from nptn_jax._src.studies import statistics
+
+
+class Linear(nn.Module):
+    num_classes: int
+    blind: bool = False
+
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(self.num_classes)(x.mean(axis=(1, 2)) * (not self.blind))
+
+
+def test_a_comparison_pools_its_folds_and_names_a_class_that_one_lacks(tmp_path):
+    random, groups = np.random.default_rng(0), np.arange(160) // 8
+    labels = np.where(np.arange(160) < 2, 2, np.arange(160) % 2)
+    images = (60 + 100 * (labels % 2))[:, None, None] + random.integers(30, size=(160, 4, 4))
+    options = {
+        "dataset": {
+            "images": images,
+            "labels": np.array(["a", "b", "rare"])[labels],
+            "groups": groups,
+        },
+        "variants": {"blind": {"model_options": {"blind": True}}, "seeing": {}},
+        **{
+            "model": Linear,
+            "learning_rate": 0.1,
+            "epochs": 4,
+            "metric": "error",
+            "progress": False,
+        },
+    }
+    with pytest.warns(UserWarning, match="no training images of the classes rare"):
+        assert nptn_jax.compare(tmp_path, num_shards=2, **options) is None
+        report = nptn_jax.compare(tmp_path, num_shards=2, shard=1, **options)
+    assert "**Use seeing:**" in report.markdown
+    assert "no training image of rare" in report.markdown
+    assert report.rows[1]["mean"] == pytest.approx(100 * 2 / 160)
+    rows = np.genfromtxt(tmp_path / "predictions.csv", None, delimiter=",", names=True)
+    rows = rows[rows["variant"] == "seeing"]
+    assert len(set(rows["image"])) == len(rows) == 160
+    assert len(set(zip(rows["group"], rows["fold"], strict=True))) == 20
+    expected = 100 * balanced_accuracy_score(rows["label"], rows["predicted"])
+    assert report.rows[1]["balanced_accuracy"] == pytest.approx(expected)
+
+
+def share_of_verdicts(num_groups, luck, advantage=0.0, tables=300):
+    """Four nearest-mean classifiers, each with features of its own that are equally good.
+
+    A group moves its images' features together, and `luck` is the noise of a fold's training.
+    """
+    random, count = np.random.default_rng(0), 0
+    groups, labels = np.arange(400) * num_groups // 400, np.arange(400) % 2
+    folds, signs = groups % 5, 2 * labels - 1
+    for _ in range(tables):
+        x = (
+            random.normal(size=(4, 400, 8))
+            + 0.7 * random.normal(size=(4, num_groups, 2, 8))[:, groups, labels]
+        )
+        x += signs[:, None] * np.array([0.3, 0.3, 0.3, 0.3 + advantage])[:, None, None]
+        right = np.zeros((4, 400))
+        for held in (folds == fold for fold in range(5)):
+            weights = (x * signs[:, None])[:, ~held].mean(axis=1) + luck * random.normal(
+                size=(4, 8)
+            )
+            right[:, held] = np.einsum("vnf,vf->vn", x[:, held], weights) * signs[held] > 0
+        gaps = right[1:] - right[0]
+        ends = [
+            statistics.pooled_interval(lambda m, g=g: g[m].mean(), folds, groups, 3) for g in gaps
+        ]
+        count += any(low > 0 or high < 0 for low, high in ends)
+    return count / tables
+
+
+@pytest.mark.parametrize(("num_groups", "luck"), [(10, 0), (40, 0), (200, 0), (40, 0.3)])
+def test_equal_methods_get_a_verdict_in_at_most_one_table_of_twenty(num_groups, luck):
+    assert share_of_verdicts(num_groups, luck) <= 0.05
+
+
+def test_a_clearly_better_method_gets_its_verdict():
+    assert share_of_verdicts(200, 0, advantage=0.5, tables=40) > 0.8
