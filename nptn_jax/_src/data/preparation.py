@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
@@ -151,12 +150,6 @@ class Preparation:
                 "8-bit images. Store all images alike"
             )
         return np.rint(pixels * np.float32(255 / white)).clip(0, 255).astype(np.uint8)
-
-
-def normalize(pixels: Any, mean: Any, deviation: Any) -> Any:
-    """Pixels (B, H, W, C), by each channel's mean and deviation."""
-    centre, scale = (jnp.asarray(v, jnp.float32).reshape(1, 1, 1, -1) for v in (mean, deviation))
-    return (pixels.astype(jnp.float32) - centre) / scale
 
 
 def opacity(pixels: np.ndarray) -> np.ndarray:

@@ -26,6 +26,12 @@ _TRAIN_ARGUMENTS = ("train", "training", "is_training")
 _SOWN = ("losses", "metrics")  # collections that a model fills in each step, and does not keep
 
 
+def normalize(pixels: Any, mean: Any, deviation: Any) -> Any:
+    """Pixels (B, H, W, C), by each channel's mean and deviation."""
+    centre, scale = (jnp.asarray(v, jnp.float32).reshape(1, 1, 1, -1) for v in (mean, deviation))
+    return (pixels.astype(jnp.float32) - centre) / scale
+
+
 @dataclasses.dataclass(frozen=True)
 class Network:
     """It maps normalised images (B, *image_shape) to scores (B, num_classes).

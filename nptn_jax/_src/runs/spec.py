@@ -9,10 +9,10 @@ import jax
 
 from nptn_jax._src import files, references
 from nptn_jax._src.config import MAX_IMAGE_SIDE, Config, NetworkSettings, ResolvedConfig
-from nptn_jax._src.data.preparation import FILTERS, Preparation, normalize
+from nptn_jax._src.data.preparation import FILTERS, Preparation
 from nptn_jax._src.errors import check_choice, check_count, check_names, check_number
 from nptn_jax._src.models.components import Components, label
-from nptn_jax._src.models.network import Network
+from nptn_jax._src.models.network import Network, normalize
 from nptn_jax._src.names import TRANSFORMATIONS
 from nptn_jax._src.runs import migrate
 from nptn_jax._src.transformations.averaging import Averaging

@@ -8,9 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from nptn_jax._src.data.preparation import normalize
 from nptn_jax._src.layers import batch_statistics
-from nptn_jax._src.models.network import Network
+from nptn_jax._src.models.network import Network, normalize
 from nptn_jax._src.runs import evaluator
 from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.training.optimizers import Optimizer, Rates
