@@ -13,6 +13,7 @@ from nptn_jax._src.errors import InputError, check_choice, check_count, check_na
 
 MAX_CHANNELS = 8192
 RANGES = "ranges"  # the kind of `augment`
+AUTO = "auto"  # in place of all ranges, or of one: it is found while training
 
 
 def setting(kind: Any, help: str, usual: Any = None, **rules: Any) -> Any:
@@ -58,7 +59,7 @@ def _number(name: str, value: Any, most: float, zero: bool = True) -> float:
 
 def _parsed_ranges(text: str) -> Any:
     """From "none", JSON, or "rotation=30,flip". An angle or a flip without a range is free."""
-    ranges: dict[str, float] = {}
+    ranges: dict[str, Any] = {}
     try:
         if text.lstrip().startswith("{"):
             return json.loads(text)
@@ -69,13 +70,15 @@ def _parsed_ranges(text: str) -> Any:
             unit, most = names.TRANSFORMATIONS.get(name, ("own", 0))
             if name in ranges or not (has_range or unit in ("", "degrees")):
                 raise ValueError(f"{name} needs one range")
-            ranges[name] = float(limit if has_range else most)
+            ranges[name] = limit if limit == AUTO else float(limit if has_range else most)
     except ValueError as error:
-        raise InputError(f"augment must be like rotation=30,flip=1, or none: {error}") from error
+        raise InputError(
+            f"augment must be like rotation=30,flip=1, none or auto: {error}"
+        ) from error
     return ranges
 
 
-def checked_ranges(value: Any) -> dict[Any, float]:
+def checked_ranges(value: Any) -> dict[Any, Any]:
     ranges = _parsed_ranges(value) if isinstance(value, str) else value
     if not isinstance(ranges, Mapping):
         raise InputError(f'augment must be a dict such as {{"rotation": 30}}, got {value!r}')
@@ -83,7 +86,7 @@ def checked_ranges(value: Any) -> dict[Any, float]:
     for key, limit in ranges.items():
         name = str(getattr(key, "name", key))
         most = names.TRANSFORMATIONS[name][1] if name in names.TRANSFORMATIONS else 1e30
-        checked[key] = _number(f"the range of {name}", limit, most)
+        checked[key] = AUTO if str(limit) == AUTO else _number(f"the range of {name}", limit, most)
     return checked
 
 
@@ -95,7 +98,7 @@ def _checked(name: str, value: Any, rule: Mapping[str, Any]) -> Any:
     if kind is float:
         return _number(name, value, rule["most"], rule.get("zero", True))
     if kind == RANGES:
-        return checked_ranges(value)
+        return AUTO if str(value) == AUTO else checked_ranges(value)
     if "builtin" in rule and callable(value):
         return value
     if kind is dict:

@@ -67,14 +67,14 @@ def trace(config: Config, devices: Sequence[Any]) -> Any:
         lambda a: jax.ShapeDtypeStruct((len(devices), *a.shape), a.dtype, sharding=sharding),
         arguments,
     )
-    train, _ = parallel.compiled(program, parallel.Replicas(tuple(devices)))
+    train = parallel.training_call(program, parallel.Replicas(tuple(devices)))
     return jax.jit(train, donate_argnums=0).trace(*shapes)
 
 
 def training(spec: RunSpec, part: Part) -> Candidate:
     replicas = parallel.Replicas.for_batch(spec.config.batch_size)
     program, values = steps.program_of(spec)
-    train, _ = parallel.compiled(program, replicas)
+    train = parallel.training_call(program, replicas)
     feed = Feed(part, replicas, spec.config.batch_size, num_batches=16)
     values, no_stop = replicas.replicate((values, np.int32(0)))
     state = replicas.replicate(steps.initial_state(program, spec.network.initial_variables(0)))

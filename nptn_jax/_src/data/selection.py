@@ -69,6 +69,12 @@ def with_parts(data: Dataset, change: Callable[[str, Part], Part], **fields: Any
     return dataclasses.replace(data, **parts, **fields)
 
 
+def with_validation(data: Dataset, fraction: float) -> Dataset:
+    train, held = splits.hold_out(data.train, fraction, splits.units_of(data.train))
+    settings = {**data._settings, "validation_fraction": fraction}
+    return dataclasses.replace(data, train=train, validation=held, _settings=settings)
+
+
 def prepared(data: Dataset, preparation: Preparation) -> Dataset:
     """A range of values that is still open becomes that of the training images."""
     if preparation.value_range == ():

@@ -18,7 +18,6 @@ from nptn_jax._src.errors import InputError
 from nptn_jax._src.models.components import Components
 from nptn_jax._src.runs import checkpoints, evaluator, migrate, weights, workdir
 from nptn_jax._src.runs.spec import RunSpec
-from nptn_jax._src.setting_rules import checked_ranges
 from nptn_jax._src.transformations import augmentation
 from nptn_jax._src.transformations.averaging import Averaging
 
@@ -117,6 +116,12 @@ class Run:
     def _scores(self, variables: dict[str, Any], pixels: jax.Array) -> jax.Array:
         return self._through(self._network.scores, variables, pixels)
 
+    @property
+    def _training_ranges(self) -> dict[str, Any]:
+        last = self.result or [{}, *self.metrics][-1]
+        found = {k.removeprefix("ranges/"): v for k, v in last.items() if k.startswith("ranges/")}
+        return self._spec.training_ranges(found)
+
     def averaged(self, over: str | int | None, *, augment: Any = None) -> "Run":
         """The same model, with its scores averaged over transformed copies of each image.
 
@@ -130,9 +135,9 @@ class Run:
         over = int(over) if isinstance(over, str) and over.isdecimal() else over
         if augment is not None and not isinstance(over, int):
             raise InputError("augment applies here only with a number of draws to average over")
-        ranges = {} if isinstance(over, str) else self._spec.training_ranges
+        ranges = {} if isinstance(over, str) else self._training_ranges
         if augment is not None:
-            ranges = augmentation.by_name(checked_ranges(augment), self.image_shape)
+            ranges = augmentation.by_name(augment, self.image_shape)
         spec = dataclasses.replace(self._spec, averaging=Averaging(over or 0, ranges))
         run = Run(self.workdir, spec, None)
         run.variables = self.variables
@@ -205,7 +210,7 @@ class Run:
     def _summary(self) -> dict[str, str]:
         spec, config, result = self._spec, self._spec.config, self.result
         rows = {"network": f"{self._spec.label}, {config.model}", "dataset": config.dataset}
-        for part, ranges in (("training", spec.training_ranges), ("test", spec.test_ranges)):
+        for part, ranges in (("training", self._training_ranges), ("test", spec.test_ranges)):
             rows[f"{part} images"] = augmentation.describe(ranges) or "as they are"
         if spec.averaging:
             return rows | {"averaged over": str(spec.averaging)}

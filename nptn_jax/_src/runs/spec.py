@@ -15,6 +15,8 @@ from nptn_jax._src.models.components import Components, label
 from nptn_jax._src.models.network import Network, normalize
 from nptn_jax._src.names import TRANSFORMATIONS
 from nptn_jax._src.runs import migrate
+from nptn_jax._src.setting_rules import AUTO
+from nptn_jax._src.transformations import augmentation
 from nptn_jax._src.transformations.averaging import Averaging
 from nptn_jax._src.transformations.resampling import FILLS
 
@@ -138,12 +140,17 @@ class RunSpec:
         return {"rotation": self.config.rotation, "shift": self.config.translation}
 
     @property
-    def training_ranges(self) -> dict[str, float]:
-        """All that is done to the training images, as one `augment`."""
-        config, ranges = self.config, dict(self.config.augment or {})
+    def ranges(self) -> dict[str, Any]:
+        """`augment` by name. Those that are searched for are "auto"."""
+        given = self.config.augment
+        return augmentation.by_name(given, self.image_shape) if given == AUTO else dict(given or {})
+
+    def training_ranges(self, found: Mapping[str, float]) -> dict[str, Any]:
+        """All that is done to the training images, as one `augment`, with the ranges `found`."""
+        config, ranges = self.config, {name: found.get(name, r) for name, r in self.ranges.items()}
         added = {"rotation": config.rotation, "shift": config.translation + config.train_shift}
         for name, limit in (added | {"flip": float(config.flip)}).items():
-            if limit:
+            if limit and ranges.get(name) != AUTO:
                 ranges[name] = min(ranges.get(name, 0) + limit, TRANSFORMATIONS[name][1])
         return ranges
 

@@ -8,10 +8,11 @@ from nptn_jax._src import files
 from nptn_jax._src.config import Config, DataSettings
 from nptn_jax._src.data import load, selection
 from nptn_jax._src.data.dataset import Dataset, SourceData
+from nptn_jax._src.errors import InputError
 from nptn_jax._src.runs import examples, migrate
 from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.runs.trained_images import TrainedImages
-from nptn_jax._src.training import resolve
+from nptn_jax._src.training import range_search, resolve
 from nptn_jax._src.training.origin import Origin, origin_of
 
 
@@ -53,6 +54,17 @@ def make_job(
         )
         return Job(resolve.make_spec(config, data, origin, first_format), data, origin)
 
+    searches = range_search.searches(config.augment)
+    given_parts = source.parts() if isinstance(source, Dataset) else found.parts
+    if (
+        searches
+        and not config.validation_fraction
+        and (config.fold or not {"validation", "test"} <= given_parts.keys())
+    ):
+        fraction = range_search.validation_fraction(len(given_parts.get("train") or [0]))
+        config = dataclasses.replace(config, validation_fraction=fraction)
+        if isinstance(source, Dataset):
+            source = selection.with_validation(source, fraction)
     inherited = origin.trained.all if origin else selection.NO_IMAGES
     if origin:
         own = origin.preparation_for(own, config.image_size)
@@ -63,4 +75,9 @@ def make_job(
     else:
         data = select(found.prepared(own), config.only(DataSettings), inherited)
     data = selection.without_trained(data, inherited)
+    if searches and (count := len(data.validation or ())) < range_search.LEAST_IMAGES:
+        raise InputError(
+            f"finding ranges needs at least {range_search.LEAST_IMAGES} validation images, and "
+            f"{data.name} gives {count}. Add images, or raise validation_fraction"
+        )
     return Job(resolve.make_spec(config, data, origin), data, origin)

@@ -23,6 +23,7 @@ from nptn_jax._src.training.feed import NOTHING, SAVE, STOP, Feed
 from nptn_jax._src.training.fitted_head import with_fitted_head
 from nptn_jax._src.training.jobs import Job
 from nptn_jax._src.training.origin import starting_variables
+from nptn_jax._src.training.range_search import RangeSearch, searches
 from nptn_jax._src.training.scoring import Scorer
 
 
@@ -46,7 +47,7 @@ class Trainer:
         self._batch_size, self._epochs = spec.config.batch_size, spec.config.epochs
         self.replicas = parallel.Replicas.for_batch(self._batch_size)
         self._program, values = steps.program_of(spec)
-        self._train = parallel.compiled(self._program, self.replicas)[0]
+        self._train = parallel.training_call(self._program, self.replicas)
         self._scorer = Scorer(spec, job.data, self.replicas)
         self._rates, self._values = values.rates, self.replicas.replicate(values)
 
@@ -62,6 +63,13 @@ class Trainer:
                 variables = parallel.on_first_host(lambda: with_fitted_head(job, variables))
             state = jax.jit(steps.initial_state, static_argnums=0)(self._program, variables)
         self._state = self.replicas.replicate(state)
+        self._search = None
+        if searches(spec.config.augment):
+            assert job.data.validation is not None
+            self._search = RangeSearch(spec, job.data.validation)
+            if saved:
+                self._search.restore(saved[0], folder)
+            self._use_ranges()
         self.history: list[dict[str, Any]] = saved[1]["history"] if saved else []
         self._saved_at = time.monotonic()
         self._began = self._saved_at - (saved[1]["train_seconds"] if saved else 0.0)
@@ -121,6 +129,23 @@ class Trainer:
                     signals[0] if signals else signal.SIGTERM,
                 ) from None
 
+    def _use_ranges(self) -> None:
+        assert self._search is not None
+        self._values = self._values._replace(
+            ranges=self.replicas.replicate(self._search.state["ranges"].copy())
+        )
+
+    def _steps_until_search(self) -> float:
+        """Runs a round of the search first, if one is due."""
+        if not self._search:
+            return math.inf
+        if self._search.next_step <= self._step():
+            self._estimate_statistics()
+            variables = steps.variables_of(self._state)
+            self._search.run_round(lambda part: self._scorer.predictions(part, variables))
+            self._use_ranges()
+        return self._search.next_step - self._step()
+
     def _step(self) -> int:
         return int(parallel.first(self._state["step"]))
 
@@ -153,15 +178,17 @@ class Trainer:
             self._saved_at = math.inf  # It is asked for once.
             return SAVE
 
-        ended = None
-        for done, loss, save in feed.run(call, ids, request):
-            began, ended = ended, time.perf_counter()
-            if began:
-                self._step_seconds.append((ended - began) / done)
-            self._check_finite(loss)
-            bar.update(done)
-            if save:
-                self._save()
+        while len(ids):
+            now, ids = np.split(ids, [int(min(len(ids), self._steps_until_search()))])
+            ended = 0.0
+            for done, loss, save in feed.run(call, now, request):
+                began, ended = ended, time.perf_counter()
+                if began:
+                    self._step_seconds.append((ended - began) / done)
+                self._check_finite(loss)
+                bar.update(done)
+                if save:
+                    self._save()
 
     def _estimate_statistics(self) -> None:
         """All hosts must call this together."""
@@ -173,13 +200,15 @@ class Trainer:
     def _score(self, name: str, signals: list[int]) -> dict[str, float]:
         self._estimate_statistics()
         variables = steps.variables_of(self._state)
-        found = self._scorer.predictions(name, variables, lambda: STOP if signals else NOTHING)
+        found = self._scorer.predictions(
+            self._data.parts()[name], variables, lambda: STOP if signals else NOTHING
+        )
         self._check_finite(found.losses)
         return {f"{name}_{metric}": value for metric, value in evaluator.measure(found).items()}
 
     def test_predictions(self) -> evaluator.Predictions:
         """All hosts must call this together."""
-        return self._scorer.predictions("test", steps.variables_of(self._state), lambda: NOTHING)
+        return self._scorer.predictions(self._data.test, steps.variables_of(self._state))
 
     def _finish_epoch(self, signals: list[int]) -> None:
         step = self._step()
@@ -188,6 +217,7 @@ class Trainer:
         loss, errors, count = map(float, parallel.first(self._state["totals"]))
         row |= {"train_loss": loss / count, "train_error": 100 * errors / count}
         row |= {name: float(v) / count for name, v in parallel.first(self._state["sown"]).items()}
+        row |= {f"ranges/{k}": v for k, v in self._search.found.items()} if self._search else {}
         if row["epoch"] % self._spec.config.eval_every == 0 or row["epoch"] == self._epochs:
             for name in list(self._data.parts())[1:]:
                 row |= self._score(name, signals)
@@ -220,6 +250,7 @@ class Trainer:
         if parallel.is_first_host():
             arrays = checkpoints.to_arrays(parallel.first(self._state))
             self._check_finite(*(a for name, a in arrays.items() if not name.startswith("sown.")))
+            arrays |= checkpoints.to_arrays({"search": self._search.state}) if self._search else {}
             record = {"history": self.history, "train_seconds": self.seconds}
             checkpoints.save(self._folder / workdir.CHECKPOINTS, arrays, record)
         self._saved_at = time.monotonic()

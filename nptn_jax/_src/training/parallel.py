@@ -62,11 +62,8 @@ def first(tree: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=8)
-def compiled(program: steps.Program, replicas: Replicas) -> tuple[Any, Any]:
-    """The training and evaluation calls.
-
-    Both take each host's request to save or stop, and return the highest (see feed.py).
-    """
+def training_call(program: steps.Program, replicas: Replicas) -> Any:
+    """It takes each host's request to save or stop, and returns the highest (see feed.py)."""
 
     def train(state: steps.State, values: Any, batches: steps.Batches, request: Any) -> Any:
         state = steps.train_steps(program, state, values, batches)
@@ -74,14 +71,18 @@ def compiled(program: steps.Program, replicas: Replicas) -> tuple[Any, Any]:
         loss = sum(added, state["totals"][0])
         return state, (loss, jax.lax.pmax(request, steps.AXIS))
 
+    return jax.pmap(train, steps.AXIS, devices=replicas.devices, donate_argnums=0)
+
+
+@functools.lru_cache(maxsize=8)
+def scoring_call(program: steps.Scoring, replicas: Replicas) -> Any:
+    """It takes and returns requests as the training call does."""
+
     def evaluate(variables: Any, values: Any, batches: Any, shares: Any, request: Any) -> Any:
         statistics, found = steps.evaluate_steps(program, variables, values, batches, shares)
         return statistics, (found, jax.lax.pmax(request, steps.AXIS))
 
-    return (
-        jax.pmap(train, steps.AXIS, devices=replicas.devices, donate_argnums=0),
-        jax.pmap(evaluate, steps.AXIS, devices=replicas.devices),
-    )
+    return jax.pmap(evaluate, steps.AXIS, devices=replicas.devices)
 
 
 def is_first_host() -> bool:

@@ -31,12 +31,12 @@ def draw(folder: Path, job: Job, history: list[dict[str, Any]]) -> None:
         from nptn_jax._src.figures import curves, images, style
 
         style.save(curves.learning_curves({job.spec.label: history}), folder / workdir.CURVES)
-        if job.spec.training_ranges and not (folder / workdir.SAMPLES).exists():
-            part = job.data.train
+        if job.spec.training_ranges({}) and not (folder / workdir.SAMPLES).exists():
+            part, (program, values) = job.data.train, steps.program_of(job.spec)
+            last = [history[-1].get(f"ranges/{k}", r) for k, r in job.spec.ranges.items()]
+            values = values._replace(ranges=np.array(last, np.float32))
             ids = splits.interleaved(part)[:8]
-            rows = _samples(
-                *steps.program_of(job.spec), part.preparation.pixels(part.take(ids)), ids
-            )
+            rows = _samples(program, values, part.preparation.pixels(part.take(ids)), ids)
             figure = images.rows_of_images(dict(zip(_ROWS, rows, strict=True)))
             style.save(figure, folder / workdir.SAMPLES)
     except Exception as error:  # The run itself is whole.

@@ -16,10 +16,10 @@ from nptn_jax._src.models.components import Component, Components
 from nptn_jax._src.names import IMPLEMENTATIONS
 from nptn_jax._src.runs import migrate
 from nptn_jax._src.runs.spec import RunSpec
-from nptn_jax._src.setting_rules import checked_ranges
+from nptn_jax._src.setting_rules import AUTO
 from nptn_jax._src.training import optimizers
 from nptn_jax._src.training.origin import Origin
-from nptn_jax._src.transformations import augmentation
+from nptn_jax._src.transformations import augmentation, ladders
 from nptn_jax._src.transformations.resampling import usual_fill
 
 _PAPER = {"optimizer": "sgd", "batch_size": 64, "epochs": 300}
@@ -109,9 +109,8 @@ def resolve(config: Config, image_shape: Sequence[int], num_train: int) -> Resol
     settings: dict[str, Any] = {"train_shift": 0, "flip": False}
     settings |= {k: v for k, v in (usual | config.given() | changed).items() if v is not None}
     settings = optimizers.DEFAULTS[settings["optimizer"]] | settings
-    if "augment" in settings:
-        ranges = augmentation.by_name(checked_ranges(settings["augment"]), image_shape)
-        settings["augment"] = ranges or None
+    if settings.get("augment") != AUTO:
+        settings["augment"] = augmentation.by_name(settings.get("augment"), image_shape) or None
 
     batch_size = settings["batch_size"] = min(settings["batch_size"], num_train)
     settings.setdefault("epochs", min(100, max(10, _STEPS // (num_train // batch_size))))
@@ -156,9 +155,14 @@ def make_spec(
     resolved = resolve(config, preparation.shape, len(data.train))
     sample = data.train.take(fixed_order(len(data.train))[:64])
     pixels, own = preparation.pixels(sample), []
-    for name, limit in (resolved.augment or {}).items():
+    for name, limit in augmentation.by_name(resolved.augment, preparation.shape).items():
         if isinstance(name, augmentation.OwnName):
-            name.transformation._check(pixels[:4], limit)
+            name.transformation._check(
+                pixels[:4],
+                ladders.ladder(name.transformation, preparation.shape)[-1]
+                if limit == AUTO
+                else limit,
+            )
             own.append(
                 code_checksum(name.transformation.apply, {"amounts": name.transformation.amounts})
             )

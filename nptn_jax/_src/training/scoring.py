@@ -1,5 +1,6 @@
 """Scores a run in progress, with BatchNorm statistics that fit its weights."""
 
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,7 @@ import jax
 import numpy as np
 
 from nptn_jax._src.data import splits
-from nptn_jax._src.data.dataset import Dataset
+from nptn_jax._src.data.dataset import Dataset, Part
 from nptn_jax._src.runs import evaluator
 from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.training import parallel, steps
@@ -23,23 +24,26 @@ class Scorer:
     def __init__(self, spec: RunSpec, data: Dataset, replicas: parallel.Replicas) -> None:
         self._spec, self._batch_size = spec, spec.config.batch_size
         program, values = steps.program_of(spec)
-        self._program = parallel.compiled(program, replicas)[1]
-        self._values = replicas.replicate(values._replace(ranges=()))
-        self._sizes = {name: len(part) for name, part in data.parts().items()}
+        self._program = parallel.scoring_call(program.scoring, replicas)
+        self._values = replicas.replicate(values._replace(ranges=(), class_weights=None))
         self._order = splits.interleaved(data.train, spec.config.balance == "sampling")
         batches = -(-len(data.test) // self._batch_size)
         if program.estimates_statistics:
             batches = min(batches, len(self._sample(last=False)))
-        self._feeds = {
-            name: Feed(part, replicas, self._batch_size, batches, resident=False)
-            for name, part in data.parts().items()
-        }
+        self._train = data.train
+        self._feed = functools.partial(
+            Feed,
+            replicas=replicas,
+            batch_size=self._batch_size,
+            num_batches=batches,
+            resident=False,
+        )
         self._compiling: threading.Thread | None = None
 
     def compile_meanwhile(self, variables: steps.State) -> None:
         """Beside the training step's compilation. An accelerator's tuning must not be disturbed."""
         if jax.default_backend() == "cpu" and jax.process_count() == 1:
-            batches = self._feeds["test"].batches(np.zeros((0, self._batch_size), np.int32))
+            batches = self._feed(self._train).batches(np.zeros((0, self._batch_size), np.int32))
             shares = np.zeros(batches.ids.shape[:2], np.float32)
             given = variables, self._values, batches, shares, np.int32(shares[:, 0])
             lowered = self._program.lower(*given)
@@ -55,7 +59,7 @@ class Scorer:
 
     def _pass(
         self,
-        name: str,
+        part: Part,
         variables: steps.State,
         ids: np.ndarray,
         shares: np.ndarray,
@@ -63,7 +67,7 @@ class Scorer:
     ) -> tuple[list[evaluator.Predictions], Any]:
         if self._compiling:
             self._compiling.join()
-        feed, variables = self._feeds[name], dict(variables)
+        feed, variables = self._feed(part), dict(variables)
         padded = np.pad(np.float32(shares), (0, -len(shares) % feed.steps))
         by_call = iter(padded.reshape(-1, 1, feed.steps))
 
@@ -83,13 +87,13 @@ class Scorer:
         """`batch_stats` for these weights. They depend on no earlier statistics."""
         ids = self._sample(last)
         shares = 1 / np.arange(1, len(ids) + 1)
-        return self._pass("train", variables, ids, shares, lambda: NOTHING)[1]
+        return self._pass(self._train, variables, ids, shares, lambda: NOTHING)[1]
 
     def predictions(
-        self, name: str, variables: steps.State, request: Callable[[], int]
+        self, part: Part, variables: steps.State, request: Callable[[], int] = lambda: NOTHING
     ) -> evaluator.Predictions:
-        ids: np.ndarray = np.arange(self._sizes[name])
+        ids: np.ndarray = np.arange(len(part))
         ids = np.pad(ids, (0, -len(ids) % self._batch_size), constant_values=-1)
         ids = ids.reshape(-1, self._batch_size)
-        calls, _ = self._pass(name, variables, ids, np.zeros(len(ids)), request)
-        return evaluator.joined(calls, self._sizes[name])
+        calls, _ = self._pass(part, variables, ids, np.zeros(len(ids)), request)
+        return evaluator.joined(calls, len(part))

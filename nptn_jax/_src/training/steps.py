@@ -23,6 +23,14 @@ State = dict[str, Any]
 _NOT_VARIABLES = ("optimizer", "step", "totals", "sown")
 
 
+class Scoring(NamedTuple):
+    """All that is compiled into the scoring of a run."""
+
+    network: Network
+    in_testing: tuple[float, int]
+    estimates_statistics: bool
+
+
 class Program(NamedTuple):
     """All that is compiled into a run's steps. Runs with equal programs share compilations."""
 
@@ -35,6 +43,10 @@ class Program(NamedTuple):
     label_smoothing: float
     estimates_statistics: bool
     freezes_statistics: bool
+
+    @property
+    def scoring(self) -> Scoring:
+        return Scoring(self.network, self.in_testing, self.estimates_statistics)
 
 
 class Values(NamedTuple):
@@ -51,7 +63,7 @@ class Values(NamedTuple):
 
 def program_of(spec: RunSpec) -> tuple[Program, Values]:
     config, network = spec.config, spec.network
-    drawn, ranges = augmentation.of(config.augment or {}, spec.image_shape, spec.fill)
+    drawn, ranges = augmentation.of(spec.ranges, spec.image_shape, spec.fill)
     penalizes = bool(config.weight_decay) and config.optimizer != "adamw"
     program = Program(
         network,
@@ -172,7 +184,7 @@ def train_steps(program: Program, state: State, values: Values, batches: Batches
 
 
 def evaluate_steps(
-    program: Program, variables: State, values: Values, batches: Batches, shares: jax.Array
+    program: Scoring, variables: State, values: Values, batches: Batches, shares: jax.Array
 ) -> tuple[Any, evaluator.Predictions]:
     """BatchNorm's statistics, and the predictions (K, B) of all devices.
 

@@ -40,6 +40,18 @@ def given_config(
     return make_config(settings | {"dataset": load.source_name(source)}), source
 
 
+def job_in(folder: Path, settings: dict[str, Any], data_dir: Any) -> Job:
+    """The job of these settings, with the defaults that a run in `folder` began with."""
+    check_names("setting", settings, Config.names())
+    began = parallel.on_first_host(lambda: getattr(records.read_spec(folder), "first_format", None))
+    config, source = given_config(settings, first_format := began or files.FORMAT_VERSION)
+    resolve.components_of(config)  # A mistake here should not wait for the data.
+    is_path = config.dataset not in (*DATASETS, "arrays")
+    if is_path and folder.is_relative_to(files.absolute(str(config.dataset))):
+        raise InputError(f"the workdir {folder} is inside the dataset, and would become a class")
+    return make_job(config, source, data_dir, first_format)
+
+
 def train(
     workdir: files.PathLike,
     config: Config | None = None,
@@ -78,21 +90,12 @@ def train(
     if config is not None and not isinstance(config, Config):
         raise InputError(f"config must be a Config, got {config!r}")
     settings |= {} if dataset is None else {"dataset": dataset}
-    check_names("setting", settings, Config.names())
-    folder = files.workdir(workdir)
-    began = parallel.on_first_host(lambda: getattr(records.read_spec(folder), "first_format", None))
-    first_format = began or files.FORMAT_VERSION
-    config, dataset = given_config((config.given() if config else {}) | settings, first_format)
-    resolve.components_of(config)  # A mistake here should not wait for the data.
     if tensorboard:
         scalars.check_installed()
     if not checkpoint_seconds >= 0:
         raise InputError(f"checkpoint_seconds must be at least 0, got {checkpoint_seconds}")
-    if config.dataset not in (*DATASETS, "arrays") and folder.is_relative_to(
-        files.absolute(str(config.dataset))
-    ):
-        raise InputError(f"the workdir {folder} is inside the dataset, and would become a class")
-    job = make_job(config, dataset, data_dir, first_format)
+    folder = files.workdir(workdir)
+    job = job_in(folder, (config.given() if config else {}) | settings, data_dir)
     return train_job(
         folder, job, LoopOptions(checkpoint_seconds, progress, profile, tensorboard, callback)
     )
@@ -165,7 +168,7 @@ def train_job(
         found = trainer.test_predictions() if spec.config.fold else None
 
         def finish() -> dict[str, Any] | None:
-            scores = ("train_", "validation_", "test_")
+            scores = ("train_", "validation_", "test_", "ranges/")
             result = {k: v for k, v in trainer.history[-1].items() if k.startswith(scores)}
             result |= (
                 _counts(job)

@@ -15,6 +15,7 @@ import numpy as np
 
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.names import TRANSFORMATIONS
+from nptn_jax._src.setting_rules import AUTO, checked_ranges
 from nptn_jax._src.transformations import catalog, geometric
 from nptn_jax._src.transformations.base import Transformation
 
@@ -118,15 +119,23 @@ class OwnName(str):
     transformation: Transformation
 
 
-def by_name(ranges: Mapping[Any, float], image_shape: Sequence[int]) -> dict[str, float]:
+def by_name(ranges: Any, image_shape: Sequence[int]) -> dict[str, Any]:
     """A user's `augment`, checked, with names for keys and in the order of application."""
-    limits: dict[Transformation, float] = {}
+    ranges = {AUTO: AUTO} if ranges == AUTO else checked_ranges(ranges or {})
+    if ranges.pop(AUTO, None):  # all that fit
+        ranges = {k: AUTO for k in TRANSFORMATIONS if not catalog.misfit(k, image_shape)} | ranges
+    limits: dict[Transformation, Any] = {}
     for given, limit in ranges.items():
         each = catalog.find(getattr(given, "transformation", given), image_shape)
         taken = [other.name for other in limits] + list(TRANSFORMATIONS) * (not each._is_built_in)
         if each.name in taken:
             raise InputError(f"the name {each.name!r} is taken; give the Transformation another")
-        if each._is_built_in and each.unit == "pixels" and limit >= min(image_shape[:2]):
+        if (
+            each._is_built_in
+            and each.unit == "pixels"
+            and limit != AUTO
+            and limit >= min(image_shape[:2])
+        ):
             raise InputError(f"{each.name}={limit:g} is too much for images {tuple(image_shape)}")
         limits[each] = limit
     return {_key(each): limits[each] for each in in_order(list(limits))}
@@ -148,13 +157,18 @@ def of(
     if lost := [name for name in given if isinstance(name, str) and name not in TRANSFORMATIONS]:
         raise InputError(f"opening a run never imports code; pass {lost[0]} again in augment")
     transformations = tuple(catalog.find(each, image_shape, fill) for each in given)
-    return Augmentation(transformations, fill), np.array(list(ranges.values()), np.float32)
+    return Augmentation(transformations, fill), np.array(
+        [0 if r == AUTO else r for r in ranges.values()], np.float32
+    )
 
 
 def describe(ranges: Mapping[str, float]) -> str:
     """Such as "rotation up to 30°, flip"."""
     words = []
     for name, limit in ((name, limit) for name, limit in ranges.items() if limit):
+        if limit == AUTO:
+            words.append(f"{name} to be found")
+            continue
         unit = TRANSFORMATIONS.get(name, ("own", 0))[0]
         sign = {"degrees": "°", "percent": "%", "pixels": " px", "own": ""}.get(unit)
         share = "" if limit == 1 else f" of {limit:.0%} of images"

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from nptn_jax._src.errors import InputError, check_count
+from nptn_jax._src.setting_rules import AUTO
 from nptn_jax._src.transformations import augmentation
 from nptn_jax._src.transformations.groups import EXACT_GROUPS
 
@@ -24,7 +25,7 @@ class Averaging:
     def __post_init__(self) -> None:
         if not isinstance(self.over, str):
             check_count("average", self.over, 1, MAX_DRAWS)
-            if not any(self.ranges.values()):
+            if not any(self.ranges.values()) or AUTO in self.ranges.values():
                 raise InputError("the run has no augmentation to average over; give augment too")
         elif self.over not in EXACT_GROUPS:
             groups = ", ".join(EXACT_GROUPS)

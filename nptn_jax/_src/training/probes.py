@@ -1,0 +1,141 @@
+"""What a transformation costs a network: how much less it believes in each image's true class."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nptn_jax._src.data.dataset import Part
+from nptn_jax._src.data.preparation import Preparation
+from nptn_jax._src.runs.evaluator import Predictions
+from nptn_jax._src.transformations import augmentation, geometric, ladders
+from nptn_jax._src.transformations.base import Transformation
+
+_CHUNK = 64
+_MOST_WEIGHT = 4  # of an image of a rare class
+
+
+def interpolates(transformation: Transformation) -> bool:
+    return (
+        isinstance(transformation, geometric.Geometric)
+        and transformation.name not in geometric.EXACT
+    )
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def transformed(
+    transformation: Transformation | None,
+    fill: str,
+    code: Any,
+    pixels: Any,
+    ids: Any,
+    limit: Any,
+    spread: Any,
+) -> jax.Array:
+    """By amounts from `1 - spread` of `limit` up to it. None only blurs, as interpolation does.
+
+    `code` tells edited functions apart.
+    """
+    keys = augmentation.keys_of(jax.random.key(0), ids)
+    draws = jax.vmap(lambda key: jax.random.uniform(key, (2,), jnp.float32))(keys)
+    if transformation is None:
+        return geometric.move(pixels, {"shift": draws - 0.5}, keys, "edge")
+    amounts = ladders.at_the_edge(transformation, draws, limit)
+    if transformation.name not in geometric.EXACT:
+        amounts *= 1 - spread * draws[:, 1]
+    return augmentation.transform_each(pixels, {transformation: amounts}, keys, fill, drawn=True)
+
+
+def belief(found: Predictions) -> np.ndarray:
+    """(N,): the probability of the true class."""
+    if not found.probabilities.size:
+        return np.exp(-found.losses)
+    return found.probabilities[np.arange(len(found.labels)), found.labels]
+
+
+class Cost(NamedTuple):
+    """A mean of probabilities that were lost, and its standard error."""
+
+    mean: float
+    error: float
+
+
+def summed_up(costs: np.ndarray, weights: np.ndarray, units: np.ndarray) -> Cost:
+    """The error is the larger of those by image and by unit, such as a patient."""
+    shares = weights / weights.sum()
+    residuals = shares * (costs - (mean := shares @ costs))
+    by_unit = np.bincount(np.unique(units, return_inverse=True)[1], residuals)
+    variances = (len(r) / max(1, len(r) - 1) * (r @ r) for r in (residuals, by_unit))
+    return Cost(float(mean), float(np.sqrt(max(variances))))
+
+
+class Prober:
+    """Scores some validation images under transformations. `predict(part)` is the network."""
+
+    def __init__(
+        self,
+        part: Part,
+        predict: Callable[[Part], Predictions],
+        fill: str,
+        code: Any,
+        draw: int = 0,
+    ) -> None:
+        self.part, self._predict, self._fill, self._code = part, predict, fill, code
+        self.pixels = part.preparation.pixels(part.images)
+        self._ids = draw * len(part) + np.arange(len(part), dtype=np.int32)
+        counts = np.bincount(part.labels)
+        self.weights = np.minimum(
+            len(part) / np.count_nonzero(counts) / counts[part.labels], _MOST_WEIGHT
+        )
+        self._unchanged: dict[bool, Predictions] = {}
+
+    def images(
+        self, transformation: Transformation | None, limit: float, spread: float = 0, draw: int = 0
+    ) -> np.ndarray:
+        numbers = np.float32(limit), np.float32(spread)
+        function = functools.partial(transformed, transformation, self._fill, self._code)
+        return self.in_chunks(
+            lambda pixels, ids: function(pixels, ids + draw * len(self.part), *numbers)
+        )
+
+    def in_chunks(self, function: Callable[[Any, Any], Any]) -> np.ndarray:
+        """Of one size, which is compiled once."""
+        chunks = np.resize(np.arange(len(self.part)), (-(-len(self.part) // _CHUNK), _CHUNK))
+        changed = [np.asarray(function(self.pixels[i], self._ids[i])) for i in chunks]
+        return np.concatenate(changed)[: len(self.part)]
+
+    def predictions(self, pixels: np.ndarray) -> Predictions:
+        pixels, shape = np.nan_to_num(pixels).clip(0, 255), self.part.image_shape
+        if not self.part.preparation.is_deep:
+            return self._predict(Part.of(np.rint(pixels).astype(np.uint8), self.part.labels))
+        as_they_are = Preparation(shape, value_range=((0.0, 255.0),) * shape[-1])
+        return self._predict(Part.of(pixels, self.part.labels).prepared(as_they_are))
+
+    def unchanged(self, blurred: bool = False) -> Predictions:
+        if blurred not in self._unchanged:
+            self._unchanged[blurred] = self.predictions(
+                self.images(None, 0) if blurred else self.pixels
+            )
+        return self._unchanged[blurred]
+
+    @property
+    def skill(self) -> float:
+        """How much more the network believes in an image's own class than in another image's."""
+        found = self.unchanged()
+        chance = found.probabilities.mean(axis=0)[found.labels] if found.probabilities.size else 0
+        return float(np.average(belief(found) - chance, weights=self.weights))
+
+    def costs(
+        self, transformation: Transformation, limit: float, spread: float = 0, draw: int = 0
+    ) -> tuple[np.ndarray, Predictions]:
+        """Each image's cost (N,), and its prediction. Interpolation's blur is not counted."""
+        found, before = (
+            self.predictions(self.images(transformation, limit, spread, draw)),
+            belief(self.unchanged()),
+        )
+        if interpolates(transformation):
+            before = min(before, belief(self.unchanged(True)), key=lambda b: b @ self.weights)
+        return before - belief(found), found

@@ -1,0 +1,141 @@
+"""`augment="auto"`: finds each transformation's range from validation images, while training.
+
+docs/discovery.md describes the rule. A round depends only on the weights and the rounds before.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nptn_jax._src.data import splits
+from nptn_jax._src.data.dataset import Part
+from nptn_jax._src.runs import checkpoints
+from nptn_jax._src.runs.evaluator import Predictions
+from nptn_jax._src.runs.spec import RunSpec
+from nptn_jax._src.setting_rules import AUTO
+from nptn_jax._src.training import probes
+from nptn_jax._src.transformations import augmentation, geometric, ladders
+from nptn_jax._src.transformations.base import Transformation
+
+LEAST_IMAGES, MOST_IMAGES = 30, 1024  # for validation
+TOLERANCE = 0.04  # the harmless cost, as a share of the network's skill
+SYMMETRIES = ("rotation", "turns", "flip", "hue")  # which have a whole group to be free in
+WHOLE_CIRCLE = 0.9  # the spread of the amounts that test it
+_FIRST_ROUND, _LAST_ROUND, _MOST_ROUNDS = 0.04, 0.7, 16
+_IMAGES_A_ROUND = 192
+_PROBED_SHARE = 0.7  # of the images trained on; a probe takes a third of the time of a step
+LEAST_SKILL = 0.05
+_WIDENING, _MEMORY = 1.4, 0.6
+_TRAINED_SHARE = {"shift": 0.75, "rotation": 0.75, "scale": 0.6}  # of the harmless range
+_OTHERS_SHARE = 0.4
+_TRIAL_RANGE, _TRIAL_UNTIL = 0.3, 0.4  # of a flip that looks free, before it is trained in full
+
+
+def validation_fraction(num_images: int) -> float:
+    return round(float(np.clip(300 / num_images, 0.05, 0.25)), 2)
+
+
+def sample_of(validation: Part) -> Part:
+    """In an order of which every stretch has the classes in proportion."""
+    return validation.subset(splits.interleaved(validation)[:MOST_IMAGES])
+
+
+class RangeSearch:
+    """`state` holds arrays, and is saved with the weights."""
+
+    def __init__(self, spec: RunSpec, validation: Part) -> None:
+        self._spec, self._part = spec, sample_of(validation)
+        drawn, self._given = augmentation.of(spec.ranges, spec.image_shape, spec.fill)
+        pairs = enumerate(zip(drawn.transformations, spec.ranges.values(), strict=True))
+        self.searched = {i: each for i, (each, limit) in pairs if limit == AUTO}
+        self._ladders = {i: ladders.ladder(t, spec.image_shape) for i, t in self.searched.items()}
+        self._size = min(_IMAGES_A_ROUND, len(self._part))
+        affordable = _PROBED_SHARE * spec.total_steps * spec.config.batch_size
+        count = int(np.clip(affordable / self._size / (len(self.searched) + 5), 6, _MOST_ROUNDS))
+        shares = _FIRST_ROUND + (_LAST_ROUND - _FIRST_ROUND) * np.linspace(0, 1, count) ** 1.5
+        self.steps = np.unique(np.ceil(shares * spec.total_steps).astype(int))
+        edges = np.zeros(len(self._given))
+        for i, amounts in self._ladders.items():
+            edges[i] = amounts[len(amounts) // 4]
+        by_image = np.zeros((len(edges), len(self._part)))
+        self.state: dict[str, np.ndarray] = {
+            "rounds": np.zeros((), np.int32),
+            "ranges": self._given.copy(),
+            "edges": edges,  # of the harmless ranges
+            "passes": np.zeros(len(edges), np.int32),  # of a whole group's test, in a row
+            # Of that test, from before the group was trained in full. Later rounds weigh more.
+            "costs": by_image,
+            "counts": by_image.copy(),
+        }
+
+    def restore(self, arrays: checkpoints.Arrays, folder: Path) -> None:
+        saved = checkpoints.from_arrays(arrays, {"search": self.state}, folder)["search"]
+        self.state = {name: np.array(values) for name, values in saved.items()}
+
+    @property
+    def next_step(self) -> float:
+        """At which a round is due."""
+        done = int(self.state["rounds"])
+        return self.steps[done] if done < len(self.steps) else np.inf
+
+    @property
+    def found(self) -> dict[str, float]:
+        return {t.name: float(f"{self.state['ranges'][i]:.3g}") for i, t in self.searched.items()}
+
+    def _group_cost(self, i: int) -> probes.Cost:
+        """Of a whole group, as a share of the skill."""
+        seen = self.state["counts"][i] > 0
+        costs, counts = (self.state[key][i, seen] for key in ("costs", "counts"))
+        units = np.arange(len(seen)) if self._part.groups is None else self._part.groups
+        return probes.summed_up(costs / counts, counts, units[seen])
+
+    def _is_free(self, i: int) -> bool:
+        return self.state["passes"][i] >= 2
+
+    def _test_group(self, i: int, prober: probes.Prober, rows: np.ndarray) -> None:
+        """A network that was trained with a group no longer minds it, so the test then ends."""
+        state, each = self.state, self.searched[i]
+        if state["ranges"][i] == (most := self._ladders[i][-1]):
+            return
+        costs, _ = prober.costs(each, most, WHOLE_CIRCLE)
+        for key, values in (("costs", costs / prober.skill), ("counts", 1)):
+            state[key][i] *= _MEMORY
+            state[key][i, rows] += prober.weights * prober.skill**2 * values
+        mean, error = self._group_cost(i)
+        harmless = mean < TOLERANCE + min(2 * error, 2 * TOLERANCE)
+        state["passes"][i] = (state["passes"][i] + 1) * harmless
+
+    def _move_edge(self, i: int, prober: probes.Prober) -> None:
+        amounts, edges = self._ladders[i], self.state["edges"]
+        limit = max(1, round(edges[i])) if self.searched[i].name == "shift" else edges[i]
+        cost = np.average(prober.costs(self.searched[i], limit)[0], weights=prober.weights)
+        room = np.clip(1 - cost / prober.skill / TOLERANCE, -1, 1)
+        edges[i] = np.clip(edges[i] * _WIDENING**room, amounts[0] / 2, amounts[-1])
+
+    def _range(self, i: int, each: Transformation, progress: float) -> float:
+        if each.name in geometric.POSITIONS:
+            on_trial = each.name == "flip" and progress < _TRIAL_UNTIL
+            return self._is_free(i) * (_TRIAL_RANGE if on_trial else 1)
+        if self._is_free(i):
+            return self._ladders[i][-1]
+        limit = self.state["edges"][i] * _TRAINED_SHARE.get(each.name, _OTHERS_SHARE)
+        return round(limit) if each.name == "shift" else float(f"{limit:.2g}")
+
+    def run_round(self, predict: Callable[[Part], Predictions]) -> None:
+        number, spec = int(self.state["rounds"]), self._spec
+        rows = (number * self._size + np.arange(self._size)) % len(self._part)
+        code = spec.checksums.get("augment")
+        prober = probes.Prober(self._part.subset(rows), predict, spec.fill, code, number)
+        for i, each in self.searched.items() if prober.skill > LEAST_SKILL else ():
+            if each.name in SYMMETRIES:
+                self._test_group(i, prober, rows)
+            if each.name not in geometric.POSITIONS and not self._is_free(i):
+                self._move_edge(i, prober)
+            self.state["ranges"][i] = self._range(i, each, self.steps[number] / spec.total_steps)
+        self.state["rounds"] += 1
+
+
+def searches(ranges: Any) -> bool:
+    return ranges == AUTO or AUTO in dict(ranges or {}).values()
