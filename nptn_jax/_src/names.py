@@ -59,7 +59,7 @@ LAYERS = {
     "p4m": "layers.group:p4m",
     "prc": "layers.prc:prc",
 }
-METHODS: dict[str, str] = {}
+METHODS = {"augerino": "models.augerino:Augerino"}
 STUDIES = {
     "cifar10": "studies.builtin.cifar10:study",
     "eth80": "studies.builtin.eth80:study",
