@@ -11,6 +11,7 @@ from scipy import ndimage
 
 import nptn_jax
 from nptn_jax import TN, InputError, analysis, nptn_conv, transformations
+from nptn_jax._src.analysis import wins
 from tests.helpers import assert_close, normal
 
 NOISE = normal(0, 40, 9, 9, 1)
@@ -158,3 +159,17 @@ def test_flips_brightness_and_a_users_function():
     assert variance(jnp.abs, **negate) == 0 < variance(jnp.sign, **negate)
     with pytest.raises(InputError, match="no derivative"):
         analysis.equivariance_error(jnp.abs, BLOBS, kind="flip")
+
+
+@pytest.mark.parametrize(
+    ("name", "elements"),
+    [
+        ("turn", transformations.quarter_turns()),
+        ("flip", transformations.flips_and_turns()),
+        ("shift", transformations.shifts(2)),
+    ],
+)
+def test_a_tns_filters_map_onto_each_other_and_free_ones_do_not(name, elements):
+    filters = np.stack([element(normal(0, 5, 5, 3, 4)) for element in elements], axis=-1)
+    assert wins.orbit_scores(filters)[name] == pytest.approx(1)
+    assert wins.orbit_scores(normal(1, *filters.shape))[name] < 0.5

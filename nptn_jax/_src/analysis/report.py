@@ -11,7 +11,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from nptn_jax._src import files
-from nptn_jax._src.analysis import measures, probe, wins
+from nptn_jax._src.analysis import conclusions, measures, probe, wins
 from nptn_jax._src.data import load
 from nptn_jax._src.data.dataset import Part, fixed_order
 from nptn_jax._src.errors import InputError, check_count
@@ -19,7 +19,7 @@ from nptn_jax._src.progress import bar
 from nptn_jax._src.runs import outputs
 from nptn_jax._src.runs.examples import StoredData
 from nptn_jax._src.runs.run import Run, as_run
-from nptn_jax._src.text import ShownAsMarkdown, literal, markdown_table
+from nptn_jax._src.text import ShownAsMarkdown
 from nptn_jax._src.transformations.base import Transformation
 from nptn_jax._src.transformations.catalog import find
 from nptn_jax._src.transformations.geometric import Geometric
@@ -101,47 +101,8 @@ def _wins(call: probe.LayerCall) -> dict[str, Any]:
         "dead_nodes": int(np.isnan(top).sum()),
         "collapsed_nodes": int((top >= COLLAPSED_SHARE).sum()),
         "shares": _plain(shares),
+        "orbits": wins.orbit_scores(call.kernel),
     }
-
-
-def _spread(values: Sequence[float | None], digits: int) -> str:
-    if not (live := [value for value in values if value is not None]):
-        return "dead"
-    deviation = f" ± {np.std(live, ddof=1):.{digits}f}" if len(live) > 1 else ""
-    return f"{np.mean(live):.{digits}f}{deviation}"
-
-
-def _by_network(networks: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
-    """The seeds of each network together: trained, and then untrained."""
-    groups: dict[Any, list[dict[str, Any]]] = {}
-    for network in networks:
-        groups.setdefault((network["group"], network["trained"]), []).append(network)
-    return list(groups.values())
-
-
-def _summary(record: dict[str, Any]) -> str:
-    kinds = record["transformations"]
-
-    def row(seeds: list[dict[str, Any]]) -> list[object]:
-        layers = [layer for network in seeds for layer in network["wins"].values()]
-        collapsed, nodes = (sum(w[key] for w in layers) for key in ("collapsed_nodes", "nodes"))
-        accuracies = ([np.mean(network[kind]["accuracy"]) for network in seeds] for kind in kinds)
-        variances = (
-            [network[kind]["layers"]["scores"]["normalized_variance"] for network in seeds]
-            for kind in kinds
-        )
-        return [
-            literal(seeds[0]["name"]) + ("" if seeds[0]["trained"] else ", untrained"),
-            len(seeds),
-            f"{seeds[0]['images']:,}",
-            " / ".join(_spread(values, 1) for values in accuracies),
-            " / ".join(_spread(values, 2) for values in variances),
-            f"{collapsed} of {nodes}" if nodes else "",
-        ]
-
-    header = ["Network", "Seeds", "Images", "Mean accuracy (%)", "Normalised variance of scores"]
-    table = markdown_table([*header, "Collapsed nodes"], map(row, _by_network(record["networks"])))
-    return f"Values are for {literal(' / '.join(kinds))}, with {record['fill']} fill.\n\n{table}"
 
 
 def _groups_and_names(runs: Sequence[Run]) -> tuple[list[int], list[str]]:
@@ -167,7 +128,8 @@ def _groups_and_names(runs: Sequence[Run]) -> tuple[list[int], list[str]]:
 def _transformations(given: Any, shape: Sequence[int], fill: str) -> list[Transformation]:
     single = isinstance(given, str | Transformation)
     kinds = [find(kind, shape, fill) for kind in ([given] if single else given or _USUAL)]
-    taken = {"name", "run", "group", "seed", "trained", "images", "wins"}  # keys of the record
+    # The other keys of a network's record:
+    taken = {"name", "run", "group", "seed", "trained", "images", "wins", "majority_accuracy"}
     for kind in kinds:
         if kind.name in taken:
             raise InputError(f"the name {kind.name!r} is taken; give the transformation another")
@@ -246,6 +208,7 @@ def measure_invariance(
             networks.append(
                 {"name": names[i], "run": i + 1, "group": groups[i], "seed": run.config.seed}
                 | {"trained": network is run, "images": len(test), "wins": found}
+                | {"majority_accuracy": _plain(100 * np.bincount(test.labels).max() / len(test))}
             )
             for kind in kinds[i]:
                 networks[-1][kind.name] = _against(kind, scores, layers, test)
@@ -260,11 +223,11 @@ def measure_invariance(
         "fill": fill,
         "networks": networks,
     }
-    bands = _by_network(networks)
+    bands = conclusions.by_network(networks)
     figures["predictions"] = invariance.curves(bands, record["transformations"])
     figures["layers"] = invariance.layers(bands, record["transformations"])
     if any(network["wins"] for network in networks):
         figures["wins"] = invariance.win_shares(bands)
     outputs.write(folder, {"invariance.json": files.record_text(record)}, figures)
-    text = f"{_summary(record)}\nFigures and invariance.json: {output or folder}\n"
+    text = f"{conclusions.markdown(record)}\nFigures and invariance.json: {output or folder}\n"
     return InvarianceReport(text, files.read_record(folder / "invariance.json"), figures)

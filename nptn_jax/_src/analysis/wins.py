@@ -100,3 +100,38 @@ def win_shares(x: Any, kernel: Any, filter_bias: Any = None, **geometry: Any) ->
     wins: Any = sum(np.asarray(count(b), np.int64) for b in np.split(x, range(size, len(x), size)))
     totals = wins.sum(axis=-1, keepdims=True)
     return np.divide(wins, totals, out=np.full(wins.shape, np.nan), where=totals > 0)
+
+
+def _moved(filters: np.ndarray, down: int, right: int) -> np.ndarray:
+    padded = np.pad(filters, [(1, 1), (1, 1), (0, 0), (0, 0), (0, 0)])
+    return np.roll(padded, (down, right), (0, 1))[1:-1, 1:-1]
+
+
+def orbit_scores(kernel: Any) -> dict[str, float]:
+    """How well a turn, a flip or a shift maps a node's filters (h, w, M, N, G) onto each other.
+
+    Each is the mean over filters of the cosine between the transformed filter and the best other
+    one of its node. The best direction counts. A set that was made so has 1.
+
+    Example:
+        >>> turns = np.stack([np.rot90([[1.0, 2], [4, 3]], k) for k in range(4)], axis=-1)
+        >>> round(orbit_scores(turns[:, :, None, None])["turn"], 6)
+        1.0
+    """
+    filters = np.asarray(kernel, np.float64)
+    filters = filters / np.maximum(np.sqrt(np.square(filters).sum(axis=(0, 1))), 1e-30)
+    changes = {
+        "turn": [np.rot90(filters, k) for k in (1, 3) if filters.shape[0] == filters.shape[1]],
+        "flip": [filters[::-1], filters[:, ::-1]],
+        "shift": [_moved(filters, *step) for step in ((0, 1), (0, -1), (1, 0), (-1, 0))],
+    }
+    others = ~np.eye(filters.shape[-1], dtype=bool)
+    return {
+        name: float(
+            np.einsum("dijmng,ijmnh->dmngh", moved, filters)
+            .max((0, -1), where=others, initial=-1)
+            .mean()
+        )
+        for name, moved in changes.items()
+        if moved and others.any()
+    }

@@ -51,6 +51,10 @@ def curves(networks: Sequence[Seeds], kinds: Sequence[str]) -> style.Figure:
             for seeds in networks:
                 values = [network[kind][measure] for network in seeds]
                 _band(ax, seeds[0][kind]["amounts"], values, _look(seeds))
+        guess = networks[0][0]["majority_accuracy"]
+        column[0].axhline(
+            guess, color="0.5", linewidth=0.8, linestyle="--", label="A constant guess"
+        )
         unit = networks[0][0][kind]["unit"]
         column[-1].set(xlabel=style.plain(kind.capitalize() + f" ({unit})" * bool(unit)))
     axes[0, 0].set(ylabel="Accuracy (%)", ylim=(0, 102))
