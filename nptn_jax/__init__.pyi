@@ -4,6 +4,8 @@ from . import cli as cli
 from . import nnx as nnx
 from . import tfds as tfds
 from . import transformations as transformations
+from ._src.analysis.discovery import Discovery as Discovery
+from ._src.analysis.discovery import discover as discover
 from ._src.analysis.report import InvarianceReport as InvarianceReport
 from ._src.analysis.report import measure_invariance as measure_invariance
 from ._src.benchmark.check import Check as Check

@@ -72,6 +72,20 @@ def train(**options: Any) -> None:
         print(run)
 
 
+def discover(*, workdir: str, **options: Any) -> None:
+    """Find which transformations your images are invariant to, and train with them.
+
+    It searches the transformations that it is given, and invents no new ones.
+
+    Examples:
+      nptn discover --workdir=runs/found --dataset=tiles/
+      nptn discover --workdir=runs/found --dataset=tiles/ --transformations=auto,my_file:fading
+    """
+    _join_hosts(options)
+    if found := nptn_jax.discover(workdir, **options):
+        print(f"{found}\nThe figures: {workdir}. The trained model: {found.run.workdir}")
+
+
 def study(name: str, *, dry_run: bool, workdir: str | None, **options: Any) -> None:
     """Run a study and report it. Run it again to resume.
 
@@ -205,6 +219,22 @@ _COMMANDS = [
                 "profile", bool, "Write a profiler trace of one epoch into WORKDIR/profile.", False
             ),
             Flag("tensorboard", bool, "Write the metrics into WORKDIR/tensorboard.", False),
+            _PROGRESS,
+            *_HOSTS,
+        ],
+    ),
+    Command(
+        discover,
+        [
+            Flag("workdir", str, "The folder for the two runs and the report.", required=True),
+            Flag(
+                "transformations",
+                list,
+                f"Any of {', '.join(names.TRANSFORMATIONS)}, and your own as module:name. The "
+                "default, auto, is every built-in one that fits the images.",
+            ),
+            _DATA_DIR,
+            *config_flags(set(Config.names()) - {"augment"}),
             _PROGRESS,
             *_HOSTS,
         ],

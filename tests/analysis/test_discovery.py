@@ -1,0 +1,124 @@
+"""`discover` and `augment="auto"`, on images whose invariances are planted."""
+
+import shlex
+
+import numpy as np
+import pytest
+from flax import linen as nn
+
+import nptn_jax
+from nptn_jax import InputError, Transformation
+from tests.helpers import assert_close, devices
+
+
+class Dense(nn.Module):
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, x, train):
+        return nn.Dense(self.num_classes)(nn.relu(nn.Dense(32)(x.reshape(len(x), -1))))
+
+
+def planted(count=600):
+    """The class is a dot's half, upper or lower, and its brightness. Left and right are alike."""
+    random, labels = np.random.default_rng(0), np.arange(count) % 4
+    images = random.integers(8, size=(count, 6, 6))
+    rows, columns = (
+        4 * (labels % 2) + random.integers(2, size=count),
+        random.integers(6, size=count),
+    )
+    images[range(count), rows, columns] = np.where(labels < 2, 240, 150)
+    return images.astype(np.uint8), np.array(["up", "down", "dim up", "dim down"])[labels]
+
+
+def darken(images, amount):
+    return images * (1 - amount)
+
+
+DARKEN = Transformation(darken, [0, 0.9])
+SETTINGS = {
+    "model": Dense,
+    "learning_rate": 0.02,
+    "epochs": 40,
+    "batch_size": 32,
+    "progress": False,
+}
+SETTINGS |= {"dataset": planted(), "eval_every": 100}
+TRIED = ["flip", "turns", DARKEN]
+
+
+@pytest.fixture(scope="module")
+def found(tmp_path_factory):
+    return nptn_jax.discover(tmp_path_factory.mktemp("found"), transformations=TRIED, **SETTINGS)
+
+
+def test_it_finds_what_was_planted(found):
+    assert (found.ranges["flip"], found.ranges["turns"]) == (1, 0)
+    assert 0 < found.ranges["darken"] < found.harmless["darken"] < 0.25
+    rows = {row["name"]: row for row in found.rows}
+    assert [row["verdict"] for row in rows.values()] == ["free", "limited", "no"]
+    assert rows["darken"]["confusions"][0] in {("up", "dim up"), ("down", "dim down")}
+    assert {("up", "down"), ("down", "up")} & set(rows["turns"]["confusions"])
+    assert "turns: no" in repr(found)
+    assert found.plain.result["data_checksum"] == found.run.result["data_checksum"]
+
+
+def test_the_result_can_be_used_again(found, tmp_path):
+    run = nptn_jax.train(tmp_path, augment=found.ranges, **SETTINGS | {"epochs": 1})
+    assert run.config.augment == found.ranges
+    flag = shlex.split(found.markdown.splitlines()[-1])[0].removeprefix("--augment=")
+    assert nptn_jax.Config(augment=flag).augment["flip"] == 1
+    opened = nptn_jax.load_run(found.run.workdir, model=Dense)
+    assert "flip, darken up to" in repr(opened)
+
+
+def test_a_search_resumes_bit_for_bit(found, tmp_path):
+    def stop(metrics, _):
+        if metrics["epoch"] in (2, 9):
+            raise KeyboardInterrupt
+
+    options = SETTINGS | {"augment": dict.fromkeys(TRIED, "auto")}
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            nptn_jax.train(tmp_path, callback=stop, **options)
+    run = nptn_jax.train(tmp_path, **options)
+    assert run.metrics == found.run.metrics
+    assert_close(run.variables, found.run.variables, 0)
+
+
+def test_a_search_finds_the_same_on_several_devices(found, tmp_path):
+    with devices(4):
+        run = nptn_jax.train(tmp_path, augment=dict.fromkeys(TRIED, "auto"), **SETTINGS)
+    assert run.result["devices"]["count"] == 4
+    assert {name: run.result[f"ranges/{name}"] for name in found.ranges} == pytest.approx(
+        found.ranges, rel=0.2
+    )
+
+
+def test_a_network_that_learns_nothing_cannot_tell(tmp_path):
+    images, labels = planted()
+    settings = SETTINGS | {"dataset": (images, np.random.default_rng(1).permutation(labels))}
+    found = nptn_jax.discover(tmp_path, transformations=TRIED, **settings)
+    assert {row["verdict"] for row in found.rows} == {"cannot tell"}
+
+
+def test_bad_input_is_refused_before_training(tmp_path):
+    with pytest.raises(InputError, match="at least 30 validation images"):
+        nptn_jax.discover(tmp_path, **SETTINGS | {"dataset": planted(60)})
+    with pytest.raises(InputError, match="at the amount 0"):
+        nptn_jax.discover(
+            tmp_path, transformations=[Transformation(lambda x, a: a * x, [1])], **SETTINGS
+        )
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_augerino_widens_what_is_harmless_and_narrows_what_is_not(tmp_path):
+    run = nptn_jax.train(
+        tmp_path, method="augerino", method_options={"start": [0, 0, 1, -5, -5, -5]}, **SETTINGS
+    )
+    first, last = run.metrics[0], run.metrics[-1]
+    assert last["metrics/shift_right"] > first["metrics/shift_right"]
+    assert last["metrics/rotation"] < first["metrics/rotation"]
+    exported = nptn_jax.load_run(nptn_jax.export(run, tmp_path / "export"), model=Dense)
+    assert_close(exported.predict(planted(4)[0][2:]), run.predict(planted(4)[0])[2:])
