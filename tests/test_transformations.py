@@ -94,7 +94,7 @@ def test_drawn_amounts_fill_their_ranges_and_some_images_stay_sharp():
     turned = augmented(DOTS, {"rotation": 60})
     angles = np.degrees(np.arctan2(*places(turned).T))
     assert -61 < angles.min() < -55 < 55 < angles.max() < 61
-    assert 0.15 < np.mean((turned == DOTS).all(axis=(1, 2, 3))) < 0.35
+    assert 0.4 < np.mean((turned == DOTS).all(axis=(1, 2, 3))) < 0.6
     found = {tuple(dot) for dot in places(augmented(DOTS, {"shift": 1.9})).tolist()}
     assert found == {(down, 6 + right) for down in range(-1, 2) for right in range(-1, 2)}
 

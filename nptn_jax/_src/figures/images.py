@@ -19,11 +19,11 @@ def show(ax: Any, pixels: Any) -> None:
 
 def rows_of_images(rows: Mapping[str, Any]) -> style.Figure:
     """Each named row is an array (B, H, W, C)."""
-    figure, axes = style.panels(len(rows), 1, (0.9 * max(map(len, rows.values())) + 1.5, 0.9))
+    figure, axes = style.panels(len(rows), 1, (0.8 * max(map(len, rows.values())), 1.05))
     for ax, (name, images) in zip(axes.flat, rows.items(), strict=True):
         spaced = np.pad(images, [(0, 0), (0, 0), (0, 2), (0, 0)], constant_values=255)
         show(ax, np.concatenate(spaced, axis=1))
-        ax.set_ylabel(style.plain(name), rotation=0, ha="right", va="center")
+        ax.set_title(style.plain(name), loc="left", fontsize="small", pad=2)
     return figure
 
 

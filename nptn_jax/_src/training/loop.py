@@ -66,7 +66,7 @@ class Trainer:
         self._search = None
         if searches(spec.config.augment):
             assert job.data.validation is not None
-            self._search = RangeSearch(spec, job.data.validation)
+            self._search = RangeSearch(spec, job.data.train, job.data.validation)
             if saved:
                 self._search.restore(saved[0], folder)
             self._use_ranges()

@@ -49,6 +49,13 @@ def transformed(
     return augmentation.transform_each(pixels, {transformation: amounts}, keys, fill, drawn=True)
 
 
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _augmented(
+    drawn: augmentation.Augmentation, code: Any, ranges: Any, pixels: Any, ids: Any
+) -> jax.Array:
+    return drawn(pixels, augmentation.keys_of(jax.random.key(0), ids), ranges)
+
+
 def belief(found: Predictions) -> np.ndarray:
     """(N,): the probability of the true class."""
     if not found.probabilities.size:
@@ -97,11 +104,14 @@ class Prober:
     ) -> np.ndarray:
         numbers = np.float32(limit), np.float32(spread)
         function = functools.partial(transformed, transformation, self._fill, self._code)
-        return self.in_chunks(
+        return self._in_chunks(
             lambda pixels, ids: function(pixels, ids + draw * len(self.part), *numbers)
         )
 
-    def in_chunks(self, function: Callable[[Any, Any], Any]) -> np.ndarray:
+    def augmented(self, drawn: augmentation.Augmentation, ranges: np.ndarray) -> np.ndarray:
+        return self._in_chunks(functools.partial(_augmented, drawn, self._code, ranges))
+
+    def _in_chunks(self, function: Callable[[Any, Any], Any]) -> np.ndarray:
         """Of one size, which is compiled once."""
         chunks = np.resize(np.arange(len(self.part)), (-(-len(self.part) // _CHUNK), _CHUNK))
         changed = [np.asarray(function(self.pixels[i], self._ids[i])) for i in chunks]

@@ -30,6 +30,7 @@ LEAST_SKILL = 0.05
 _WIDENING, _MEMORY = 1.4, 0.6
 _TRAINED_SHARE = {"shift": 0.75, "rotation": 0.75, "scale": 0.6}  # of the harmless range
 _OTHERS_SHARE = 0.4
+_STRENGTHS, _CLEAR_GAP = (0.3, 1.6), 0.15
 _TRIAL_RANGE, _TRIAL_UNTIL = 0.3, 0.4  # of a flip that looks free, before it is trained in full
 
 
@@ -37,23 +38,24 @@ def validation_fraction(num_images: int) -> float:
     return round(float(np.clip(300 / num_images, 0.05, 0.25)), 2)
 
 
-def sample_of(validation: Part) -> Part:
+def sample_of(part: Part) -> Part:
     """In an order of which every stretch has the classes in proportion."""
-    return validation.subset(splits.interleaved(validation)[:MOST_IMAGES])
+    return part.subset(splits.interleaved(part)[:MOST_IMAGES])
 
 
 class RangeSearch:
     """`state` holds arrays, and is saved with the weights."""
 
-    def __init__(self, spec: RunSpec, validation: Part) -> None:
-        self._spec, self._part = spec, sample_of(validation)
+    def __init__(self, spec: RunSpec, train: Part, validation: Part) -> None:
+        self._spec, self._train, self._part = spec, sample_of(train), sample_of(validation)
         drawn, self._given = augmentation.of(spec.ranges, spec.image_shape, spec.fill)
+        self._drawn = drawn
         pairs = enumerate(zip(drawn.transformations, spec.ranges.values(), strict=True))
         self.searched = {i: each for i, (each, limit) in pairs if limit == AUTO}
         self._ladders = {i: ladders.ladder(t, spec.image_shape) for i, t in self.searched.items()}
         self._size = min(_IMAGES_A_ROUND, len(self._part))
         affordable = _PROBED_SHARE * spec.total_steps * spec.config.batch_size
-        count = int(np.clip(affordable / self._size / (len(self.searched) + 5), 6, _MOST_ROUNDS))
+        count = int(np.clip(affordable / self._size / (len(self.searched) + 6), 6, _MOST_ROUNDS))
         shares = _FIRST_ROUND + (_LAST_ROUND - _FIRST_ROUND) * np.linspace(0, 1, count) ** 1.5
         self.steps = np.unique(np.ceil(shares * spec.total_steps).astype(int))
         edges = np.zeros(len(self._given))
@@ -63,6 +65,7 @@ class RangeSearch:
         self.state: dict[str, np.ndarray] = {
             "rounds": np.zeros((), np.int32),
             "ranges": self._given.copy(),
+            "strength": np.ones(()),  # by which all but the free ranges are multiplied
             "edges": edges,  # of the harmless ranges
             "passes": np.zeros(len(edges), np.int32),  # of a whole group's test, in a row
             # Of that test, from before the group was trained in full. Later rounds weigh more.
@@ -114,13 +117,22 @@ class RangeSearch:
         room = np.clip(1 - cost / prober.skill / TOLERANCE, -1, 1)
         edges[i] = np.clip(edges[i] * _WIDENING**room, amounts[0] / 2, amounts[-1])
 
+    def _move_strength(self, validation: probes.Prober, training: probes.Prober) -> None:
+        """Up while augmented training images are easier than validation images, and else down."""
+        augmented = training.predictions(training.augmented(self._drawn, self.state["ranges"]))
+        doubt = 1 - np.average(probes.belief(augmented), weights=training.weights)
+        held_out = 1 - np.average(probes.belief(validation.unchanged()), weights=validation.weights)
+        room = np.clip((1 - doubt / (held_out + 1e-6)) / _CLEAR_GAP, -1, 1)
+        self.state["strength"] = np.clip(self.state["strength"] * _WIDENING**room, *_STRENGTHS)
+
     def _range(self, i: int, each: Transformation, progress: float) -> float:
         if each.name in geometric.POSITIONS:
             on_trial = each.name == "flip" and progress < _TRIAL_UNTIL
             return self._is_free(i) * (_TRIAL_RANGE if on_trial else 1)
         if self._is_free(i):
             return self._ladders[i][-1]
-        limit = self.state["edges"][i] * _TRAINED_SHARE.get(each.name, _OTHERS_SHARE)
+        share = self.state["strength"] * _TRAINED_SHARE.get(each.name, _OTHERS_SHARE)
+        limit = min(self.state["edges"][i] * min(share, 1), 0.9 * self._ladders[i][-1])
         return round(limit) if each.name == "shift" else float(f"{limit:.2g}")
 
     def run_round(self, predict: Callable[[Part], Predictions]) -> None:
@@ -128,6 +140,10 @@ class RangeSearch:
         rows = (number * self._size + np.arange(self._size)) % len(self._part)
         code = spec.checksums.get("augment")
         prober = probes.Prober(self._part.subset(rows), predict, spec.fill, code, number)
+        trained = self._train.subset(
+            (number * self._size + np.arange(self._size)) % len(self._train)
+        )
+        self._move_strength(prober, probes.Prober(trained, predict, spec.fill, code, number))
         for i, each in self.searched.items() if prober.skill > LEAST_SKILL else ():
             if each.name in SYMMETRIES:
                 self._test_group(i, prober, rows)

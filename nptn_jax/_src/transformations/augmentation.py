@@ -20,7 +20,7 @@ from nptn_jax._src.transformations import catalog, geometric
 from nptn_jax._src.transformations.base import Transformation
 
 # Interpolation blurs, and test images are sharp. So this share of images gets only exact moves.
-UNBLURRED_SHARE = 0.25
+UNBLURRED_SHARE = 0.5
 
 
 def in_order(transformations: Sequence[Transformation]) -> list[Transformation]:
