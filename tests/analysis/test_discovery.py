@@ -1,6 +1,7 @@
 """`discover` and `augment="auto"`, on images whose invariances are planted."""
 
 import shlex
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from flax import linen as nn
 
 import nptn_jax
 from nptn_jax import InputError, Transformation
+from nptn_jax._src.training.range_search import RangeSearch
 from tests.helpers import assert_close, devices
 
 
@@ -122,3 +124,17 @@ def test_augerino_widens_what_is_harmless_and_narrows_what_is_not(tmp_path):
     assert last["metrics/rotation"] < first["metrics/rotation"]
     exported = nptn_jax.load_run(nptn_jax.export(run, tmp_path / "export"), model=Dense)
     assert_close(exported.predict(planted(4)[0][2:]), run.predict(planted(4)[0])[2:])
+
+
+@pytest.mark.parametrize(("turns", "free"), [(0.0, True), (0.2, False)])
+def test_rotation_is_free_only_if_quarter_turns_are(turns, free, tiny_run):
+    part = nptn_jax.load_dataset("mnist_sample", max_examples=64).train
+    spec = tiny_run._spec.with_settings(augment={"turns": "auto", "rotation": "auto"})
+    search = RangeSearch(spec, part, part)
+
+    def costs(each, *_):
+        return np.full(64, turns if each.name == "turns" else 0.03), None
+
+    for i in (0, 1, 0, 1):
+        search._test_group(i, SimpleNamespace(costs=costs, skill=1, weights=1), np.arange(64))
+    assert search._is_free(1) == free

@@ -170,7 +170,11 @@ def discover(
     given: list[Any] = [transformations] if single else list(transformations or [AUTO])
     parallel.on_first_host(lambda: outputs.check(folder, _FILES))
     augment = AUTO if given == [AUTO] else dict.fromkeys(given, AUTO)
-    job = job_in(folder / "run", settings | {"dataset": dataset, "augment": augment}, data_dir)
+    job = job_in(
+        folder / "run",
+        {"eval_every": 10} | settings | {"dataset": dataset, "augment": augment},
+        data_dir,
+    )
     spec, options = job.spec, LoopOptions(progress=progress)
     run = train_job(folder / "run", job, options)
     checksums = {role: checksum for role, checksum in spec.checksums.items() if role != "augment"}

@@ -107,7 +107,11 @@ class RangeSearch:
             state[key][i] *= _MEMORY
             state[key][i, rows] += prober.weights * prober.skill**2 * values
         mean, error = self._group_cost(i)
-        harmless = mean < TOLERANCE + min(2 * error, 2 * TOLERANCE)
+        harmless = mean < TOLERANCE + 2 * error and mean + error < 3 * TOLERANCE
+        if each.name == "rotation":  # Its small angles would hide what the large ones cost.
+            harmless &= all(
+                state["passes"][j] for j, t in self.searched.items() if t.name == "turns"
+            )
         state["passes"][i] = (state["passes"][i] + 1) * harmless
 
     def _move_edge(self, i: int, prober: probes.Prober) -> None:
