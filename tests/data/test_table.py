@@ -82,3 +82,11 @@ def test_given_parts_must_not_share_a_group(load):
     assert set(load(table(8)).test.groups) == {"p0", "p1"}
     with pytest.raises(InputError, match="share the groups p1"):
         load(table(6))
+
+
+def test_spaces_of_any_kind_make_no_new_class(load):
+    spaced = CLEAN.replace("NA", "not seen")
+    assert load(spaced.replace("t s", "t\N{NO-BREAK SPACE} s", 3)).class_names == (
+        "007",
+        "not seen",
+    )

@@ -141,6 +141,7 @@ def _read(path: Path, settings: DataSettings) -> list[_Row]:
         if any(cells[len(header) :]):
             raise InputError(f"it has more cells than the header; quote a {delimiter!r} in a value")
         written, label, group, part = (value(cells, column) for column in columns)
+        label, group = (" ".join(text.replace("\0", "").split()) for text in (label, group))
         if part and part.lower() not in folders.PART_OF_NAME:
             raise InputError(
                 f"its part {part!r} is not train, val or test; or set part_key to none"
