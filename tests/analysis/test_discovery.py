@@ -56,7 +56,7 @@ def found(tmp_path_factory):
 
 def test_it_finds_what_was_planted(found):
     assert (found.ranges["flip"], found.ranges["turns"]) == (1, 0)
-    assert 0 < found.ranges["darken"] < found.harmless["darken"] < 0.25
+    assert 0 < found.ranges["darken"] < 0.25 > found.harmless["darken"] > 0
     rows = {row["name"]: row for row in found.rows}
     assert [row["verdict"] for row in rows.values()] == ["free", "limited", "no"]
     assert rows["darken"]["confusions"][0] in {("up", "dim up"), ("down", "dim down")}

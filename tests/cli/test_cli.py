@@ -18,7 +18,7 @@ NUMBERS = [
 def test_help_has_an_example_and_only_its_own_flags(name, nptn):
     text = nptn(name, "--help")
     assert f"  nptn {name}" in text
-    assert ("--learning_rate" in text) == (name == "train")
+    assert ("--learning_rate" in text) == (name in ("train", "discover", "compare"))
     assert "logtostderr" not in text
     assert f"  {name} " in nptn("--help")
 
@@ -47,7 +47,7 @@ def test_bad_numbers_are_refused_by_name(name, value, nptn, tmp_path):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("trian", "train, study, report"),
+        ("trian", "train, discover, study"),
         ("train", "--workdir needs a value"),
         ("train --workdir=w --epoch=3", "valid ones include --epochs"),
         ("train --workdir=w --epochs=0", "epochs"),

@@ -57,5 +57,7 @@ def test_classes_are_matched_by_name_even_if_there_is_one(tiny_run, digits, tmp_
 
 def test_a_runs_own_training_images_are_never_scored(digits, tmp_path):
     data = digits.images[:, 10:14, 10:14], digits.labels % 2
-    run = nptn_jax.train(tmp_path, dataset=data, epochs=1, channels=1, progress=False)
+    run = nptn_jax.train(
+        tmp_path, dataset=data, model="two_layer", epochs=1, channels=1, progress=False
+    )
     assert nptn_jax.evaluate(run, data).num_images == run.result["num_test"] == 8

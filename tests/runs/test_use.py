@@ -99,7 +99,8 @@ def test_what_the_first_release_stored_still_opens(name, digits):
 def test_a_run_that_the_first_release_began_can_be_finished(tmp_path):
     folder = shutil.copytree(FIXTURES / "unfinished", tmp_path / "run")
     run = nptn_jax.train(folder, progress=False, **TINY)
-    assert_close(run.metrics, nptn_jax.load_run(FIXTURES / "run").metrics, 1e-3)
+    expected = nptn_jax.load_run(FIXTURES / "run").metrics
+    assert_close([{key: row[key] for key in expected[0]} for row in run.metrics], expected, 1e-3)
 
 
 def test_earlier_weights_are_never_paired_with_the_final_result(tmp_path):

@@ -26,7 +26,7 @@ def run(tmp_path_factory):
 
 def test_only_training_images_are_transformed_and_the_run_says_so(run):
     assert "shift up to 2 px, fade up to 0.5" in repr(run)
-    assert "test images      as they are" in repr(run)
+    assert "test images as they are" in " ".join(repr(run).split())
     assert (run.workdir / "augmentation.png").exists()
     test = nptn_jax.load_dataset("mnist_sample", max_examples=64).test
     loss = -np.log(nptn_jax.load_run(run.workdir).predict(test.images)[range(64), test.labels])

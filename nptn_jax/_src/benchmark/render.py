@@ -84,7 +84,7 @@ def table(record: Mapping[str, Any], suite: str) -> str:
     if suite in special:
         return special[suite](cases)
     ours = {"steps": "nptn", "fine_tuning": "nptn", "rivals": "method"}
-    return _comparison(cases, ours.get(suite, record["implementation"]))
+    return _comparison(cases, ours.get(suite) or record["implementation"])
 
 
 def markdown(record: Mapping[str, Any]) -> str:

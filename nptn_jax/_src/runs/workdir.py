@@ -9,6 +9,7 @@ from typing import Any
 from nptn_jax._src import files
 from nptn_jax._src.errors import InputError, NptnError, check_count, check_number
 from nptn_jax._src.runs import migrate
+from nptn_jax._src.runs.evaluator import METRICS as SCORES
 from nptn_jax._src.runs.spec import SPEC_KEYS, RunSpec, differences
 
 SPEC, RESULT, METRICS, CHECKPOINTS = "run.json", "result.json", "metrics.jsonl", "checkpoints"
@@ -68,6 +69,12 @@ def check_scores(result: dict[str, Any]) -> None:
     for part in ("test", "validation") if "validation_error" in result else ("test",):
         for key in (f"{part}_error", f"{part}_loss"):
             check_number(key, result[key])
+        for key in result.keys() & {f"{part}_{metric}" for metric in SCORES}:
+            check_number(key, result[key])
+    for key in (key for key in result if key.startswith("ranges/")):
+        check_number(key, result[key])
+    for count in [*result["class_counts"], *result.get("groups", {}).values()]:
+        check_count("a count of images or groups", count, 0)
     for key in ("num_filters", "num_params"):
         check_count(key, result[key], 0)
     for key in ("multiply_adds", "step_ms"):

@@ -87,7 +87,10 @@ def table(records: Sequence[Record]) -> Table:
     columns = {
         text: f"condition{i}" for i, text in enumerate(dict.fromkeys(conditions.values()), 1)
     }
-    imbalanced = all(is_imbalanced(r.result["class_counts"]) for r in records)
+    imbalanced = all(
+        is_imbalanced(r.result["class_counts"]) and "test_balanced_accuracy" in r.result
+        for r in records
+    )
     study = Study(
         name="runs",
         title="Runs of nptn train",
