@@ -1,4 +1,4 @@
-"""Measures the time and memory that loading a folder takes, at 10,000 and 100,000 images.
+"""Measures the time and memory that loading a table takes, at 10,000 and 100,000 rows.
 
     python -m scripts.measure_loading
 
@@ -21,16 +21,16 @@ from nptn_jax._src.text import markdown_table
 _SIDE, _CLASSES = 64, 10
 
 
-def _load(folder: Path) -> list[str]:
+def _load(table: Path) -> list[str]:
     load_dataset, began = nptn_jax.load_dataset, time.perf_counter()
-    _ = load_dataset(folder).checksum
+    _ = load_dataset(table).checksum
     peak_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return [f"{time.perf_counter() - began:.1f}", f"{peak_kib / 1024:.0f}"]
 
 
-def _in_new_process(folder: Path) -> list[str]:
+def _in_new_process(table: Path) -> list[str]:
     with ProcessPoolExecutor(1) as pool:
-        return pool.submit(_load, folder).result()
+        return pool.submit(_load, table).result()
 
 
 def main() -> None:
@@ -43,8 +43,10 @@ def main() -> None:
             for i in range(made, count):
                 pixels = random.integers(256, size=(_SIDE, _SIDE, 3), dtype=np.uint8)
                 Image.fromarray(pixels).save(folder / str(i % _CLASSES) / f"{i}.jpg")
+            lines = (f"{i % _CLASSES}/{i}.jpg,{i % _CLASSES},p{i // 50}\n" for i in range(count))
+            (table := folder / "labels.csv").write_text("file,label,patient\n" + "".join(lines))
             made, decoded = count, f"{count * _SIDE**2 * 3 / 2**20:,.0f}"
-            rows.append([f"{count:,}", decoded, *_in_new_process(folder), *_in_new_process(folder)])
+            rows.append([f"{count:,}", decoded, *_in_new_process(table), *_in_new_process(table)])
     header = ["Images", "Decoded MiB", "First load, s", "Peak MiB", "Cached load, s", "Peak MiB"]
     print(markdown_table(header, rows))
 
