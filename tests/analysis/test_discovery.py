@@ -138,3 +138,11 @@ def test_rotation_is_free_only_if_quarter_turns_are(turns, free, tiny_run):
     for i in (0, 1, 0, 1):
         search._test_group(i, SimpleNamespace(costs=costs, skill=1, weights=1), np.arange(64))
     assert search._is_free(1) == free
+
+
+def test_a_study_sets_a_search_beside_its_baseline(tmp_path):
+    settings = {name: value for name, value in SETTINGS.items() if name != "progress"}
+    variants = {"none": {}, "auto": {"augment": {"flip": "auto"}}}
+    study = nptn_jax.Study(name="s", settings=settings | {"epochs": 1}, variants=variants, seeds=1)
+    rows = nptn_jax.run_study(study, tmp_path, progress=False).rows
+    assert [row["seeds"] for row in rows] == [1, 1]

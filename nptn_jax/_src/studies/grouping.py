@@ -10,6 +10,7 @@ from nptn_jax._src.studies import plain_runs
 from nptn_jax._src.studies.records import Record
 from nptn_jax._src.studies.study import Study, cell_grid, cell_settings, score_key
 from nptn_jax._src.studies.tables import Table
+from nptn_jax._src.training.range_search import searches
 
 
 def _groups(records: Iterable[Record], key: Callable[[Record], Any]) -> list[list[Record]]:
@@ -61,7 +62,8 @@ def _by_data(study: Study, records: list[Record]) -> list[list[Record]]:
     def version(record: Record) -> int:
         own = {**study.all_variants[record.position.variant], **record.position.tuned}
         data = record.position.condition, [own.get(name) for name in DataSettings.names()]
-        seen, checksum = checksums[repr(data)], record.result["data_checksum"]
+        holds_out = searches(record.config.augment)  # It sets validation images aside by itself.
+        seen, checksum = checksums[repr((data, holds_out))], record.result["data_checksum"]
         seen += [checksum] * (checksum not in seen)
         return seen.index(checksum)
 
