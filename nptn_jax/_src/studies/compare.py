@@ -65,10 +65,8 @@ def _say_duration(runs: list[tuple[Path, Job]]) -> None:
     left = [job.spec for folder, job in runs if not (folder / records.RESULT).exists()]
     if not left:
         return
-    each = {
-        spec.network: count_costs(spec.network)["multiply_adds"]
-        for spec in {s.network: s for s in left}.values()
-    }
+    networks = {spec.network for spec in left}
+    each = {network: count_costs(network)["multiply_adds"] for network in networks}
     work = sum(3 * each[s.network] * s.total_steps * s.config.batch_size for s in left)
     cores = environment.core_count()
     minutes = (work / _MULTIPLY_ADDS_A_SECOND / cores + _SECONDS_A_RUN * len(left)) / 60
