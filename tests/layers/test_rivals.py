@@ -8,11 +8,12 @@ import pytest
 import nptn_jax
 from nptn_jax import PRC, Config, GroupConv, HarmonicConv, InputError, Scattering
 from nptn_jax._src.benchmark.steps import on_noise
-from nptn_jax._src.layers import group, harmonic, prc, scattering, spatial_transformer
+from nptn_jax._src.layers import harmonic, prc, scattering, spatial_transformer
 from nptn_jax._src.models import tigranet
 from nptn_jax._src.models.hnet import HarmonicNet
 from nptn_jax._src.models.seven_layer import GroupNet, SevenLayerNet
 from nptn_jax._src.ops import fourier, parts
+from nptn_jax._src.transformations.groups import Group
 from tests.helpers import ROOT, assert_close, normal
 
 X = normal(0, 2, 10, 10, 2)
@@ -51,8 +52,8 @@ def test_group_convolutions_are_equivariant(name, moves):
         plain, *moved = outputs(layers, X, *(move(X) for move in moves))
         assert_close(moved, [move(plain) for move in moves])
 
-    size = len(group.GROUPS[name])
-    holds_until_broken(check, group, "_quotients", lambda _: np.tile(np.arange(size), (size, 1)))
+    unmoved = property(lambda group: np.tile(np.arange(len(group)), (len(group), 1)))
+    holds_until_broken(check, Group, "quotients", unmoved)
 
 
 def test_a_turn_shifts_the_rotation_axis_by_one():

@@ -7,7 +7,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def with_attributes(**attributes: Any) -> Callable[[Function], Function]:
-    """Sets `label`, a fixed `num_transforms`, or the `implementations` that the layer takes."""
+    """Sets `label`, or `num_transforms`: fixed, or a function of the layer's options."""
 
     def decorate(function: Function) -> Function:
         vars(function).update(attributes)

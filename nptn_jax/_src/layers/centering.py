@@ -55,3 +55,12 @@ def centered(
                 jax.lax.slice_in_dim(x, 1, None, 1, axis) + jax.lax.slice_in_dim(x, 0, -1, 1, axis)
             ) / 2
     return x, geometry | {"padding": "VALID", "input_dilation": 1}
+
+
+def subsampled(x: jax.Array, stride: int, like: Any) -> jax.Array:
+    """The maps (B, H, W, ...) at the centres of the windows of a layer that pads as "SAME" does."""
+    maps = jax.lax.collapse(x, 3)
+    if stride > 1 and getattr(like, "_is_centered", bool)():
+        maps, _ = centered(maps, (1, 1), dict(zip(_GEOMETRY, (stride, "SAME", 1, 1), strict=True)))
+    maps = jax.lax.slice(maps, (0,) * 4, maps.shape, (1, stride, stride, 1))
+    return maps.reshape(*maps.shape[:3], *x.shape[3:])

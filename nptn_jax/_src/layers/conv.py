@@ -102,3 +102,21 @@ def conv(*arguments: Any, implementation: str | None = None, **options: Any) -> 
         return FusedConv(*arguments, **options)
     options["conv_general_dilated"] = convolution
     return nn.Conv(*arguments, **options)
+
+
+def apply_conv(
+    layer: Any, x: jax.Array, geometry: dict[str, Any], params: dict[str, jax.Array]
+) -> jax.Array:
+    """The baselines' Conv, with the options of `layer` and the given kernel and any bias."""
+    plain = conv(
+        params["kernel"].shape[-1],
+        params["kernel"].shape[:-2],
+        **geometry | {"padding": common.hashable(geometry["padding"])},
+        feature_group_count=layer.feature_group_count,
+        use_bias="bias" in params,
+        dtype=layer.dtype,
+        precision=layer.precision,
+        parent=None,
+        implementation=layer.implementation,
+    )
+    return plain.apply({"params": params}, x)  # type: ignore[return-value]

@@ -1,57 +1,109 @@
-"""Group convolution (Cohen and Welling, 2016), for quarter turns and for turns with flips."""
+"""Group convolution (Cohen and Welling, 2016), for any number of turns, with or without flips."""
 
 import dataclasses
-import functools
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
+from flax.typing import Initializer
 
-from nptn_jax._src.errors import InputError, check_choice
+from nptn_jax._src.errors import InputError
+from nptn_jax._src.layers import centering
 from nptn_jax._src.layers.attributes import with_attributes
+from nptn_jax._src.layers.conv import apply_conv
 from nptn_jax._src.layers.initializers import uniform_start
 from nptn_jax._src.layers.linen import ConvLike
-from nptn_jax._src.layers.orbit import orbit
 from nptn_jax._src.ops.best import first_max
-from nptn_jax._src.transformations.groups import flips_and_turns, quarter_turns
-
-GROUPS = {"p4": quarter_turns(), "p4m": flips_and_turns()}
+from nptn_jax._src.transformations.groups import Group
 
 
-@functools.cache
-def _quotients(group: str) -> np.ndarray:
-    """(g, h): the number of the element k for which g k = h."""
-    with jax.ensure_compile_time_eval():
-        moved = [element(jnp.arange(4).reshape(2, 2)) for element in GROUPS[group]]
-        products = [[g(k).tolist() for k in moved] for g in GROUPS[group]]
-    return np.array([[row.index(h.tolist()) for h in moved] for row in products])
+def kernel_shape(layer: Any, conv_shape: Sequence[int], lift: bool) -> tuple[int, ...]:
+    """(h, w, 1 or |group|, M, N). Refuses the options that a group convolution cannot have."""
+    group, (*window, inputs, outputs) = Group.named(layer.group), conv_shape
+    if len(window) != 2 or layer.feature_group_count != 1 or layer.mask is not None:
+        raise InputError("GroupConv needs a 2-D window, and takes no feature groups or mask")
+    if lift or window != [1, 1]:  # On group maps, a 1x1 window still mixes the orientations.
+        group.check_window(window)
+    return (*window, 1 if lift else len(group), inputs, outputs)
+
+
+def as_for_a_conv(kernel_init: Initializer, group: str) -> Initializer:
+    """Calls `kernel_init` with a Conv's shape, and makes up for the part that cannot be steered."""
+
+    def init(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
+        *window, orientations, inputs, outputs = shape
+        kept = np.trace(Group.named(group).matrices(window)[0]) / math.prod(window)
+        drawn = kernel_init(key, (*window, orientations * inputs, outputs), dtype)
+        return drawn.reshape(shape) / math.sqrt(kept)
+
+    return init
+
+
+def _filters(kernel: jax.Array, group: Group) -> jax.Array:
+    """The kernel (h, w, S, M, N) in each orientation, as a Conv's (h, w, S * M, |group| * N)."""
+    *window, sources, inputs, _ = kernel.shape
+    turns = jnp.asarray(group.matrices(window), kernel.dtype)
+    turned = jnp.einsum(
+        "gpq,qkmn->gpkmn", turns, jax.lax.collapse(kernel, 0, 2), precision="highest"
+    )
+    if sources > 1:
+        reorder = jnp.asarray(np.eye(sources)[group.quotients], kernel.dtype)
+        turned = jnp.einsum("ghk,gpkmn->gphmn", reorder, turned, precision="highest")
+    return jnp.moveaxis(turned, 0, 3).reshape(*window, sources * inputs, -1)
+
+
+def group_convolution(
+    layer: Any, inputs: jax.Array, kernel: jax.Array, bias: jax.Array | None, centered: bool
+) -> jax.Array:
+    """The output of a linen or NNX `GroupConv`."""
+    group, (*window, sources, channels, features) = Group.named(layer.group), kernel.shape
+    if (
+        inputs.shape[3:] not in ((sources, channels), (channels,) * (sources == 1))
+        or inputs.ndim < 4
+    ):
+        raise InputError(
+            f"GroupConv of {group} takes images (B, H, W, M) or group maps (B, H, W, {len(group)}, "
+            f"M), got {inputs.shape}"
+        )
+    x, geometry = jax.lax.collapse(inputs, 3), centering.geometry_of(layer)
+    if centered:
+        x, geometry = centering.centered(x, window, geometry)
+    params = {"kernel": _filters(kernel, group)}
+    params |= {} if bias is None else {"bias": jnp.tile(bias, len(group))}
+    y = apply_conv(layer, x, geometry, params)
+    y = y.reshape(*y.shape[:3], len(group), features)
+    return first_max(y, 3) if layer.pool else y
 
 
 class GroupConv(ConvLike):
-    """A convolution that is equivariant to quarter turns ("p4"), or to those and flips ("p4m").
+    """A convolution that is equivariant to a group of turns, or of turns and flips.
 
         y[p, g, n] = bias[n] + sum_h sum_m <patch(x[:, h, m], p), g(kernel[:, g^-1 h, m, n])>
 
-    Images (B, H, W, M) are lifted to maps on the group (B, H, W, |group|, N), which later layers
-    take. Turning the image turns these maps and permutes their group axis. A BatchNorm after it
-    shares its statistics over that axis, as it must. See Cohen and Welling, "Group Equivariant
-    Convolutional Networks", ICML 2016.
+    Images (B, H, W, M) are lifted to group maps (B, H, W, |group|, N), which later layers take.
+    Turning the image turns these maps and permutes their group axis. See Cohen and Welling, "Group
+    Equivariant Convolutional Networks", ICML 2016.
 
-    It takes Conv's arguments, for a square window without groups or a mask, and is exact at every
-    size and stride. `kernel` is (h, w, 1 or |group|, M, N).
+    It takes Conv's arguments, for a square window without groups or a mask. At quarter turns and
+    flips it is exact, at every size and stride. `kernel` is (h, w, 1 or |group|, M, N).
 
     Attributes:
-        group: "p4" or "p4m".
+        group: "cN" for N angles, or "dN" for those with and without a flip. "p4" is "c4", and
+            "p4m" is "d4". Unless N is 1, 2 or 4, only the kernel's steerable part is used, and a
+            window of k pixels serves up to 4 (k - 1) angles.
         pool: Whether to take the maximum over the group, which gives (B, H, W, N).
-        implementation: None for XLA's convolution, or "cpu" for the NPTN's CPU kernel.
+        implementation: As in `Maxout`.
         centered: Where Conv's windows would lean to one side, as with a stride of 2 on an even
             size, they are centred, on the means of neighbouring pixels if need be. False places
             them as Conv does, which loses the symmetry.
 
     Example:
-        >>> layer, x = GroupConv(2, (3, 3), pool=True), jnp.arange(25.0).reshape(1, 5, 5, 1)
+        >>> layer = GroupConv(2, (3, 3), group="c8", pool=True)
+        >>> x = jnp.arange(25.0).reshape(1, 5, 5, 1)
         >>> y, variables = layer.init_with_output(jax.random.key(0), x)
         >>> turned = layer.apply(variables, jnp.rot90(x, axes=(1, 2)))
         >>> bool(jnp.allclose(turned, jnp.rot90(y, axes=(1, 2)), atol=1e-4))
@@ -68,32 +120,10 @@ class GroupConv(ConvLike):
 
     @nn.compact
     def __call__(self, inputs: jax.Array) -> jax.Array:
-        check_choice("group", self.group, GROUPS)
-        elements, (*window, channels, features) = GROUPS[self.group], self._conv_shape(inputs)
-        x = inputs[..., None, :] if inputs.ndim == 4 else inputs
-        if x.ndim != 5 or (inputs.ndim == 5 and x.shape[3] != len(elements)):
-            raise InputError(
-                f"GroupConv takes (B, H, W, M) or (B, H, W, {len(elements)}, M), got {inputs.shape}"
-            )
-        if len(window) != 2 or self.feature_group_count != 1 or self.mask is not None:
-            raise InputError("GroupConv needs a 2-D window, and takes no feature groups or mask")
-        flat = (*window, x.shape[3] * channels, features)
-
-        def init(key: jax.Array, shape: Any, dtype: Any) -> jax.Array:
-            return self.kernel_init(key, flat, dtype).reshape(shape)
-
-        kernel = self.param("kernel", init, (*window, *x.shape[3:], features), self.param_dtype)
-        turned = orbit(kernel.reshape(flat), elements).reshape(*kernel.shape, -1)
-        filters = [
-            turned[..., g][:, :, sources if inputs.ndim == 5 else slice(None)]
-            for g, sources in enumerate(_quotients(self.group))
-        ]
-        params = {"kernel": jnp.stack(filters, axis=-2).reshape(*flat[:-1], -1)}
-        if (bias := self._bias()) is not None:
-            params["bias"] = jnp.tile(bias, len(elements))
-        y = self._plain_conv(jax.lax.collapse(x, 3), params, self.implementation)
-        y = y.reshape(*y.shape[:3], len(elements), features)
-        return first_max(y, 3) if self.pool else y
+        shape = kernel_shape(self, self._conv_shape(inputs), lift=inputs.ndim == 4)
+        init = as_for_a_conv(self.kernel_init, self.group)
+        kernel = self.param("kernel", init, shape, self.param_dtype)
+        return group_convolution(self, inputs, kernel, self._bias(), self._is_centered())
 
 
 @with_attributes(label="p4, pooled", num_transforms=4, implementations=("cpu",))

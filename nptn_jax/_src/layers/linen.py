@@ -13,7 +13,6 @@ from nptn_jax._src.errors import check_count
 from nptn_jax._src.layers import common
 from nptn_jax._src.layers.attributes import with_attributes
 from nptn_jax._src.layers.centering import centered, geometry_of
-from nptn_jax._src.layers.conv import conv
 from nptn_jax._src.layers.initializers import filter_sets, uniform_start
 from nptn_jax._src.ops.geometry import Padding, PerAxis
 
@@ -51,25 +50,6 @@ class ConvLike(nn.Module):
         if self._is_centered():
             return centered(x, self._conv_shape(x)[:-2], geometry_of(self))
         return x, geometry_of(self)
-
-    @nn.nowrap
-    def _plain_conv(
-        self, x: jax.Array, params: dict[str, jax.Array], implementation: str | None = None
-    ) -> jax.Array:
-        """The baselines' Conv with this layer's geometry, and the given kernel and bias."""
-        x, geometry = self._placed(x)
-        plain = conv(
-            params["kernel"].shape[-1],
-            params["kernel"].shape[:-2],
-            **geometry | {"padding": common.hashable(geometry["padding"])},
-            feature_group_count=self.feature_group_count,
-            use_bias="bias" in params,
-            dtype=self.dtype,
-            precision=self.precision,
-            parent=None,
-            implementation=implementation,
-        )
-        return plain.apply({"params": params}, x)  # type: ignore[return-value]
 
     @nn.nowrap
     def _bias(self, *shape: int) -> jax.Array | None:

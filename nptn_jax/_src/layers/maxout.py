@@ -9,6 +9,7 @@ from flax import linen as nn
 from nptn_jax._src.errors import check_count
 from nptn_jax._src.layers import common
 from nptn_jax._src.layers.attributes import with_attributes
+from nptn_jax._src.layers.conv import apply_conv
 from nptn_jax._src.layers.initializers import filter_sets, uniform_start
 from nptn_jax._src.layers.linen import ConvLike
 from nptn_jax._src.ops.best import first_max
@@ -54,7 +55,7 @@ class Maxout(ConvLike):
             nodes = array.reshape(*array.shape[:-2], groups, per_group, pieces)
             return jax.lax.collapse(nodes.swapaxes(-1, -2), -3)
 
-        y = self._plain_conv(inputs, jax.tree.map(piece_by_piece, params), self.implementation)
+        y = apply_conv(self, *self._placed(inputs), jax.tree.map(piece_by_piece, params))
         y, axis = y.reshape(*y.shape[:-1], groups, pieces, per_group), y.ndim
         best = first_max(y, axis, stored=pieces <= _MOST_UNROLLED_PIECES)
         return jax.lax.collapse(best, -2)

@@ -1,4 +1,4 @@
-"""The NPTN and TN layers for `flax.nnx`."""
+"""The NPTN, TN and group layers for `flax.nnx`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,17 +8,17 @@ import jax.numpy as jnp
 from flax import nnx
 from flax.typing import Dtype, Initializer
 
-from nptn_jax._src.errors import check_count
+from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.layers import centering, common
+from nptn_jax._src.layers import group as group_layer
 from nptn_jax._src.layers.initializers import filter_sets
-from nptn_jax._src.layers.orbit import orbit
+from nptn_jax._src.layers.orbit import chosen_elements, orbit
 from nptn_jax._src.layers.sharding import extended_metadata
 from nptn_jax._src.ops.geometry import Padding, PerAxis
 from nptn_jax._src.transformations.base import Transformation
-from nptn_jax._src.transformations.groups import Element, are_turns, elements_of, quarter_turns
+from nptn_jax._src.transformations.groups import Element, are_turns
 
 _LECUN_NORMAL = nnx.initializers.lecun_normal()
-_QUARTER_TURNS = quarter_turns()
 
 
 def _param(
@@ -30,7 +30,7 @@ def _param(
 
 
 class _ConvLike(nnx.Module):
-    """What the two layers share: Conv's options, and the way from filters to the output."""
+    """What the layers share: Conv's options, and the way from filters to the output."""
 
     bias: Any
     dtype: Any
@@ -147,7 +147,8 @@ class TN(_ConvLike):
         precision: jax.lax.PrecisionLike = None,
         kernel_init: Initializer = _LECUN_NORMAL,
         bias_init: Initializer = nnx.initializers.zeros,
-        transformations: Sequence[Element] | Transformation = _QUARTER_TURNS,
+        group: str | None = None,
+        transformations: Sequence[Element] | Transformation | None = None,
         centered: bool = True,
         reduction: str = "sum",
         implementation: str | None = None,
@@ -165,9 +166,74 @@ class TN(_ConvLike):
         self._keep(dtype=dtype, param_dtype=param_dtype, precision=precision, use_bias=use_bias)
         self._keep(preferred_element_type=preferred_element_type)
         self._keep(reduction=reduction, implementation=implementation)
-        self.transformations = elements_of(transformations)
+        self.transformations = chosen_elements(transformations, group)
         self._is_centered = centered and len(shape) == 4 and are_turns(self.transformations)
 
     def __call__(self, inputs: jax.Array, out_sharding: Any = None) -> jax.Array:
         template = common.masked(self.template[...][..., None], self.mask)[..., 0]
         return self._convolve(inputs, orbit(template, self.transformations), None, out_sharding)
+
+
+class GroupConv(_ConvLike):
+    """A convolution that is equivariant to a group of turns and flips, for `flax.nnx`.
+
+    It takes Conv's arguments; `nptn_jax.GroupConv` describes the others. With `lift` it takes
+    images (B, H, W, in_features), and without it group maps (B, H, W, |group|, in_features).
+
+    Example:
+        >>> first = GroupConv(3, 4, (5, 5), group="d8", rngs=nnx.Rngs(0))
+        >>> second = GroupConv(4, 6, (5, 5), group="d8", lift=False, rngs=nnx.Rngs(1))
+        >>> second(first(jnp.ones((2, 6, 6, 3)))).shape
+        (2, 6, 6, 16, 6)
+    """
+
+    lift: bool
+    mask = None
+    feature_group_count = 1
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        kernel_size: Sequence[int],
+        strides: PerAxis = 1,
+        *,
+        padding: Padding = "SAME",
+        input_dilation: PerAxis = 1,
+        kernel_dilation: PerAxis = 1,
+        use_bias: bool = True,
+        dtype: Dtype | None = None,
+        param_dtype: Dtype = jnp.float32,
+        precision: jax.lax.PrecisionLike = None,
+        kernel_init: Initializer = _LECUN_NORMAL,
+        bias_init: Initializer = nnx.initializers.zeros,
+        group: str = "p4",
+        lift: bool = True,
+        pool: bool = False,
+        centered: bool = True,
+        implementation: str | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self._keep(group=group, lift=lift, pool=pool, implementation=implementation)
+        conv_shape = common.conv_shape(kernel_size, in_features, out_features, 1)
+        shape = group_layer.kernel_shape(self, conv_shape, lift)
+        init = group_layer.as_for_a_conv(kernel_init, group)
+        self.kernel = _param(True, init, shape, param_dtype, rngs)
+        self.bias = _param(use_bias, bias_init, (out_features,), param_dtype, rngs)
+        self._keep(in_features=in_features, out_features=out_features, kernel_size=shape[:2])
+        self._keep(strides=strides, padding=padding, use_bias=use_bias, _is_centered=centered)
+        self._keep(input_dilation=input_dilation, kernel_dilation=kernel_dilation)
+        self._keep(dtype=dtype, param_dtype=param_dtype, precision=precision)
+
+    def __call__(self, inputs: jax.Array) -> jax.Array:
+        *_, channels, _ = self.kernel.shape
+        if inputs.ndim != 5 - self.lift or inputs.shape[-1] != channels:
+            raise InputError(
+                f"this GroupConv has lift={self.lift} and in_features={channels}, and got "
+                f"{inputs.shape}. Images (B, H, W, M) need lift=True, and the group maps that "
+                "another GroupConv gives need lift=False"
+            )
+        bias = None if self.bias is None else self.bias[...]
+        return group_layer.group_convolution(
+            self, inputs, self.kernel[...], bias, self._is_centered
+        )

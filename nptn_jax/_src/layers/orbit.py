@@ -19,17 +19,19 @@ from nptn_jax._src.ops.geometry import explicit_padding
 from nptn_jax._src.transformations.base import Transformation
 from nptn_jax._src.transformations.groups import (
     Element,
+    Group,
     are_turns,
     elements_of,
-    flips_and_turns,
+    group_of,
     quarter_turns,
-    rotations,
     shifts,
 )
 
 
 def orbit(template: jax.Array, transformations: Sequence[Element]) -> jax.Array:
     """Templates (*window, M, N) to filters (*window', M, N, G)."""
+    if (group := group_of(transformations)) and not group.moves_whole_pixels:
+        group.check_window(template.shape[:-2])
     filters = [transform(template) for transform in transformations]
     shapes = {f.shape for f in filters}
     if len(shapes) != 1 or filters[0].shape[-2:] != template.shape[-2:]:
@@ -38,6 +40,16 @@ def orbit(template: jax.Array, transformations: Sequence[Element]) -> jax.Array:
             f"{template.shape} gave {sorted(shapes)}. Turns need a square 2-D window."
         )
     return jnp.stack(filters, axis=-1)
+
+
+def chosen_elements(
+    transformations: Sequence[Element] | Transformation | None, group: str | None
+) -> tuple[Element, ...]:
+    if group is None:
+        return quarter_turns() if transformations is None else elements_of(transformations)
+    if transformations is not None:
+        raise InputError("a TN takes a group or transformations, not both")
+    return Group.named(group).elements
 
 
 class TN(ConvLike):
@@ -50,23 +62,25 @@ class TN(ConvLike):
     (*window, M, N) and `bias` (N,). The output has a positive mean, so normalise it in deep nets.
 
     Attributes:
-        transformations: Functions from templates (*window, M, N) to filters of one common shape.
-            `nptn_jax.transformations` has the usual sets. A geometric `Transformation` gives one
-            filter for each of its amounts.
+        group: As in `GroupConv`. The default is the four quarter turns.
+        transformations: In its place, functions from templates (*window, M, N) to filters of one
+            common shape. `nptn_jax.transformations` has the usual sets. A geometric
+            `Transformation` gives one filter for each of its amounts.
         reduction: "sum" or "mean", over input channels.
         implementation: As in `nptn_conv`.
         centered: As in `GroupConv`. It applies to the sets of turns and flips.
 
     Example:
-        >>> layer = TN(1, (3, 3), padding="VALID", transformations=quarter_turns())
+        >>> layer = TN(1, (3, 3), padding="VALID", group="c8")
         >>> patch = jnp.arange(9.0).reshape(3, 3, 1)
         >>> y, variables = layer.init_with_output(jax.random.key(0), patch)
-        >>> bool(jnp.allclose(y, layer.apply(variables, jnp.rot90(patch))))
+        >>> bool(jnp.allclose(y, layer.apply(variables, jnp.rot90(patch)), atol=1e-5))
         True
     """
 
-    transformations: Sequence[Element] | Transformation = dataclasses.field(
-        default=quarter_turns(), kw_only=True
+    group: str | None = dataclasses.field(default=None, kw_only=True)
+    transformations: Sequence[Element] | Transformation | None = dataclasses.field(
+        default=None, kw_only=True
     )
     reduction: str = dataclasses.field(default="sum", kw_only=True)
     implementation: str | None = dataclasses.field(default=None, kw_only=True)
@@ -78,25 +92,36 @@ class TN(ConvLike):
         filters, (x, geometry) = self._filter_sets(), self._placed(inputs)
         return common.convolve(self, x, *filters, self._bias(), geometry)
 
+    def _elements(self) -> tuple[Element, ...]:
+        return chosen_elements(self.transformations, self.group)
+
     def _is_centered(self) -> bool:
-        turns = are_turns(elements_of(self.transformations))
-        return self.centered and np.size(self.kernel_size) == 2 and turns
+        return self.centered and np.size(self.kernel_size) == 2 and are_turns(self._elements())
 
     @nn.nowrap
     def _filter_sets(self) -> tuple[jax.Array, None]:
         template = nn.meta.unbox(self.get_variable("params", "template"))
         template = common.masked(template[..., None], self.mask)[..., 0]
-        return orbit(template, elements_of(self.transformations)), None
+        return orbit(template, self._elements()), None
 
 
-def _tn(
-    transformations: Sequence[Element],
-    arguments: Sequence[Any],
-    reduction: str,
+@with_attributes(
+    label="TN", num_transforms=lambda options: len(Group.named(options.get("group", "p4")))
+)
+def tn(
+    features: int,
+    kernel_size: int | Sequence[int],
+    *arguments: Any,
+    group: str = "p4",
+    reduction: str = "sum",
+    implementation: str | None = None,
     **options: Any,
 ) -> TN:
-    options |= {"transformations": transformations, "reduction": reduction}
-    return TN(*arguments, **uniform_start(reduction) | options)
+    """`--layer=tn`. A 1x1 window has no orientation, so it gets a single filter."""
+    if np.max(kernel_size) == 1 and not Group.named(group).moves_whole_pixels:
+        group = "c1"
+    options |= {"group": group, "reduction": reduction, "implementation": implementation}
+    return TN(features, kernel_size, *arguments, **uniform_start(reduction) | options)
 
 
 @with_attributes(label="TN turns", num_transforms=4)
@@ -104,7 +129,7 @@ def tn_turns(
     *arguments: Any, reduction: str = "sum", implementation: str | None = None, **options: Any
 ) -> TN:
     """`--layer=tn_turns`."""
-    return _tn(quarter_turns(), arguments, reduction, implementation=implementation, **options)
+    return tn(*arguments, group="c4", reduction=reduction, implementation=implementation, **options)
 
 
 @with_attributes(label="TN flips_turns", num_transforms=8)
@@ -112,7 +137,7 @@ def tn_flips_turns(
     *arguments: Any, reduction: str = "sum", implementation: str | None = None, **options: Any
 ) -> TN:
     """`--layer=tn_flips_turns`."""
-    return _tn(flips_and_turns(), arguments, reduction, implementation=implementation, **options)
+    return tn(*arguments, group="d4", reduction=reduction, implementation=implementation, **options)
 
 
 @with_attributes(label="TN rotations")
@@ -124,8 +149,8 @@ def tn_rotations(
     **options: Any,
 ) -> TN:
     """`--layer=tn_rotations`."""
-    options["implementation"] = implementation
-    return _tn(rotations(num_transforms), arguments, reduction, **options)
+    options |= {"reduction": reduction, "implementation": implementation}
+    return tn(*arguments, group=f"c{num_transforms}", **options)
 
 
 @with_attributes(label="TN shifts")
@@ -144,4 +169,5 @@ def tn_shifts(
         pairs = explicit_padding(0 if padding == "VALID" else padding, 2)
         padding = tuple((low + (side - 1) // 2, high + side // 2) for low, high in pairs)
     options |= {"implementation": implementation, "padding": padding}
-    return _tn(shifts(side), arguments, reduction, **options)
+    options |= {"transformations": shifts(side), "reduction": reduction}
+    return TN(*arguments, **uniform_start(reduction) | options)

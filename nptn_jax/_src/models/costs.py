@@ -15,10 +15,20 @@ MAX_PARAMS = 10**9
 MAX_ACTIVATIONS = 2**32
 
 
-def _work(jaxpr: Any) -> collections.Counter[str]:
+def _on_images(jaxpr: Any) -> list[Any]:
+    """The equations that depend on the last argument. Making filters is no cost of an image."""
+    reached, equations = {jaxpr.invars[-1]}, []
+    for equation in jaxpr.eqns:
+        if any(isinstance(given, core.Var) and given in reached for given in equation.invars):
+            reached.update(equation.outvars)
+            equations.append(equation)
+    return equations
+
+
+def _work(equations: Any) -> collections.Counter[str]:
     """A program's 2-D filters, and its multiply-adds in convolutions, products and FFTs."""
     total: collections.Counter[str] = collections.Counter()
-    for equation in jaxpr.eqns:
+    for equation in equations:
         kind, params = equation.primitive.name, equation.params
         shapes: list[Any] = [getattr(variable.aval, "shape", ()) for variable in equation.invars]
         outputs = sum(getattr(variable.aval, "size", 0) for variable in equation.outvars)
@@ -40,7 +50,7 @@ def _work(jaxpr: Any) -> collections.Counter[str]:
             )
         else:  # Of several branches, the last is that of any platform.
             for inner in list(core.jaxprs_in_params(params))[-1:]:
-                total.update({k: n * params.get("length", 1) for k, n in _work(inner).items()})
+                total.update({k: n * params.get("length", 1) for k, n in _work(inner.eqns).items()})
     return total
 
 
@@ -78,7 +88,7 @@ def count_costs(network: Network, batch_size: int = 1) -> dict[str, Any]:
         raise InputError(
             f"the model {network.components.model.name}{layer} cannot be built: {error}"
         ) from error
-    work = _work(traced.jaxpr)
+    work = _work(_on_images(traced.jaxpr.jaxpr))
     num_params = sum(leaf.size for leaf in jax.tree.leaves(network.variable_shapes["params"]))
     if max(num_params, work["filters"]) > MAX_PARAMS:
         raise InputError(

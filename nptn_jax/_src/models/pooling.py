@@ -24,15 +24,6 @@ def max_pool(
     return first_max(_windows(x, size), 2, 4, key=key, stored=True)
 
 
-def centered_max_pool(x: jax.Array) -> jax.Array:
-    """Halves H and W of x (B, H, W, C). An odd side has windows of 3, so both ends count."""
-    for axis in (1, 2):
-        if (side := x.shape[axis]) % 2:
-            pairs = [jax.lax.slice_in_dim(x, i, side - 1 + i, 1, axis) for i in (0, 1)]
-            x = first_max(jnp.stack(pairs), 0)
-    return max_pool(x, 2)
-
-
 class NormPReLUPool(nn.Module):
     """BatchNorm with momentum 0.9, PReLU with one slope from 0.25, and max pooling.
 

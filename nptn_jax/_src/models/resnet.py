@@ -8,14 +8,21 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
+from flax.typing import Dtype
 
 from nptn_jax._src.errors import InputError
+from nptn_jax._src.layers import centering, group_maps
 from nptn_jax._src.layers.convert import matched_widths
+from nptn_jax._src.layers.group import GroupConv
+from nptn_jax._src.layers.initializers import uniform_start
 from nptn_jax._src.models.base import Classifier
+from nptn_jax._src.transformations.groups import Group
 
 
 class ResNet(Classifier):
     """Stages of two-layer blocks, whose shortcuts subsample and pad with zeros.
+
+    With a layer that turns with its image, such as `TN`, the scores are invariant at every size.
 
     Attributes:
         layer: `flax.linen.Conv`, or anything called like it.
@@ -56,16 +63,10 @@ class ResNet(Classifier):
         if rest or blocks < 1:
             raise InputError(f"depth must be {2 * len(self.widths)}n + 2, got {self.depth}")
 
-        def unit(x: jax.Array, features: int, stride: int, name: str) -> jax.Array:
-            layer = self.layer(
-                features,
-                (3, 3),
-                strides=stride,
-                padding=1,
-                use_bias=False,
-                dtype=self.dtype,
-                name=name,
-            )
+        def unit(x: jax.Array, features: int, stride: int, name: str) -> tuple[jax.Array, Any]:
+            """A layer's normalised output, and the layer."""
+            options: dict[str, Any] = {"strides": stride, "padding": 1, "use_bias": False}
+            layer = self.layer(features, (3, 3), **options, dtype=self.dtype, name=name)
             norm = nn.BatchNorm(
                 not train,
                 momentum=0.9,
@@ -73,17 +74,20 @@ class ResNet(Classifier):
                 axis_name=self.axis_name,
                 name=f"{name}_norm",
             )
-            return norm(layer(x))
+            return norm(layer(x)), layer
 
         halvings = math.ceil(math.log2(max(1, max(x.shape[1:3]) / self.largest_map)))
         for number, stride in enumerate([2] * halvings or [1]):
-            x = nn.relu(unit(x, self.widths[0], stride, f"stem{number or ''}"))
+            x = nn.relu(unit(x, self.widths[0], stride, f"stem{number or ''}")[0])
         for stage, width in enumerate(self.widths, 1):
             for block in range(1, blocks + 1):
                 name, stride = f"stage{stage}_block{block}", 2 if stage > 1 and block == 1 else 1
-                y = unit(nn.relu(unit(x, width, stride, f"{name}_a")), width, 1, f"{name}_b")
-                shortcut = jax.lax.slice(x, (0,) * 4, x.shape, (1, stride, stride, 1))
-                x = nn.relu(y + jnp.pad(shortcut, [(0, 0)] * 3 + [(0, width - x.shape[-1])]))
+                y, layer = unit(x, width, stride, f"{name}_a")
+                y, _ = unit(nn.relu(y), width, 1, f"{name}_b")
+                shortcut = centering.subsampled(x, stride, like=layer)
+                margins = [(0, 0)] * (x.ndim - 1) + [(0, width - x.shape[-1])]
+                x = nn.relu(y + jnp.pad(shortcut, margins))
+        x = group_maps.group_pool(x) if x.ndim == 5 else x
         return self._dense(x.mean(axis=(1, 2)), self.num_classes, "head").astype(jnp.float32)
 
 
@@ -97,3 +101,37 @@ class SmallResNet(ResNet):
         recipe: dict[str, Any] = {"optimizer": "adamw", "schedule": "cosine"}
         recipe |= {} if settings.get("optimizer") == "sgd" else {"learning_rate": 0.01}
         return ResNet.defaults({"depth": 8, **settings}, image_shape) | recipe
+
+
+class GroupResNet(nn.Module):
+    """`small_resnet` of group convolutions, with a maximum over the group at the end."""
+
+    label: ClassVar[str] = "Group ResNet"
+    implementations: ClassVar[tuple[str, ...]] = ("cpu",)
+    num_classes: int
+    group: str = "p4"
+    depth: int = 8
+    widths: Sequence[int] = (4, 8, 16)
+    dtype: Dtype | None = None
+    axis_name: str | None = None
+    implementation: str | None = None
+
+    @staticmethod
+    def defaults(settings: Mapping[str, Any], image_shape: Sequence[int]) -> dict[str, Any]:
+        """Up to four orientations, the widths keep the ConvNet's multiply-adds."""
+        channels = max(4, 16 // len(Group.named(settings.get("group", "p4"))))
+        widths = {} if "widths" in settings else {"channels": channels}
+        return SmallResNet.defaults(widths | dict(settings), image_shape)
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+        def layer(features: int, window: Sequence[int], **options: Any) -> GroupConv:
+            if (group := Group.named(self.group)).angles > 8:  # too many for 3x3
+                window, options["padding"] = (group.least_window // 2 * 2 + 1,) * 2, "SAME"
+            options |= {"group": self.group, "implementation": self.implementation}
+            return GroupConv(features, window, **uniform_start(), **options)
+
+        sizes: dict[str, Any] = {"depth": self.depth, "widths": self.widths, "dtype": self.dtype}
+        network = SmallResNet(layer, self.num_classes, **sizes, axis_name=self.axis_name)
+        nn.share_scope(self, network)
+        return network(x, train)

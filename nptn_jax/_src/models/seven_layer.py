@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
-from nptn_jax._src.layers.group import GROUPS, GroupConv
+from nptn_jax._src.layers import group_maps
+from nptn_jax._src.layers.group import GroupConv
 from nptn_jax._src.layers.initializers import uniform_start
 from nptn_jax._src.models.base import Classifier, check_size
-from nptn_jax._src.models.pooling import centered_max_pool, max_pool
+from nptn_jax._src.models.pooling import max_pool
+from nptn_jax._src.transformations.groups import Group
 
 _RECIPE = {"optimizer": "adam", "batch_size": 128}
 
@@ -68,7 +70,7 @@ class GroupNet(nn.Module):
     @staticmethod
     def defaults(settings: Mapping[str, Any], image_shape: Sequence[int]) -> dict[str, Any]:
         """The width keeps about the ConvNet's parameters."""
-        size = len(GROUPS.get(settings.get("group", "p4"), GROUPS["p4"]))
+        size = len(Group.named(settings.get("group", "p4")))
         return _RECIPE | {"channels": round(20 / size**0.5)}
 
     @nn.compact
@@ -80,8 +82,7 @@ class GroupNet(nn.Module):
             x = GroupConv(self.channels, (3, 3), **options, name=f"layer{i}")(x)
             x = nn.relu(nn.BatchNorm(not train, momentum=0.9, name=f"norm{i}")(x))
             if i == 2:
-                maps = jax.lax.collapse(x, 3)
-                pooled = centered_max_pool(maps) if self.centered else max_pool(maps, 2)
-                x = pooled.reshape(*pooled.shape[:3], *x.shape[3:])
+                rows, columns = (side if self.centered else side // 2 * 2 for side in x.shape[1:3])
+                x = group_maps.max_pool(x[:, :rows, :columns])
         head = GroupConv(self.num_classes, (4, 4), pool=True, **options, name="head")
         return head(x).mean(axis=(1, 2))

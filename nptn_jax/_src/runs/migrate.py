@@ -20,6 +20,8 @@ from nptn_jax._src.config import Config, DataSettings, make_config
 from nptn_jax._src.data import selection, splits
 from nptn_jax._src.data.dataset import Dataset, Part, SourceData, fixed_order
 from nptn_jax._src.models.components import Components, component_of, label
+from nptn_jax._src.transformations import catalog
+from nptn_jax._src.transformations.groups import Element, Rotation, elements_of
 
 _TURNING_LAYERS = (
     *("p4", "p4m", "tn_turns", "tn_flips_turns", "tn_rotations"),
@@ -63,7 +65,8 @@ def run_record(record: dict[str, Any]) -> dict[str, Any]:
     config |= _as_in_format_1(
         config, config["model"], config["layer"], record.get("image_shape", ())
     )
-    config = json.loads(json.dumps(config).replace(*_MOVED_ELEMENTS))
+    text = json.dumps(config).replace(*_MOVED_ELEMENTS)
+    config = json.loads(text.replace("groups:_Rotation", "groups:Rotation"))
     if "study" in record:
         record["study"] = _study_position(dict(record["study"]), config)
     if "num_filters" in record and "label" not in record:
@@ -73,6 +76,14 @@ def run_record(record: dict[str, Any]) -> dict[str, Any]:
     record |= {"config": config, "checksums": checksums, "preparation": preparation}
     fill = "black" if "mnist" in config["dataset"] else "reflect"
     return record | {"format_version": 2, "first_format": 1, "fill": fill, "class_counts": []}
+
+
+def _interpolated(element: Element) -> Element:
+    """Format 1 turned a TN's templates as it turned images."""
+    if not isinstance(element, Rotation):
+        return element
+    turn = dataclasses.replace(catalog.builtin("rotation"), amounts=[element.degrees])
+    return elements_of(turn)[0]
 
 
 def format_1_interceptor(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
@@ -86,6 +97,8 @@ def format_1_interceptor(method: Any, args: Any, kwargs: Any, context: Any) -> A
         off = args[1] if len(args) > 1 else kwargs.get("deterministic", module.deterministic)
         if not off and module.rate and kwargs.get("rng") is None:  # One key served a whole batch.
             kwargs = kwargs | {"rng": module.make_rng(module.rng_collection)}
+    if context.method_name == "_elements":
+        return tuple(map(_interpolated, method(*args, **kwargs)))
     changed = context.method_name in ("_is_centered", "_standardizes")
     return False if changed else method(*args, **kwargs)
 

@@ -54,6 +54,7 @@ def _layer_settings(code: Components, given: dict[str, Any]) -> dict[str, Any]:
     """G, if the layer has one. Refuses the settings that it does not take."""
     layer = code.layer or code.model
     fixed = layer.attribute("num_transforms")
+    fixed = fixed(layer.options) if callable(fixed) else fixed
     if fixed and given.get("num_transforms", fixed) != fixed:
         raise InputError(
             f"num_transforms is {fixed} for the layer {layer.name}, got {given['num_transforms']}"

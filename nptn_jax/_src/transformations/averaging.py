@@ -10,9 +10,10 @@ import jax.numpy as jnp
 from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.setting_rules import AUTO
 from nptn_jax._src.transformations import augmentation
-from nptn_jax._src.transformations.groups import EXACT_GROUPS
+from nptn_jax._src.transformations.groups import Group
 
 MAX_DRAWS = 256
+_GROUPS = ("c2", "c4", "d1", "d2", "d4", "flip", "p4", "p4m")  # They move whole pixels.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,8 +28,8 @@ class Averaging:
             check_count("average", self.over, 1, MAX_DRAWS)
             if not any(self.ranges.values()) or AUTO in self.ranges.values():
                 raise InputError("the run has no augmentation to average over; give augment too")
-        elif self.over not in EXACT_GROUPS:
-            groups = ", ".join(EXACT_GROUPS)
+        elif self.over not in _GROUPS:
+            groups = ", ".join(_GROUPS)
             raise InputError(f"average must be a number of draws or one of {groups}: {self.over!r}")
 
     def __str__(self) -> str:
@@ -38,7 +39,7 @@ class Averaging:
     def scores(self, score: Callable[[jax.Array], Any], pixels: jax.Array, fill: str) -> jax.Array:
         """The mean of `score` over copies of the pixels (B, H, W, C). All images get one draw."""
         if isinstance(self.over, str):
-            copies = [jax.vmap(element)(pixels) for element in EXACT_GROUPS[self.over]]
+            copies = [jax.vmap(element)(pixels) for element in Group.named(self.over).elements]
             if any(copy.shape != pixels.shape for copy in copies):
                 raise InputError(f"the group {self.over} needs square images; use c2, d1 or d2")
             # In the order of their sizes, the sum's rounding is invariant too.
