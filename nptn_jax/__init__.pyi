@@ -2,12 +2,15 @@
 from . import analysis as analysis
 from . import cli as cli
 from . import nnx as nnx
+from . import symmetry as symmetry
 from . import tfds as tfds
 from . import transformations as transformations
 from ._src.analysis.discovery import Discovery as Discovery
 from ._src.analysis.discovery import discover as discover
 from ._src.analysis.report import InvarianceReport as InvarianceReport
 from ._src.analysis.report import measure_invariance as measure_invariance
+from ._src.analysis.symmetry_check import SymmetryCheck as SymmetryCheck
+from ._src.analysis.symmetry_check import check_symmetry as check_symmetry
 from ._src.benchmark.check import Check as Check
 from ._src.benchmark.check import check as check
 from ._src.benchmark.run import Benchmark as Benchmark

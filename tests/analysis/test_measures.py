@@ -10,7 +10,7 @@ from flax import linen as nn
 from scipy import ndimage
 
 import nptn_jax
-from nptn_jax import TN, InputError, analysis, nptn_conv, transformations
+from nptn_jax import TN, GroupConv, InputError, analysis, nptn_conv, transformations
 from nptn_jax._src.analysis import wins
 from tests.helpers import assert_close, normal
 
@@ -173,3 +173,15 @@ def test_a_tns_filters_map_onto_each_other_and_free_ones_do_not(name, elements):
     filters = np.stack([element(normal(0, 5, 5, 3, 4)) for element in elements], axis=-1)
     assert wins.orbit_scores(filters)[name] == pytest.approx(1)
     assert wins.orbit_scores(normal(1, *filters.shape))[name] < 0.5
+
+
+def test_the_lie_derivative_lets_a_group_maps_orientations_move():
+    noise = np.random.default_rng(0).standard_normal((8, 4, 4, 1))
+    images = jax.image.resize(noise, (8, 24, 24, 1), "lanczos5")
+    layer = GroupConv(2, (5, 5), padding="VALID", group="d16")
+    variables = layer.init(jax.random.key(0), images)
+    kept = analysis.equivariance_error(lambda x: layer.apply(variables, x), images, group="d16")
+    fixed = analysis.equivariance_error(
+        lambda x: jax.lax.collapse(layer.apply(variables, x), 3), images
+    )
+    assert kept < 0.3 * fixed

@@ -1,5 +1,6 @@
 """Measures of invariance over any JAX function of a batch of images."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -9,11 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from nptn_jax._src.analysis.orientations import reordered
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.runs.run import Run
 from nptn_jax._src.transformations import catalog
 from nptn_jax._src.transformations.base import Transformation
 from nptn_jax._src.transformations.geometric import Geometric
+from nptn_jax._src.transformations.groups import Group
 
 # From float32 images (B, H, W, C) to an array, or a pytree of arrays, with a leading batch axis.
 Function = Callable[[jax.Array], Any]
@@ -121,6 +124,26 @@ def _as_argument(function: Function) -> Partial:
     return function if isinstance(function, Partial) else Partial(lambda images: function(images))
 
 
+@dataclasses.dataclass(frozen=True)
+class _OrientationsAsChannels:
+    groups: tuple[Group | None, ...]  # of each output
+
+    def __call__(self, function: Partial, images: jax.Array) -> Any:
+        leaves, structure = jax.tree.flatten(function(images))
+        pairs = zip(leaves, self.groups, strict=True)
+        return jax.tree.unflatten(structure, [jax.lax.collapse(y, 3) if g else y for y, g in pairs])
+
+
+def _with_groups(
+    function: Function, images: np.ndarray, name: str | None
+) -> tuple[Partial, tuple[Group | None, ...]]:
+    """A function whose group maps are plain maps, and the group of each output that was one."""
+    function, group = _as_argument(function), None if name is None else Group.named(name)
+    shapes = [y.shape for y in jax.tree.leaves(jax.eval_shape(function, images[:2]))]
+    groups = tuple(group if group and y[3:-1] == (len(group),) else None for y in shapes)
+    return Partial(_OrientationsAsChannels(groups), function) if any(groups) else function, groups
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def _classify(
     transformation: Transformation, function: Partial, batch: jax.Array, amount: jax.Array
@@ -174,10 +197,11 @@ def prediction_curve(
     return curve
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _responses(
     transformation: Transformation,
     strides: tuple[int, ...] | None,
+    groups: tuple[Group | None, ...],
     function: Partial,
     amounts: jax.Array,
     batch: jax.Array,
@@ -194,6 +218,8 @@ def _responses(
             if strides and is_map(y) and isinstance(transformation, Geometric):
                 move = functools.partial(transformation._move, amount=amount, stride=strides[i])
                 y, in_view = move(y, undo=True), move(move(in_view), undo=True)
+            if strides and (group := groups[i]) and isinstance(transformation, Geometric):
+                y = reordered(y, group, transformation._matrix(amount, 1, undo=True))
             pairs.append((y, in_view > 0.999))
         return pairs
 
@@ -215,6 +241,7 @@ def normalized_variance(
     amounts: Any = None,
     fill: str = "black",
     align: bool = False,
+    group: str | None = None,
 ) -> Any:
     """Each channel's variance over transformations, divided by its variance over images.
 
@@ -229,6 +256,8 @@ def normalized_variance(
         align: Whether to transform feature maps (B, h, w, channels) back before comparing them,
             so that a feature which merely moves with its image counts as invariant. Only the
             positions that stay in view the longest are counted. It needs a built-in kind.
+        group: That of any group maps (B, h, w, |group|, C). Their orientations then count as
+            channels, and `align` puts them back in order.
 
     Returns:
         An array (channels,) for each array of the function. A dead channel, which is the same for
@@ -245,9 +274,9 @@ def normalized_variance(
         raise InputError(f"a variance needs at least 2 amounts, got {amounts}")
     if align and (not transformation._is_built_in or transformation.name == "elastic"):
         raise InputError(f"align does not apply: how {transformation.name} moves maps is unknown")
-    function = _as_argument(function)
+    function, groups = _with_groups(function, images, group)
     strides = _strides(function, images, transformation) if align else None
-    measure = functools.partial(_responses, transformation, strides, function, amounts)
+    measure = functools.partial(_responses, transformation, strides, groups, function, amounts)
     structure: Any = jax.tree.structure(jax.eval_shape(function, images[:_BATCH]))
     spreads = [_Spread() for _ in range(structure.num_leaves)]
     changes: list[Any] = [0.0] * structure.num_leaves
@@ -265,18 +294,27 @@ def normalized_variance(
     )
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _lie_derivatives(
-    transformation: Transformation, strides: tuple[int, ...], function: Partial, batch: jax.Array
+    transformation: Transformation,
+    strides: tuple[int, ...],
+    groups: tuple[Group | None, ...],
+    function: Partial,
+    batch: jax.Array,
 ) -> list[tuple[jax.Array, jax.Array]]:
     """For each output: the derivative's sum of squares, and the output itself."""
 
     def inner(maps: jax.Array) -> jax.Array:
         return maps[:, 1:-1, 1:-1] if is_map(maps) and min(maps.shape[1:3]) > 2 else maps
 
-    def expected(y: jax.Array, stride: int) -> Any:
-        moves = isinstance(transformation, Geometric) and is_map(y)
-        return transformation._derivative(y, stride) if moves else 0  # type: ignore[attr-defined]
+    def expected(y: jax.Array, stride: int, group: Group | None) -> Any:
+        if not isinstance(transformation, Geometric):
+            return 0
+        change = transformation._derivative(y, stride) if is_map(y) else 0
+        if group:
+            matrix, rate = jax.jvp(lambda t: transformation._matrix(t, 1), (0.0,), (1.0,))
+            change += jax.jvp(functools.partial(reordered, y, group), (matrix,), (rate,))[1]
+        return change
 
     if isinstance(transformation, Geometric):
         change = transformation._derivative(batch)
@@ -284,12 +322,14 @@ def _lie_derivatives(
         change = jax.jvp(functools.partial(transformation, batch), (0.0,), (1.0,))[1]
     pairs = jax.jvp(lambda x: _leaves(function(x)), (batch,), (change,))
     return [
-        (jnp.square(inner(dy - expected(y, stride))).sum(), inner(y))
-        for y, dy, stride in zip(*pairs, strides, strict=True)
+        (jnp.square(inner(dy - expected(y, stride, group))).sum(), inner(y))
+        for y, dy, stride, group in zip(*pairs, strides, groups, strict=True)
     ]
 
 
-def equivariance_error(function: Function, images: Any, *, kind: Kind = "rotation") -> Any:
+def equivariance_error(
+    function: Function, images: Any, *, kind: Kind = "rotation", group: str | None = None
+) -> Any:
     """The size of the Lie derivative, d/dt [ undo(t) function(apply(t) images) ] at t = 0.
 
     It is 0 where feature maps move with the image and other outputs stay as they are (Gruver et
@@ -297,7 +337,7 @@ def equivariance_error(function: Function, images: Any, *, kind: Kind = "rotatio
     central differences, so a map's outermost positions are left out.
 
     Args:
-        function, images, kind: As in `normalized_variance`. The function must be differentiable.
+        function, images, kind, group: As in `normalized_variance`, for a differentiable function.
 
     Returns:
         For each array of the function, the derivative's root mean square for one degree, pixel or
@@ -311,9 +351,9 @@ def equivariance_error(function: Function, images: Any, *, kind: Kind = "rotatio
     images, transformation, _ = _prepare(function, images, kind, [0], "black")
     if not transformation._differentiable:
         raise InputError(f"{transformation.name} has no derivative; use normalized_variance")
-    function = _as_argument(function)
+    function, groups = _with_groups(function, images, group)
     strides = _strides(function, images, transformation)
-    measure = functools.partial(_lie_derivatives, transformation, strides, function)
+    measure = functools.partial(_lie_derivatives, transformation, strides, groups, function)
     structure: Any = jax.tree.structure(jax.eval_shape(function, images[:_BATCH]))
     spreads, squares = (
         [_Spread() for _ in range(structure.num_leaves)],

@@ -11,8 +11,10 @@ import numpy as np
 from flax import linen as nn
 from flax import traverse_util
 
+from nptn_jax._src.layers.group import GroupConv
 from nptn_jax._src.layers.linen import ConvLike
 from nptn_jax._src.runs.run import Run
+from nptn_jax._src.transformations.groups import Group
 
 _SEEN = "nptn_jax_probe"
 _NOT_SHOWN = (nn.BatchNorm, nn.LayerNorm, nn.GroupNorm, nn.InstanceNorm, nn.Dropout, nn.PReLU)
@@ -60,16 +62,33 @@ def _name(module: Any) -> str:
     return "/".join([*module.path[:-1], getattr(module, "output_name", module.path[-1])])
 
 
-def activations(run: Run, variables: Any, images: Any) -> dict[str, jax.Array]:
-    """In order, the output of each of the model's children and convolutions, and the scores."""
+def group_of(run: Run) -> str | None:
+    """That of the network's first layer that gives group maps."""
+    groups = []
+
+    def see(module: Any, _: Any, y: Any) -> None:
+        if isinstance(module, GroupConv) and y.ndim == 5:
+            groups.append(module.group)
+
+    jax.eval_shape(lambda: _watch(run, run.variables, jnp.zeros((1, *run.image_shape)), see)[0])
+    return groups[0] if groups else None
+
+
+def activations(run: Run, group: str | None, variables: Any, images: Any) -> dict[str, jax.Array]:
+    """In order, the output of each of the model's children and convolutions, and the scores.
+
+    Maps of `group` keep their axis of orientations. Any other such axis counts as channels.
+    """
 
     def see(module: Any, _: Any, y: Any) -> Any:
         child = len(module.path) == 1 and not isinstance(module, _NOT_SHOWN)
         wanted = (child or isinstance(module, ConvLike | nn.Conv)) and module.name != "head"
         if not wanted or not isinstance(y, jax.Array) or not getattr(module, "output_name", True):
             return None
-        y = jnp.abs(y) if jnp.iscomplexobj(y) else y
-        return jax.lax.collapse(y, 3) if y.ndim == 5 else y  # Orientations count as channels.
+        if jnp.iscomplexobj(y):
+            y = jax.lax.collapse(jnp.abs(y), min(3, y.ndim - 1))
+        is_other = y.ndim == 5 and not (group and y.shape[3] == len(Group.named(group)))
+        return jax.lax.collapse(y, 3) if is_other else y
 
     output, seen = _watch(run, variables, images, see)
     layers = [(_name(module), y) for module, y in seen if y.shape[:1] == images.shape[:1]]

@@ -65,20 +65,25 @@ def _live_mean(values: np.ndarray) -> float | None:
     return _plain(live.mean()) if live.size else None
 
 
-def _against(kind: Transformation, scores: Partial, layers: Partial, test: Part) -> dict[str, Any]:
+def _against(
+    kind: Transformation, scores: Partial, layers: Partial, test: Part, group: str | None
+) -> dict[str, Any]:
     images = test.preparation.pixels(test.images)
     curve = measures.prediction_curve(scores, images, test.labels, kind=kind)
-    in_place = measures.normalized_variance(layers, images, kind=kind)
+    in_place = measures.normalized_variance(layers, images, kind=kind, group=group)
     aligned = {name: np.full(1, np.nan) for name in in_place}
     if isinstance(kind, Geometric) and kind.name != "elastic":
-        aligned = measures.normalized_variance(layers, images, kind=kind, align=True)
+        aligned = measures.normalized_variance(layers, images, kind=kind, group=group, align=True)
     errors = dict.fromkeys(in_place, np.nan)
     if kind._differentiable:
-        errors = measures.equivariance_error(layers, images, kind=kind)
+        errors = measures.equivariance_error(layers, images, kind=kind, group=group)
     if not kind._is_built_in:  # It is not known how its maps should move.
         shapes = jax.eval_shape(layers, images[:1])
         errors = {
-            name: np.nan if measures.is_map(shapes[name]) else errors[name] for name in errors
+            name: np.nan
+            if shapes[name].ndim == 5 or measures.is_map(shapes[name])
+            else errors[name]
+            for name in errors
         }
     by_layer = {
         name: {
@@ -197,9 +202,11 @@ def measure_invariance(
     progress = bar(None, "Measuring", total=2 * sum(map(len, kinds)))
     for i, run in enumerate(opened):
         (test, calibration), first = samples[i], groups[i] not in functions
+        symmetry = probe.group_of(run)
         if first:
             functions[groups[i]] = [
-                functools.partial(f, run) for f in (probe.scores, probe.activations)
+                functools.partial(probe.scores, run),
+                functools.partial(probe.activations, run, symmetry),
             ]
         for network in (run, run.untrained(calibration)):
             scores, layers = (Partial(f, network.variables) for f in functions[groups[i]])
@@ -211,7 +218,7 @@ def measure_invariance(
                 | {"majority_accuracy": _plain(100 * np.bincount(test.labels).max() / len(test))}
             )
             for kind in kinds[i]:
-                networks[-1][kind.name] = _against(kind, scores, layers, test)
+                networks[-1][kind.name] = _against(kind, scores, layers, test, symmetry)
                 progress.update()
             if calls and first and network is run:
                 drawn = _filter_figures(names[i], calls, found)

@@ -98,18 +98,19 @@ class Geometric(Transformation):
             return jnp.floor(draws * (2 * jnp.floor(limit) + 1)) - jnp.floor(limit)
         return super()._amount(draws, limit)
 
-    def _matrix(self, amount: Any, stride: int) -> jax.Array:
+    def _matrix(self, amount: Any, stride: int, undo: bool = False) -> jax.Array:
         """For maps whose positions are `stride` pixels apart."""
         matrix = MATRICES[self.name](jnp.asarray(amount, jnp.float32))
-        return matrix.at[:2, 2].divide(stride)
+        matrix = matrix.at[:2, 2].divide(stride)
+        if not undo:
+            return matrix
+        (a, b, down), (c, d, right), _ = matrix
+        inverse = jnp.array([[d, -b, b * right - d * down], [-c, a, c * down - a * right]])
+        return inverse / (a * d - b * c)
 
     def _move(self, maps: jax.Array, amount: Any, stride: int, undo: bool = False) -> jax.Array:
         """What should become of feature maps (B, h, w, C) as their images are transformed."""
-        matrix = self._matrix(amount, stride)
-        if undo:
-            (a, b, down), (c, d, right), _ = matrix
-            inverse = jnp.array([[d, -b, b * right - d * down], [-c, a, c * down - a * right]])
-            matrix = inverse / (a * d - b * c)
+        matrix = self._matrix(amount, stride, undo)
         return sample(maps, jnp.broadcast_to(matrix, (len(maps), *matrix.shape)), "black")
 
     def _derivative(self, maps: jax.Array, stride: int = 1) -> jax.Array:
