@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nptn_jax._src import files
-from nptn_jax._src.analysis import findings
+from nptn_jax._src.analysis import advice, findings
 from nptn_jax._src.analysis.findings import Finding
 from nptn_jax._src.data import load
 from nptn_jax._src.errors import InputError
@@ -38,6 +38,8 @@ class Discovery(ShownAsMarkdown):
         ranges: For every name that was tried, the range that the run ended up training with. They
             are fit to be an `augment`.
         harmless: For each, the largest amount that does no harm to the trained network.
+        group: The one to build in, such as "d4", or None.
+        variants: For `compare`, to test whether that pays. Empty if there is no group.
         rows: The table's, as dicts, the most invariant first.
         run, plain: The run that searched, and the same network without augmentation.
         figures: Matplotlib figures: "edges" and "ranges".
@@ -45,6 +47,8 @@ class Discovery(ShownAsMarkdown):
 
     ranges: dict[str, float]
     harmless: dict[str, float]
+    group: str | None
+    variants: list[str]
     rows: list[dict[str, Any]]
     run: Run
     plain: Run
@@ -201,11 +205,14 @@ def discover(
         )
     )
     scores = _scores({"With these ranges": run, "Without augmentation": plain})
-    text, rows = (
-        _markdown(found, prober, scores, _flags(ranges, given)),
-        list(map(dataclasses.asdict, found)),
-    )
+    fitting = advice.fitting_group(found)
+    text = _markdown(found, prober, scores, _flags(ranges, given))
+    text += f"\n{advice.markdown(fitting, found)}"
+    rows, group = list(map(dataclasses.asdict, found)), str(fitting) if fitting else None
     figures = _figures(found, tried, prober, run)
-    texts = dict(zip(_FILES, (text, files.record_text({"rows": rows})), strict=False))
+    record = files.record_text({"rows": rows, "group": group})
+    texts = dict(zip(_FILES, (text, record), strict=False))
     outputs.write(folder, texts, {f"{name}.png": figure for name, figure in figures.items()})
-    return Discovery(ranges, harmless, rows, run, plain, text, figures)
+    return Discovery(
+        ranges, harmless, group, advice.variants(fitting), rows, run, plain, text, figures
+    )

@@ -269,7 +269,11 @@ _COMMANDS = [
         compare,
         [
             Flag("workdir", str, "The folder for the runs and the report.", required=True),
-            Flag("variants", list, "Layers, the baseline first. Default: conv,nptn,tn_turns,p4."),
+            Flag(
+                "variants",
+                list,
+                "Layers, the baseline first (conv,nptn,tn_turns,p4); or as discover advises.",
+            ),
             Flag("folds", int, "How many.", 5),
             Flag("metric", str, "Or error, accuracy, auc or loss.", "balanced_accuracy"),
             _DATA_DIR,

@@ -1,5 +1,6 @@
 """`compare`: cross-validates several layers on a user's data, as a study of folds."""
 
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,6 +25,7 @@ from nptn_jax._src.studies.sweep import Sweep, run_study
 from nptn_jax._src.training import parallel
 from nptn_jax._src.training.jobs import Job
 from nptn_jax._src.training.loop import LoopOptions
+from nptn_jax._src.transformations.groups import Group
 
 MAX_FOLDS = 50
 _LAYERS = {
@@ -42,6 +44,27 @@ _SECONDS_A_RUN = 8  # to compile, score and save
 Located = dict[str, list[tuple[Path, Job]]]  # by variant and fold
 
 
+def _variant(name: str) -> dict[str, Any]:
+    """A layer; or conv_GROUP, tn_GROUP or group_GROUP, as `discover` advises."""
+    if not (match := re.fullmatch(r"(conv|tn|group)_([cdp]\d+m?)", name)):
+        return {"layer": name, "label": _LAYERS.get(name, name)}
+    way, group = match[1], Group.named(match[2])
+    options = {"group": str(group)}
+    if way == "tn":
+        return {"layer": "tn", "layer_options": options, "label": f"TN of {group}"}
+    if way == "group":
+        return {
+            "model": "group_resnet",
+            "model_options": options,
+            "label": f"Group ResNet of {group}",
+        }
+    turns: dict[str, float] = {"turns": 1} if group.angles == 4 else {"rotation": 180}
+    if group.angles == 2:
+        raise InputError(f"there is no {name}: half turns alone are no built-in transformation")
+    augment = (turns if group.angles > 1 else {}) | ({"flip": 1} if group.flips else {})
+    return {"layer": "conv", "augment": augment, "label": f"ConvNet, trained on {group}"}
+
+
 def _variants(given: Any, settings: Mapping[str, Any]) -> Mapping[str, Any]:
     if isinstance(given, Mapping):
         return given
@@ -49,10 +72,7 @@ def _variants(given: Any, settings: Mapping[str, Any]) -> Mapping[str, Any]:
         raise InputError("compare chooses the layers itself; name yours in variants")
     layers = given or (_FOR_PRETRAINED if settings.get("pretrained") else _USUAL)
     layers = [layers] if isinstance(layers, str) else layers
-    variants = {
-        name.rpartition(":")[2]: {"layer": name, "label": _LAYERS.get(name, name)}
-        for name in layers
-    }
+    variants = {name.rpartition(":")[2]: _variant(name) for name in layers}
     # On a small network, these are faster on the NPTN's CPU kernel than on XLA's convolution.
     is_small = not settings.keys() & {"implementation", "model", "pretrained", "init_from"}
     if is_small and available_on(jax.default_backend()).get("cpu", "no kernel") is None:
@@ -133,7 +153,8 @@ def compare(
     Args:
         workdir: Gets the report, and the runs in `folds`. Calling again resumes.
         dataset, data_dir: As in `load_dataset`.
-        variants: Settings by name, as in a `Study`; or a list of layers. The first is the baseline.
+        variants: Settings by name, as in a `Study`; or a list of layers, or of the names that
+            `discover` advises. The first is the baseline.
             The default is a ConvNet, an NPTN, a TN and a group convolution, of about equal cost.
         folds: How many.
         metric: As in a `Study`. For "balanced_accuracy", the classes are weighted in training.
