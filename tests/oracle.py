@@ -59,6 +59,14 @@ def wide_case(transforms):
     return Case(*arrays, (1,), ((1, 0),), (1,))
 
 
+def many_outputs_case():
+    """More weights for one input channel than the kernel's loops take at once."""
+    random, nodes = np.random.default_rng(0), (2, 150, 3)
+    shapes = (1, 20, 2), (17, *nodes), nodes, (1, 4, 150)
+    arrays = (random.standard_normal(shape).astype(np.float32) for shape in shapes)
+    return Case(*arrays, (1,), ((0, 0),), (1,))
+
+
 def square_case(window):
     """Windows 1 to 9 meet both strides, G of 1 to 8 and 17, and batches with and without packs."""
     random = np.random.default_rng(window)

@@ -1,8 +1,7 @@
 // Runs the kernel without XLA, on buffers of their exact size, for sanitizers and emulators.
 // test_instruction_sets.py gives the order of the arrays.
-#include "backward.h"
-#include "forward.h"
 #include "harness_array.h"
+#include "passes.h"
 
 using namespace nptn;
 
@@ -20,13 +19,10 @@ int main() {
     const Array packed_x, packed_dx, packed_dy, winners, y, replayed, dx, dweights;
     const Layout l = ReadLayout(sizes, in_index, out_index, tap_offset, window_corner);
     Pool pool;
-    RunStages(pool, 3,
-              {PackSide(l, l.in, x, packed_x), Forward(l, packed_x, weights, winners, y),
-               Replay(l, packed_x, weights, winners, true, replayed),
-               PackSide(l, l.out, dy, packed_dy),
-               InputGradient(l, weights, packed_dy, winners, packed_dx),
-               UnpackInput(l, packed_dx, dx),
-               WeightGradient(l, packed_x, packed_dy, winners, true, dweights)});
+    RunStages(pool, 3, ForwardPass(l, x, weights, y, winners, packed_x));
+    RunStages(pool, 3, ReplayPass(l, x, weights, winners, true, replayed, packed_x));
+    RunStages(pool, 3, InputGradientPass(l, weights, dy, winners, dx, packed_dx, packed_dy));
+    RunStages(pool, 3, WeightGradientPass(l, x, dy, winners, true, dweights, packed_x, packed_dy));
     for (const Array* result : {&y, &replayed, &dx, &dweights}) result->Print();
   }
 }

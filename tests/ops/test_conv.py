@@ -8,10 +8,14 @@ import numpy as np
 import pytest
 
 from nptn_jax import InputError, nptn_conv
+from nptn_jax._src.ops.cpu import choice
+from nptn_jax._src.ops.geometry import Geometry
 from tests import oracle
 from tests.helpers import IMPLEMENTATIONS, ON_CPU, assert_close, cpu_only, normal, shared
 
-every_implementation = pytest.mark.parametrize("implementation", IMPLEMENTATIONS)
+every_implementation = pytest.mark.parametrize(
+    "implementation", IMPLEMENTATIONS + ["cpu by channel"] * ON_CPU, indirect=True
+)
 
 
 def lowered_as(text):
@@ -68,9 +72,10 @@ def test_negative_padding_crops(implementation):
 
 
 @every_implementation
-@pytest.mark.parametrize("transforms", [1, 3])
-def test_many_channels_agree_with_the_loop(implementation, transforms):
-    case = oracle.wide_case(transforms)
+@pytest.mark.parametrize(
+    "case", [oracle.wide_case(1), oracle.wide_case(3), oracle.many_outputs_case()]
+)
+def test_many_channels_agree_with_the_loop(implementation, case):
     actual = solve(implementation, case.x, case.kernel, case.bias, case.dy, **case.geometry)
     assert_close(actual, oracle.solve(case), 1e-5)
 
@@ -214,3 +219,29 @@ def test_a_layer_without_filter_biases_agrees_with_the_loop(implementation, wind
     layer = functools.partial(nptn_conv, implementation=implementation, **case.geometry)
     y, backward = jax.vjp(jax.jit(layer), case.x, case.kernel)
     assert_close((y, *backward(case.dy)), oracle.solve(case)[:3])
+
+
+@cpu_only
+@pytest.mark.parametrize("transforms", [1, 3])
+def test_one_tap_without_biases_needs_only_products_and_keeps_the_tie_rule(transforms):
+    x, kernel = np.round(normal(0, 5, 7, 3)), np.round(normal(1, 1, 3, 6, transforms))
+    case = oracle.Case(x, kernel, 0 * kernel[0], normal(3, 5, 5, 6), (2,), ((1, 1),), (1,))
+    layer = jax.jit(functools.partial(nptn_conv, implementation="cpu", **case.geometry))
+    y, backward = jax.vjp(layer, x, kernel)
+    assert_close((y, *backward(case.dy)), oracle.solve(case)[:3])
+    assert "@nptn_forward" not in layer.lower(x, kernel).as_text()
+    x[0, 1, 0], kernel[0, 1, 2, -1] = np.nan, np.nan
+    expected = np.zeros((5, 5, 6), bool)
+    expected[0, 1] = expected[..., 2] = True
+    np.testing.assert_array_equal(np.isnan(layer(x, kernel)), expected)
+
+
+@pytest.mark.parametrize(
+    ("batch", "side", "outputs", "by_channel"),
+    [(1, 4, 512, True), (64, 16, 16, False), (1, 64, 3, False)],
+)
+def test_few_pixels_and_many_channels_put_the_channels_in_the_lanes(
+    batch, side, outputs, by_channel
+):
+    geometry = Geometry((side, side), (3, 3), (1, 1), (1, 1), ((1, 1),) * 2)
+    assert choice.faster_layout(geometry, batch, (8, outputs, 3), 8, True).by_channel == by_channel

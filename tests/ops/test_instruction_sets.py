@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from nptn_jax._src.ops import cpu
-from nptn_jax._src.ops.cpu.layout import Layout
+from nptn_jax._src.ops.cpu.layout import ChannelLayout, Layout
 from tests import oracle
 from tests.ops import harness
 
@@ -67,9 +67,9 @@ def build(command, folder, *more):
     return folder / "harness"
 
 
-def exchange(case, lanes):
+def exchange(case, kind, lanes):
     """The arrays that the harness reads, and those that it should write."""
-    layout = Layout(case.resolved, len(case.x), *case.bias.shape, lanes)
+    layout = kind(case.resolved, len(case.x), *case.bias.shape, lanes)
     weights = np.concatenate([case.kernel.reshape(-1, *case.bias.shape), case.bias[None]])
     names = ("packed_x", "packed_x", "packed_y", "winners", "y", "y", "x", "weights")
     unset = [np.full(math.prod(layout.shape(name)), np.nan, np.float32) for name in names]
@@ -84,9 +84,10 @@ def test_agrees_with_the_loop(name, tmp_path):
     command, lanes, emulator = BUILDS[name]
     (tmp_path / "immintrin.h").write_text(SIMDE)
     program = build(command, tmp_path)
-    cases = [exchange(oracle.random_case(seed, seed >= 28), lanes) for seed in range(56)]
-    cases += [exchange(oracle.wide_case(transforms), lanes) for transforms in (1, 3)]
-    cases += [exchange(oracle.square_case(window), lanes) for window in (4, 6, 8)]
+    given = [oracle.random_case(seed, seed >= 28) for seed in range(56)]
+    given += [oracle.wide_case(transforms) for transforms in (1, 3, 6)]
+    given += [oracle.square_case(window) for window in (4, 6, 8)] + [oracle.many_outputs_case()]
+    cases = [exchange(case, kind, lanes) for case in given for kind in (Layout, ChannelLayout)]
     harness.assert_right(harness.run([*emulator, program], cases), cases)
 
 

@@ -6,12 +6,12 @@ import math
 import jax
 import jax.numpy as jnp
 
-from nptn_jax._src.ops.cpu import build
+from nptn_jax._src.ops.cpu import build, choice, pointwise
 from nptn_jax._src.ops.cpu.calls import CpuCalls
 from nptn_jax._src.ops.fused import partitioning, primitives
 from nptn_jax._src.ops.geometry import Geometry
 
-_MOST_LANES = 16
+_USUAL_LANES, _MOST_LANES = 8, 16
 
 
 def why_unsupported(batch: int, nodes: tuple[int, ...], geometry: Geometry) -> str | None:
@@ -33,6 +33,8 @@ def convolve(
 
     Unless it is `biased`, the bias is zero, and the kernel is used where it lies.
     """
+    if geometry.taps == 1 and not biased:
+        return pointwise.convolve(x, kernel, geometry)
     rows, longest = geometry.output_shape[0], max(geometry.output_shape)
     if len(x) * rows < _MOST_LANES and longest >= 4 * rows:  # Strips of rows could not fill them.
         axis = geometry.output_shape.index(longest)
@@ -44,7 +46,11 @@ def convolve(
     partitionable = on_cpu and jax.device_count() > 1 and partitioning.outside_shard_map()
     by_image = partitionable or not on_cpu
     inputs, outputs, transforms = bias.shape
-    calls = CpuCalls(geometry, len(x), inputs, outputs, transforms, partitionable, by_image, biased)
+    lanes = build.load().lanes if on_cpu else _USUAL_LANES
+    kind = choice.faster_layout(geometry, len(x), bias.shape, lanes, with_gradients=True)
+    calls = CpuCalls(
+        geometry, len(x), inputs, outputs, transforms, partitionable, kind, by_image, biased
+    )
     weights = kernel.reshape(geometry.taps, *bias.shape)
     weights = (jnp.concatenate([weights, bias[None]]) if biased else weights).astype(jnp.float32)
     y = primitives.convolve(x.reshape(calls.shape("x")).astype(jnp.float32), weights, calls)

@@ -1,6 +1,7 @@
 // The layer's output: choosing the winners, or replaying ones chosen before.
 #pragma once
 
+#include "contest.h"
 #include "weights.h"
 
 namespace nptn {
@@ -22,22 +23,6 @@ NPTN_INLINE void Respond(const Floats* const (&window)[P], const int32_t* tap_of
   }
 }
 
-// The maximum at window p, and in `winner` the lowest filter that reaches it.
-template <int F, int P>
-NPTN_INLINE Floats Compete(const Floats (&response)[F][P], int p, Ints& winner) {
-  Floats best = response[0][p];
-  winner = Ints{};
-  NPTN_UNROLL for (int f = 1; f < F; ++f) {
-    const Ints claim = (response[f][p] > best) & f;
-    winner = f == 2 ? Select(response[f][p] > best, claim, winner) : winner | claim;
-    best = Larger(response[f][p], best);
-  }
-  NPTN_UNROLL for (int f = 1; f < F; f += 2) {
-    best = (Floats)((Ints)best | EitherNan(response[f][p], response[std::min(f + 1, F - 1)][p]));
-  }
-  return best;
-}
-
 // Adds one input channel's maxima to the sums of `count` output channels, and notes the winners.
 // With kOneTap the loop over taps is compiled away; it would cost more than its one product.
 template <int F, bool kChunked, bool kOneTap, int P>
@@ -54,17 +39,17 @@ NPTN_INLINE void AddMaxima(const Layout& l, const Floats* const (&window)[P], co
       Respond(window, tap_offset, taps, [&](int64_t row, int f) { return filters[row * F + f]; },
               response);
       NPTN_UNROLL for (int p = 0; p < P; ++p) {
-        Ints winner;
-        Floats top = Compete(response, p, winner);
+        Ints negated;
+        Floats top = Compete(response, p, negated);
         if (chunk > 0) {
-          winner = Select(top > best[p], winner + 4 * chunk, code[p]);
+          negated = Select(top > best[p], negated - 4 * chunk, code[p]);
           top = (Floats)((Ints)Larger(top, best[p]) | EitherNan(top, top));
         }
         if (chunk + 1 < chunks) {
-          best[p] = top, code[p] = winner;
+          best[p] = top, code[p] = negated;
         } else {
           sum[n][p] += top;
-          codes[p] |= (Words)winner << uint32_t(n * bits);
+          codes[p] -= (Words)negated << uint32_t(n * bits);
         }
       }
     }

@@ -1,6 +1,5 @@
 // The kernel's entry points for XLA. calls.py lists each one's operands and results.
-#include "backward.h"
-#include "forward.h"
+#include "passes.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace ffi = xla::ffi;
@@ -47,34 +46,25 @@ class Call {
 };
 
 Stages ForwardStages(const Call& call, bool) {
-  const Layout& l = call.layout;
-  Floats* x = call.Result<Floats>(2);
-  return {PackSide(l, l.in, call.Operand<float>(0), x),
-          Forward(l, x, call.Operand<float>(1), call.Result<Words>(1), call.Result<float>(0))};
+  return ForwardPass(call.layout, call.Operand<float>(0), call.Operand<float>(1),
+                     call.Result<float>(0), call.Result<Words>(1), call.Result<Floats>(2));
 }
 
 Stages ReplayStages(const Call& call, bool with_bias) {
-  const Layout& l = call.layout;
-  Floats* x = call.Result<Floats>(1);
-  return {PackSide(l, l.in, call.Operand<float>(0), x),
-          Replay(l, x, call.Operand<float>(1), call.Operand<Words>(2), with_bias,
-                 call.Result<float>(0))};
+  return ReplayPass(call.layout, call.Operand<float>(0), call.Operand<float>(1),
+                    call.Operand<Words>(2), with_bias, call.Result<float>(0), call.Result<Floats>(1));
 }
 
 Stages InputGradientStages(const Call& call, bool) {
-  const Layout& l = call.layout;
-  Floats *dx = call.Result<Floats>(1), *dy = call.Result<Floats>(2);
-  return {PackSide(l, l.out, call.Operand<float>(1), dy),
-          InputGradient(l, call.Operand<float>(0), dy, call.Operand<Words>(2), dx),
-          UnpackInput(l, dx, call.Result<float>(0))};
+  return InputGradientPass(call.layout, call.Operand<float>(0), call.Operand<float>(1),
+                           call.Operand<Words>(2), call.Result<float>(0), call.Result<Floats>(1),
+                           call.Result<Floats>(2));
 }
 
 Stages WeightGradientStages(const Call& call, bool with_bias) {
-  const Layout& l = call.layout;
-  Floats *x = call.Result<Floats>(1), *dy = call.Result<Floats>(2);
-  return {PackSide(l, l.in, call.Operand<float>(0), x),
-          PackSide(l, l.out, call.Operand<float>(1), dy),
-          WeightGradient(l, x, dy, call.Operand<Words>(2), with_bias, call.Result<float>(0))};
+  return WeightGradientPass(call.layout, call.Operand<float>(0), call.Operand<float>(1),
+                            call.Operand<Words>(2), with_bias, call.Result<float>(0),
+                            call.Result<Floats>(1), call.Result<Floats>(2));
 }
 
 template <Stages (*kStages)(const Call&, bool)>
@@ -82,7 +72,7 @@ ffi::Error Handle(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingR
                   ffi::Span<const int64_t> sizes, bool with_bias) {
   const Call call(args, results, sizes);
   const Layout& l = call.layout;
-  const double work = double(l.AllTiles()) * kLanes * l.out.positions * l.taps * l.in.channels *
+  const double work = double(l.problems) * l.batch * l.out.size * l.taps * l.in.channels *
                       l.out.channels * l.chunks * l.width;
   const double threads = std::min<double>(pool.num_threads(), 1 + work / kWorkPerThread);
   RunStages(pool, int64_t(threads), kStages(call, with_bias));

@@ -55,6 +55,7 @@ struct Side {
 
 struct Layout {
   int64_t problems, batch;  // independent layers (from vmap or feature groups); images in each
+  int64_t by_channel;       // whether channel_layout.h applies, with one strip an image
   int64_t strips, tiles;    // strips an image; tiles a problem
   Side in, out;
   int64_t taps, transforms;
@@ -98,8 +99,9 @@ inline Layout ReadLayout(const int64_t* sizes, const int32_t* in_index, const in
                          const int32_t* tap_offset, const int32_t* window_corner) {
   Layout l;
   for (int64_t* field :
-       {&l.problems, &l.batch, &l.strips, &l.tiles, &l.in.size, &l.in.channels, &l.in.positions,
-        &l.in.plane, &l.out.size, &l.out.channels, &l.out.positions, &l.out.plane, &l.taps,
+       {&l.problems, &l.batch, &l.by_channel, &l.strips, &l.tiles, &l.in.size, &l.in.channels,
+        &l.in.positions, &l.in.plane,
+        &l.out.size, &l.out.channels, &l.out.positions, &l.out.plane, &l.taps,
         &l.transforms, &l.stored_rows, &l.chunks, &l.width, &l.bits, &l.words, &l.per_word}) {
     *field = *sizes++;
   }

@@ -3,7 +3,10 @@
 import dataclasses
 import functools
 import math
+from typing import ClassVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from nptn_jax._src.ops.geometry import Geometry
@@ -30,6 +33,7 @@ def _flat_indices(axes: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
 class Layout:
     """Sizes and index tables for `batch` images, M inputs, N outputs and G transforms."""
 
+    by_channel: ClassVar[bool] = False
     geometry: Geometry
     batch: int
     inputs: int
@@ -78,15 +82,24 @@ class Layout:
     def words(self) -> int:
         return _ceil_div(self.outputs, 32 // self.bits)
 
+    @property
+    def per_word(self) -> int:
+        return _ceil_div(self.outputs, self.words)
+
+    @property
+    def planes(self) -> tuple[int, int]:
+        """The vectors of one packed channel of x, and of y."""
+        return _plane(math.prod(self.strip_input)), _plane(math.prod(self.strip_output))
+
     def sizes(self, problems: int) -> np.ndarray:
         """The numbers that `ReadLayout` in layout.h reads, in its order."""
         geometry = self.geometry
         reads, writes = math.prod(self.strip_input), math.prod(self.strip_output)
         return np.array(
             [
-                *(problems, self.batch, self.strips, self.tiles),
-                *(math.prod(geometry.input_shape), self.inputs, reads, _plane(reads)),
-                *(math.prod(geometry.output_shape), self.outputs, writes, _plane(writes)),
+                *(problems, self.batch, self.by_channel, self.strips, self.tiles),
+                *(math.prod(geometry.input_shape), self.inputs, reads, self.planes[0]),
+                *(math.prod(geometry.output_shape), self.outputs, writes, self.planes[1]),
                 *(
                     geometry.taps,
                     self.transforms,
@@ -94,7 +107,7 @@ class Layout:
                     self.chunks,
                     self.width,
                 ),
-                *(self.bits, self.words, _ceil_div(self.outputs, self.words)),
+                *(self.bits, self.words, self.per_word),
             ],
             np.int64,
         )
@@ -133,14 +146,77 @@ class Layout:
     def shape(self, name: str) -> tuple[int, ...]:
         """The shape of a named buffer, for one problem."""
         m, n, rows = self.inputs, self.outputs, self.geometry.taps + self.biased
-        reads, writes = math.prod(self.strip_input), math.prod(self.strip_output)
+        writes = math.prod(self.strip_output)
         words = self.words if self.transforms > 1 else 0
         return {
             "x": (self.batch, math.prod(self.geometry.input_shape), m),
             "y": (self.batch, math.prod(self.geometry.output_shape), n),
             "weights": (rows, m, n, self.transforms),
-            "packed_x": (self.tiles, m, _plane(reads), self.lanes),
-            "packed_y": (self.tiles, n, _plane(writes), self.lanes),
+            "packed_x": (self.tiles, m, self.planes[0], self.lanes),
+            "packed_y": (self.tiles, n, self.planes[1], self.lanes),
             "winners": (self.tiles, m, words, writes, self.lanes),
+            "winners_by_image": (self.batch, m, words, math.prod(self.geometry.output_shape)),
             "no_winners": (self.batch, 0),
         }[name]
+
+    def by_image(self, winners: jax.Array) -> jax.Array:
+        """(problems, tiles, M, words, strip's pixels, lanes) to (problems, B, M, words, pixels)."""
+        problems, tiles, inputs, words, pixels, lanes = winners.shape
+        images = lanes // self.strips
+        winners = winners.reshape(*winners.shape[:-1], images, self.strips)
+        winners = winners.transpose(0, 1, 5, 2, 3, 6, 4)
+        winners = winners.reshape(problems, tiles * images, inputs, words, self.strips * pixels)
+        return winners[:, : self.batch, ..., : math.prod(self.geometry.output_shape)]
+
+    def from_images(self, winners: jax.Array) -> jax.Array:
+        tiles, inputs, words, pixels, lanes = self.shape("winners")
+        images, problems = lanes // self.strips, len(winners)
+        full = (problems, tiles * images, inputs, words, self.strips * pixels)
+        winners = jnp.pad(winners, [(0, a - b) for a, b in zip(full, winners.shape, strict=True)])
+        winners = winners.reshape(problems, tiles, images, inputs, words, self.strips, pixels)
+        return jax.lax.collapse(winners.transpose(0, 1, 3, 4, 6, 2, 5), 5)
+
+
+class ChannelLayout(Layout):
+    """With output channels in the lanes, as channel_layout.h describes."""
+
+    by_channel = True
+    strips = 1
+
+    @property
+    def blocks(self) -> int:
+        return _ceil_div(self.outputs, self.lanes)
+
+    @property
+    def per_word(self) -> int:
+        return 32 // self.bits
+
+    @property
+    def words(self) -> int:
+        return _ceil_div(self.inputs, self.per_word) if self.transforms > 1 else 0
+
+    @property
+    def planes(self) -> tuple[int, int]:
+        reads, writes = (self.batch * math.prod(s) for s in (self.strip_input, self.strip_output))
+        return _plane(_ceil_div(reads, self.lanes)), _plane(writes)
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        pixels = math.prod(self.geometry.output_shape)
+        return {
+            "packed_x": (self.inputs, self.planes[0], self.lanes),
+            "packed_y": (self.blocks, self.planes[1], self.lanes),
+            "winners": (self.words, self.blocks, self.planes[1], self.lanes),
+            "winners_by_image": (self.batch, self.words, pixels, self.outputs),
+        }.get(name) or super().shape(name)
+
+    def by_image(self, winners: jax.Array) -> jax.Array:
+        batch, words, pixels, outputs = self.shape("winners_by_image")
+        shape = (len(winners), words, self.blocks, batch, pixels, self.lanes)
+        winners = winners[:, :, :, : batch * pixels].reshape(shape).transpose(0, 3, 1, 4, 2, 5)
+        return jax.lax.collapse(winners, 4)[..., :outputs]
+
+    def from_images(self, winners: jax.Array) -> jax.Array:
+        winners = jnp.pad(winners, [(0, 0)] * 4 + [(0, -self.outputs % self.lanes)])
+        winners = winners.reshape(*winners.shape[:4], self.blocks, self.lanes)
+        winners = jax.lax.collapse(winners.transpose(0, 2, 4, 1, 3, 5), 3, 5)
+        return jnp.pad(winners, [*[(0, 0)] * 3, (0, self.planes[1] - winners.shape[3]), (0, 0)])

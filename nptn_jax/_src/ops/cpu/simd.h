@@ -28,6 +28,11 @@ typedef int32_t Ints __attribute__((vector_size(4 * kLanes), aligned(16), may_al
 typedef uint32_t Words __attribute__((vector_size(4 * kLanes), aligned(16), may_alias));
 typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
 
+// Wrapped so that a std::vector keeps the element's attributes.
+struct alignas(sizeof(Floats)) Sum {
+  Floats lanes;
+};
+
 NPTN_INLINE Floats Splat(float value) { return value - Floats{}; }
 
 // Stops the compiler from loading a value again for each use, which halves the loops' speed.

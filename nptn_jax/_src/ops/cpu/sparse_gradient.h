@@ -8,11 +8,6 @@
 
 namespace nptn {
 
-// Wrapped so that a std::vector keeps the element's attributes.
-struct alignas(sizeof(Floats)) Sum {
-  Floats lanes;
-};
-
 constexpr int kMostPatchVectors = 4;  // Larger windows take several passes.
 constexpr int64_t kSumBytes = 16 * 1024;  // of one task, so that they stay in L1
 
