@@ -57,10 +57,12 @@ def centered(
     return x, geometry | {"padding": "VALID", "input_dilation": 1}
 
 
-def subsampled(x: jax.Array, stride: int, like: Any) -> jax.Array:
-    """The maps (B, H, W, ...) at the centres of the windows of a layer that pads as "SAME" does."""
-    maps = jax.lax.collapse(x, 3)
-    if stride > 1 and getattr(like, "_is_centered", bool)():
-        maps, _ = centered(maps, (1, 1), dict(zip(_GEOMETRY, (stride, "SAME", 1, 1), strict=True)))
-    maps = jax.lax.slice(maps, (0,) * 4, maps.shape, (1, stride, stride, 1))
-    return maps.reshape(*maps.shape[:3], *x.shape[3:])
+def halved(x: jax.Array, like: Any) -> jax.Array:
+    """The maps (B, H, W, ...) at the windows' centres of a padded layer with a stride of 2."""
+    for axis in (1, 2):
+        if x.shape[axis] % 2 == 0 and getattr(like, "_is_centered", bool)():
+            pairs = x.reshape(*x.shape[:axis], x.shape[axis] // 2, 2, *x.shape[axis + 1 :])
+            x = pairs.mean(axis + 1)
+        else:
+            x = jax.lax.slice_in_dim(x, 0, None, 2, axis)
+    return x

@@ -12,11 +12,14 @@ from flax.typing import Dtype
 
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.layers import centering, group_maps
+from nptn_jax._src.layers.conv import IMPLEMENTATIONS
 from nptn_jax._src.layers.convert import matched_widths
 from nptn_jax._src.layers.group import GroupConv
 from nptn_jax._src.layers.initializers import uniform_start
 from nptn_jax._src.models.base import Classifier
 from nptn_jax._src.transformations.groups import Group
+
+_GROUP_FEATURES = 64
 
 
 class ResNet(Classifier):
@@ -63,10 +66,12 @@ class ResNet(Classifier):
         if rest or blocks < 1:
             raise InputError(f"depth must be {2 * len(self.widths)}n + 2, got {self.depth}")
 
-        def unit(x: jax.Array, features: int, stride: int, name: str) -> tuple[jax.Array, Any]:
+        def unit(
+            x: jax.Array, features: int, stride: int, name: str, size: int = 3
+        ) -> tuple[jax.Array, Any]:
             """A layer's normalised output, and the layer."""
-            options: dict[str, Any] = {"strides": stride, "padding": 1, "use_bias": False}
-            layer = self.layer(features, (3, 3), **options, dtype=self.dtype, name=name)
+            options: dict[str, Any] = {"strides": stride, "padding": size // 2, "use_bias": False}
+            layer = self.layer(features, (size, size), **options, dtype=self.dtype, name=name)
             norm = nn.BatchNorm(
                 not train,
                 momentum=0.9,
@@ -84,10 +89,12 @@ class ResNet(Classifier):
                 name, stride = f"stage{stage}_block{block}", 2 if stage > 1 and block == 1 else 1
                 y, layer = unit(x, width, stride, f"{name}_a")
                 y, _ = unit(nn.relu(y), width, 1, f"{name}_b")
-                shortcut = centering.subsampled(x, stride, like=layer)
+                shortcut = centering.halved(x, like=layer) if stride == 2 else x
                 margins = [(0, 0)] * (x.ndim - 1) + [(0, width - x.shape[-1])]
                 x = nn.relu(y + jnp.pad(shortcut, margins))
-        x = group_maps.group_pool(x) if x.ndim == 5 else x
+        if x.ndim == 5:  # Group maps have few channels, and too few would be left for the head.
+            wide, _ = unit(x, max(_GROUP_FEATURES, self.widths[-1]), 1, "features", size=1)
+            x = group_maps.group_pool(nn.relu(wide))
         return self._dense(x.mean(axis=(1, 2)), self.num_classes, "head").astype(jnp.float32)
 
 
@@ -104,10 +111,10 @@ class SmallResNet(ResNet):
 
 
 class GroupResNet(nn.Module):
-    """`small_resnet` of group convolutions, with a maximum over the group at the end."""
+    """`small_resnet` of group convolutions."""
 
     label: ClassVar[str] = "Group ResNet"
-    implementations: ClassVar[tuple[str, ...]] = ("cpu",)
+    implementations: ClassVar[tuple[str, ...]] = IMPLEMENTATIONS
     num_classes: int
     group: str = "p4"
     depth: int = 8
@@ -118,15 +125,16 @@ class GroupResNet(nn.Module):
 
     @staticmethod
     def defaults(settings: Mapping[str, Any], image_shape: Sequence[int]) -> dict[str, Any]:
-        """Up to four orientations, the widths keep the ConvNet's multiply-adds."""
-        channels = max(4, 16 // len(Group.named(settings.get("group", "p4"))))
-        widths = {} if "widths" in settings else {"channels": channels}
-        return SmallResNet.defaults(widths | dict(settings), image_shape)
+        """The ConvNet's widths over the orientations, but enough channels to carry colour."""
+        size = len(Group.named(settings.get("group", "p4")))
+        widths = tuple(max(4, width // size) for width in (16, 32, 64))
+        usual = {} if "channels" in settings else {"widths": widths}
+        return SmallResNet.defaults(usual | dict(settings), image_shape)
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         def layer(features: int, window: Sequence[int], **options: Any) -> GroupConv:
-            if (group := Group.named(self.group)).angles > 8:  # too many for 3x3
+            if (group := Group.named(self.group)).angles > 8 and window == (3, 3):
                 window, options["padding"] = (group.least_window // 2 * 2 + 1,) * 2, "SAME"
             options |= {"group": self.group, "implementation": self.implementation}
             return GroupConv(features, window, **uniform_start(), **options)
