@@ -9,6 +9,8 @@ from flax import linen as nn
 
 import nptn_jax
 from nptn_jax import InputError, Transformation
+from nptn_jax._src.analysis import advice, findings
+from nptn_jax._src.studies import compare
 from nptn_jax._src.training.range_search import RangeSearch
 from tests.helpers import assert_close, devices
 
@@ -68,10 +70,38 @@ def test_it_finds_what_was_planted(found):
 def test_the_result_can_be_used_again(found, tmp_path):
     run = nptn_jax.train(tmp_path, augment=found.ranges, **SETTINGS | {"epochs": 1})
     assert run.config.augment == found.ranges
-    flag = shlex.split(found.markdown.splitlines()[-1])[0].removeprefix("--augment=")
+    (line,) = (line for line in found.markdown.splitlines() if "--augment" in line)
+    flag = shlex.split(line)[0].removeprefix("--augment=")
     assert nptn_jax.Config(augment=flag).augment["flip"] == 1
     opened = nptn_jax.load_run(found.run.workdir, model=Dense)
     assert "flip, darken up to" in repr(opened)
+
+
+def test_compare_takes_the_advice(found):
+    assert (found.group, found.variants) == ("d1", ["conv", "conv_d1", "tn_d1", "group_d1"])
+    assert found.markdown.split()[-1] == f"--variants={','.join(found.variants)}"
+    settings = compare._variants(found.variants, {})
+    assert settings["conv_d1"]["augment"] == {"flip": 1}
+    assert (
+        settings["tn_d1"]["layer_options"]
+        == settings["group_d1"]["model_options"]
+        == {"group": "d1"}
+    )
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "group"),
+    [
+        ({"turns": "free", "flip": "free"}, "d4"),
+        ({"rotation": "free", "flip": "no"}, "c4"),
+        ({"rotation": "limited", "turns": "cannot tell", "hue": "free"}, "None"),
+    ],
+)
+def test_the_advice_is_the_group_that_is_free(verdicts, group):
+    rows = [
+        findings.Finding(name, verdict, "", 0, 0, 0, 0, 0) for name, verdict in verdicts.items()
+    ]
+    assert str(advice.fitting_group(rows)) == group
 
 
 def test_a_search_resumes_bit_for_bit(found, tmp_path):

@@ -11,6 +11,7 @@ from flax import nnx
 
 import nptn_jax
 from nptn_jax import TN, GroupConv, InputError, check_symmetry, symmetry
+from nptn_jax._src.layers import orbit
 from tests.helpers import TINY, assert_close, devices, normal
 
 
@@ -27,6 +28,10 @@ class Net(nn.Module):
         return nn.Dense(3, name="head")(self.end(x))
 
 
+def norm_over_orientations(x):
+    return nn.BatchNorm(True, name="planted")(jax.lax.collapse(x, 3)).reshape(x.shape)
+
+
 def pooled_conv(*arguments, kind=nn.Conv, **options):
     return lambda x: kind(2, *arguments, **options, name="planted")(symmetry.group_pool(x))
 
@@ -39,6 +44,18 @@ def pooled_conv(*arguments, kind=nn.Conv, **options):
         ({"middle": pooled_conv((2, 2), kind=TN, centered=False)}, "planted", "its padding"),
         ({"middle": lambda x: x[:, ::2, ::2]}, "second", "a stride or pooling"),
         ({"middle": lambda x: x[:, 1:, 1:]}, "second", "padding, cropping"),
+        (
+            {"middle": pooled_conv((2, 2), (2, 2), kind=nn.ConvTranspose)},
+            "planted",
+            "filters do not turn",
+        ),
+        (
+            {"middle": pooled_conv((3, 3), kernel_init=nn.initializers.zeros)},
+            "planted",
+            "filters do not",
+        ),
+        ({"middle": norm_over_orientations}, "planted", "channels that hold orientations"),
+        ({"end": lambda x: x[:, 1:].mean(axis=(1, 2, 3))}, "head", "crop before the mean"),
         ({"end": lambda x: x.reshape(len(x), -1)}, "head", "a flatten"),
         ({"end": lambda x: nn.max_pool(x, (2, 2), (2, 2))}, "head", "pooling the group's axis"),
     ],
@@ -57,6 +74,14 @@ def test_a_network_has_the_subgroups_of_its_layers_and_no_more():
         assert (found.layer, found.cause) == ("first", f"its group c4 does not contain {group}")
     with pytest.raises(InputError, match="no element of c3"):
         check_symmetry(Net(), "c3", (8, 8, 1))
+
+
+@pytest.mark.parametrize(
+    "end", [lambda x: x[..., 0], lambda x: x.argmax(-1), lambda x: x.sum((1, 2, 3))]
+)
+def test_a_mask_or_a_single_number_may_be_the_output(end):
+    layers = [GroupConv(2, (3, 3), group="c8", pool=True), orbit.tn(2, (1, 1), group="c8"), end]
+    assert check_symmetry(nn.Sequential(layers), "c8", np.ones((1, 6, 7, 1)))
 
 
 def test_an_nnx_model_is_checked_and_left_as_it_was():

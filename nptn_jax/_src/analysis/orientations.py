@@ -17,10 +17,10 @@ def reordered(maps: jax.Array, group: Group, matrix: jax.Array) -> jax.Array:
     mirrored = a * d - b * c < 0
     sign = jnp.where(mirrored, -1.0, 1.0)
     turn = jnp.arctan2(b - sign * c, a + sign * d)  # The image is mirrored first, and then turned.
-    flipped, degrees = (np.float32(values) for values in zip(*group.poses, strict=True))
+    flipped, degrees = np.array(group.poses, np.float32).T
     angles = np.deg2rad(degrees)
     gaps = (sign * (angles - turn))[:, None] - angles[None]
-    orders = np.float32(np.fft.fftfreq(group.angles, 1 / group.angles)).reshape(1, 1, -1)
+    orders = np.fft.fftfreq(group.angles, 1 / group.angles).astype(np.float32)[None, None]
     weights = jnp.cos(gaps[..., None] * orders).mean(axis=-1)
     weights = jnp.where((flipped[:, None] != flipped[None]) == mirrored, weights, 0)
     if not group.flips:

@@ -27,6 +27,8 @@ def group_of_layer(module: Any) -> Group | None:
 
 def of_filters(module: Any, group: Group) -> str | None:
     """Why a layer's filters do not have the group, if they do not."""
+    if isinstance(module, TN | nnx.TN) and np.max(vars(module)["kernel_size"]) == 1:
+        return None
     if own := group_of_layer(module):
         return None if own.contains(group) else f"its group {own} does not contain {group}"
     is_layer = hasattr(module, "kernel_size") and hasattr(module, "kernel_dilation")
@@ -67,8 +69,11 @@ def _of_shapes(before: tuple[int, ...], after: tuple[int, ...]) -> str:
                 "stride on an even size or a dropped last row. Use symmetry.max_pool or avg_pool"
             )
         return f"padding, cropping or resizing, {change}, that is not the same on all sides"
-    if len(before) >= 4 and len(after) == 2:
-        return FLATTEN
+    if len(before) >= 4 and len(after) < 4:
+        return (
+            "a stride, pooling or crop before the mean whose windows are nearer one end, as Flax's "
+            "pooling is on an odd side. Use symmetry.max_pool or avg_pool"
+        )
     return "it treats positions or orientations differently, as a position embedding does"
 
 
@@ -77,7 +82,9 @@ def cause(before: Passage, after: Passage, in_order: bool, group: Group) -> str:
     x = before.value
     if not in_order:
         return (
-            FLATTEN if x.ndim < 4 else "its input has orientations or positions among its channels"
+            FLATTEN
+            if x.ndim < 4
+            else "it mixes or scales channels that hold orientations or positions"
         )
     if before.is_input and before.name == after.name and not after.is_input:
         causes = [of_filters(after.module, group)]

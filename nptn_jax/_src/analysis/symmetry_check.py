@@ -18,6 +18,7 @@ from nptn_jax._src.runs.run import Run
 from nptn_jax._src.transformations.groups import Group
 
 _TOLERANCE = 1e-4  # of an array's largest value; more for types that are coarser than float32
+_FLAX_CONVS = (nn.Conv, nn.ConvTranspose, nnx.Conv, nnx.ConvTranspose)
 Pose = tuple[bool, float]
 
 
@@ -62,7 +63,7 @@ def _error(plain: Any, found: Any, pose: Pose, groups: set[Group]) -> float:
     """How far `found` is from `plain` as it is, as a moved map, or as a moved group map."""
     plain, found = _real(plain), _real(found)
     expected = [_moved(plain, pose) if plain.ndim > 3 else plain]
-    if plain.ndim == 3 and not groups:  # a map without channels
+    if plain.ndim == 3:  # a map without channels
         expected.append(_moved(plain, pose))
     for group in groups:
         if plain.ndim in (3, 5) and len(group) == plain.shape[-2] and pose in group.poses:
@@ -75,18 +76,36 @@ def _error_in_any_order(plain: Any, found: Any) -> float:
     return _distance(*(np.sort(_real(x).reshape(len(x), -1)) for x in (plain, found)))
 
 
+def _unlike(params: Any) -> Any:
+    """Weights that start alike, such as a norm's scales, would hide a fault that training shows."""
+    random = np.random.default_rng(0)
+
+    def varied(leaf: Any) -> Any:
+        values = np.asarray(leaf)
+        if not jnp.issubdtype(values.dtype, jnp.floating) or (values != values.flat[:1]).any():
+            return leaf
+        return jnp.asarray(
+            values.astype(float) + random.uniform(0.1, 0.5, values.shape), values.dtype
+        )
+
+    return jax.tree.map(varied, params)
+
+
 def _recorder(
     model: Any, variables: Any, images: np.ndarray, arguments: dict[str, Any]
 ) -> Callable[[Any], list[Passage]]:
     tracer = Tracer()
     if isinstance(model, nnx.Module):
-        return tracer.recorder(lambda x: tracer.watched_nnx(model)(x, **arguments))
+        copy = nnx.clone(model)
+        nnx.update(copy, _unlike(nnx.state(copy, nnx.Param)))
+        return tracer.recorder(lambda x: tracer.watched_nnx(copy)(x, **arguments))
     if isinstance(model, Run):
         variables, apply = model.variables, model._network.scores
     elif isinstance(model, nn.Module):
         apply = model.apply
         if variables is None:
             variables = jax.jit(lambda: model.init(jax.random.key(0), images, **arguments))()
+        variables = {**variables, "params": _unlike(variables.get("params", {}))}
     else:
         raise InputError(f"model must be a linen module, an NNX module or a Run, got {model!r}")
 
@@ -124,7 +143,7 @@ def check_symmetry(
     Args:
         model: A linen module, an NNX module, or a `Run`.
         group: As in `GroupConv`.
-        image_shape: (H, W, C). A symmetry can hold at one size and not at another.
+        image_shape: (H, W, C), or a batch of such images. A symmetry may hold at one size alone.
         variables: Of a linen module. The default is new ones.
         **arguments: For the model's call, such as `train=False`.
 
@@ -138,13 +157,19 @@ def check_symmetry(
     if not (poses := [pose for pose in known.poses[1:] if pose[1] % 90 == 0]):
         raise InputError(f"no element of {known} moves whole pixels, so none can be checked")
     shape = model.image_shape if image_shape is None and isinstance(model, Run) else image_shape
+    shape = np.shape(shape)[1:] if np.ndim(shape) == 4 else shape  # type: ignore[arg-type]
     if np.shape(shape) != (3,):  # type: ignore[arg-type]
-        raise InputError(f"image_shape must be three numbers (H, W, C), got {shape!r}")
+        raise InputError(f"image_shape must be three numbers (H, W, C), got {shape!r:.60}")
     sizes = [check_count("image_shape", size, 1, MAX_IMAGE_SIDE) for size in shape or ()]
     images = np.random.default_rng(0).standard_normal((2, *sizes), np.float32)
     record = _recorder(model, variables, images, arguments)
     plain = record(images)
-    if not plain or plain[-1].is_input or not all(np.isfinite(_real(p.value)).all() for p in plain):
+    if (
+        not plain
+        or plain[-1].is_input
+        or plain[-1].name
+        or not all(np.isfinite(_real(p.value)).all() for p in plain)
+    ):
         raise InputError("the model must give finite arrays with a leading batch axis")
     groups = {g for p in plain if (g := symmetry_causes.group_of_layer(p.module))}
     floats = [p.value.dtype for p in plain if jnp.issubdtype(p.value.dtype, jnp.floating)]
@@ -158,7 +183,10 @@ def check_symmetry(
         errors = np.maximum(errors, [_error(*pair, pose, groups) for pair in pairs])
         in_any_order = np.maximum(in_any_order, [_error_in_any_order(*pair) for pair in pairs])
     is_output = np.array([not p.name and not p.is_input for p in plain])
-    broken, error = np.where(is_output, errors, in_any_order) > tolerance, errors[is_output].max()
+    # A convolution that is given a map must give one. Elsewhere the layout may be the user's own.
+    is_conv = np.array([not p.is_input and isinstance(p.module, _FLAX_CONVS) for p in plain])
+    strict = is_output | (is_conv & (np.roll(errors, 1) <= tolerance))
+    broken, error = np.where(strict, errors, in_any_order) > tolerance, errors[is_output].max()
     if not known.moves_whole_pixels:
         broken |= [
             not p.is_input and bool(symmetry_causes.of_filters(p.module, known)) for p in plain
@@ -166,10 +194,14 @@ def check_symmetry(
     if not broken.any():
         finer = " Finer angles are approximate." * (not known.moves_whole_pixels)
         message = f"{known} holds in every layer, to {error:.0e} of the output.{finer}"
+        if tolerance > _TOLERANCE:
+            message += (
+                f" The model's rounding hides faults below {tolerance:.1%}; check it in float32."
+            )
         return SymmetryCheck(None, None, float(error), message)
     first = int(broken.argmax())
     before, after = plain[first - 1], plain[first]
     cause = symmetry_causes.cause(before, after, errors[first - 1] <= tolerance, known)
     message = f"{known} is lost {_place(before, after)}. The likely cause: {cause}."
-    message += " The output keeps its quarter turns and flips." * bool(error <= tolerance)
+    message += " The output keeps its quarter turns and flips." * bool(error <= _TOLERANCE)
     return SymmetryCheck(after.name, cause, float(error), message)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -29,7 +30,7 @@ class Tracer:
 
     def _note(self, name: str, module: Any, is_input: bool, arrays: Any) -> None:
         for array in jax.tree.leaves(arrays):
-            if isinstance(array, jax.Array) and array.ndim > 1 and array.size:
+            if isinstance(array, jax.Array) and array.ndim and array.size:
                 self._passages.append(passage := Passage(name, module, is_input))
                 jax.debug.callback(lambda value, to=passage: _keep_first(to, value), array)
 
@@ -70,7 +71,7 @@ class Tracer:
         def call(bound: Any, *args: Any, **kwargs: Any) -> Any:
             return self._called(name, module, kind.__call__.__get__(bound), args, kwargs)
 
-        return type(kind)(kind.__name__, (kind,), {"__call__": call})
+        return types.new_class(kind.__name__, (kind,), {}, lambda own: own.update(__call__=call))
 
     def recorder(self, function: Callable[[jax.Array], Any]) -> Callable[[Any], list[Passage]]:
         """From images to the passages of `function`, which calls a watched model."""
