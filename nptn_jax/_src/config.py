@@ -101,7 +101,7 @@ class NetworkSettings(Settings):
     )
     implementation: str | None = setting(
         str,
-        "By default cpu on a CPU, else blocked. cpu also serves conv, maxout and the group layers.",
+        "The default is the fastest here. conv, maxout and the group layers take reference or cpu.",
         choices=names.IMPLEMENTATIONS,
         reaches="layer",
     )

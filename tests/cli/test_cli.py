@@ -61,7 +61,7 @@ def test_bad_numbers_are_refused_by_name(name, value, nptn, tmp_path):
         ("train --workdir=w --depth=8", "depth does not apply to the model two_layer"),
         (
             "train --workdir=w --layer=conv --implementation=blocked",
-            "layer conv, must be one of cpu",
+            "layer conv, must be one of reference, cpu",
         ),
         ("train --workdir=w --layer=prc --implementation=cpu", "not apply to the layer prc"),
         ("train --workdir=w --translation=28", "out of sight"),

@@ -166,10 +166,25 @@ def test_the_fused_convolution_is_flaxs(stride, padding, use_bias):
         both = jax.value_and_grad(lambda *a: jnp.sin(layer.apply(*a)).sum(), (0, 1))
         return variables, both(variables, x)
 
-    ours, stock = (
-        jax.jit(results, static_argnums=0)(k) for k in (baseline_conv.FusedConv, nn.Conv)
-    )
+    ours, stock = (jax.jit(results, static_argnums=0)(k) for k in (baseline_conv.Conv, nn.Conv))
     assert_close(ours, stock, 1e-4)
+
+
+@cpu_only
+@pytest.mark.parametrize(
+    ("window", "channels", "platform", "fused"),
+    [
+        (3, 16, "cpu", True),
+        (5, 256, "cpu", True),
+        (3, 256, "cpu", False),
+        (1, 16, "cpu", False),
+        (3, 16, "cuda", False),
+    ],
+)
+def test_a_convolution_takes_the_kernel_where_that_pays(window, channels, platform, fused):
+    layer, x = baseline_conv.conv(channels, (window, window)), normal(0, 1, 6, 6, channels)
+    traced = jax.jit(layer.apply).trace(jax.eval_shape(layer.init, jax.random.key(0), x), x)
+    assert ("@nptn_forward" in traced.lower(lowering_platforms=(platform,)).as_text()) == fused
 
 
 @cpu_only
@@ -180,9 +195,7 @@ def test_every_convnet_can_run_on_the_kernel_with_the_same_variables(model):
         network = network_of(config, (28, 31, 2), 7)
         return network.variable_shapes, count_costs(network)["implementation"] == "cpu"
 
-    variables, on_kernel = traced(None)
-    assert not on_kernel
-    assert traced("cpu") == (variables, True)
+    assert traced("cpu") == (traced("reference")[0], True)
 
 
 @cpu_only
@@ -191,7 +204,7 @@ def test_every_convnet_can_run_on_the_kernel_with_the_same_variables(model):
 def test_maxout_and_group_networks_give_the_same_scores_on_the_kernel(settings):
     stock, fused = (
         network_of(Config(channels=2, implementation=name, **settings), (28, 28, 1), 3)
-        for name in (None, "cpu")
+        for name in ("reference", None)
     )
     assert [count_costs(network)["implementation"] for network in (stock, fused)] == [
         "lax.conv",

@@ -12,12 +12,15 @@ from flax.linen.dtypes import promote_dtype
 from nptn_jax._src.errors import check_choice
 from nptn_jax._src.layers import common
 from nptn_jax._src.layers.attributes import with_attributes
+from nptn_jax._src.layers.centering import geometry_of
 from nptn_jax._src.layers.initializers import uniform_start
+from nptn_jax._src.ops import dispatch
 from nptn_jax._src.ops.blocked import patches
 from nptn_jax._src.ops.conv import nptn_conv
 from nptn_jax._src.ops.geometry import Geometry
 
-_FEW_CHANNELS = 3
+IMPLEMENTATIONS = ("reference", "cpu")
+_FEW_CHANNELS, _MOST_NARROW_CHANNELS = 3, 128
 
 
 def _by_planes(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
@@ -70,38 +73,71 @@ def convolution(
     return jax.lax.platform_dependent(x, kernel, cpu=on_cpu, default=stock)
 
 
-class FusedConv(nn.Conv):
-    """A `Conv`, with its parameters, on the NPTN's CPU kernel with G = 1."""
+def _kernel_pays(shape: Sequence[int]) -> bool:
+    """For a kernel (*window, M, N). XLA's convolution keeps up on wide layers of few taps."""
+    taps = math.prod(shape[:-2])
+    return taps > 9 or (taps > 1 and max(shape[-2:]) <= _MOST_NARROW_CHANNELS)
+
+
+class Conv(nn.Conv):
+    """Flax's, on the NPTN's CPU kernel with G = 1 where that is faster.
+
+    `implementation` may insist on "cpu", or on "reference", which is XLA's convolution.
+    """
+
+    implementation: str | None = None
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
+        check_choice(
+            "a convolution's implementation", self.implementation, (None, *IMPLEMENTATIONS)
+        )
         groups = self.feature_group_count
         shape = common.conv_shape(self.kernel_size, x.shape[-1], self.features, groups)
-        kernel = self.param("kernel", self.kernel_init, shape, self.param_dtype)[..., None]
-        biases = jnp.zeros(shape[-2:], self.param_dtype)
-        if self.use_bias:  # As the first input channel's filter bias, it needs no pass of its own.
-            bias = self.param("bias", self.bias_init, (self.features,), self.param_dtype)
-            biases = biases.at[0].set(bias)
-        arrays = promote_dtype(
-            x, common.masked(kernel, self.mask), biases[..., None], dtype=self.dtype
+        params = {"kernel": self.param("kernel", self.kernel_init, shape, self.param_dtype)}
+        if self.use_bias:
+            params["bias"] = self.param("bias", self.bias_init, (self.features,), self.param_dtype)
+        if self.implementation == "cpu":
+            return self._fused(x, params)
+        chosen = self.implementation is None and groups == 1 and _kernel_pays(shape)
+        if chosen and dispatch.cpu_kernel_serves(x, *params.values()):
+            return jax.lax.platform_dependent(x, params, cpu=self._fused, default=self._stock)
+        return self._stock(x, params)
+
+    @nn.nowrap
+    def _stock(self, x: jax.Array, params: dict[str, jax.Array]) -> Any:
+        names = (
+            "features",
+            "kernel_size",
+            "feature_group_count",
+            "use_bias",
+            "mask",
+            "dtype",
+            "precision",
         )
-        names = ("strides", "padding", "input_dilation", "kernel_dilation", "feature_group_count")
-        geometry = {name: getattr(self, name) for name in names}
-        return nptn_conv(*arrays, **geometry, implementation="cpu")
+        options = {name: getattr(self, name) for name in names} | geometry_of(self)
+        stock = nn.Conv(**options, conv_general_dilated=convolution, parent=None)
+        return stock.apply({"params": params}, x)
+
+    @nn.nowrap
+    def _fused(self, x: jax.Array, params: dict[str, jax.Array]) -> jax.Array:
+        kernel, biases = params["kernel"][..., None], None
+        if self.use_bias:  # As the first input channel's filter bias, it needs no pass of its own.
+            biases = jnp.pad(
+                params["bias"][None, :, None], [(0, kernel.shape[-3] - 1), (0, 0), (0, 0)]
+            )
+        arrays = promote_dtype(x, common.masked(kernel, self.mask), biases, dtype=self.dtype)
+        groups = self.feature_group_count
+        return nptn_conv(
+            *arrays, **geometry_of(self), feature_group_count=groups, implementation="cpu"
+        )
 
 
-FusedConv.__name__ = "Conv"  # Linen names parameters after it, and a run must open with either.
-
-
-@with_attributes(label="ConvNet", num_transforms=1, implementations=("cpu",))
+@with_attributes(label="ConvNet", num_transforms=1, implementations=IMPLEMENTATIONS)
 def conv(*arguments: Any, implementation: str | None = None, **options: Any) -> nn.Conv:
     """`--layer=conv`."""
-    check_choice("a convolution's implementation", implementation, (None, "cpu"))
-    options = uniform_start() | options
-    if implementation:
-        return FusedConv(*arguments, **options)
-    options["conv_general_dilated"] = convolution
-    return nn.Conv(*arguments, **options)
+    options["implementation"] = implementation
+    return Conv(*arguments, **uniform_start() | options)
 
 
 def apply_conv(

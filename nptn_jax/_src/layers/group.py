@@ -14,7 +14,7 @@ from flax.typing import Initializer
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.layers import centering
 from nptn_jax._src.layers.attributes import with_attributes
-from nptn_jax._src.layers.conv import apply_conv
+from nptn_jax._src.layers.conv import IMPLEMENTATIONS, apply_conv
 from nptn_jax._src.layers.initializers import uniform_start
 from nptn_jax._src.layers.linen import ConvLike
 from nptn_jax._src.ops.best import first_max
@@ -126,14 +126,14 @@ class GroupConv(ConvLike):
         return group_convolution(self, inputs, kernel, self._bias(), self._is_centered())
 
 
-@with_attributes(label="p4, pooled", num_transforms=4, implementations=("cpu",))
+@with_attributes(label="p4, pooled", num_transforms=4, implementations=IMPLEMENTATIONS)
 def p4(*arguments: Any, implementation: str | None = None, **options: Any) -> GroupConv:
     """`--layer=p4`. Each layer pools over its turns, so that it fits any network."""
     options |= {"group": "p4", "pool": True, "implementation": implementation}
     return GroupConv(*arguments, **uniform_start() | options)
 
 
-@with_attributes(label="p4m, pooled", num_transforms=8, implementations=("cpu",))
+@with_attributes(label="p4m, pooled", num_transforms=8, implementations=IMPLEMENTATIONS)
 def p4m(*arguments: Any, implementation: str | None = None, **options: Any) -> GroupConv:
     """`--layer=p4m`."""
     options |= {"group": "p4m", "pool": True, "implementation": implementation}

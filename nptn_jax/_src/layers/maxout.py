@@ -9,7 +9,7 @@ from flax import linen as nn
 from nptn_jax._src.errors import check_count
 from nptn_jax._src.layers import common
 from nptn_jax._src.layers.attributes import with_attributes
-from nptn_jax._src.layers.conv import apply_conv
+from nptn_jax._src.layers.conv import IMPLEMENTATIONS, apply_conv
 from nptn_jax._src.layers.initializers import filter_sets, uniform_start
 from nptn_jax._src.layers.linen import ConvLike
 from nptn_jax._src.ops.best import first_max
@@ -27,7 +27,8 @@ class Maxout(ConvLike):
 
     Attributes:
         num_transforms: G.
-        implementation: None for XLA's convolution, or "cpu" for the NPTN's CPU kernel.
+        implementation: "reference" for XLA's convolution, or "cpu" for the NPTN's CPU kernel. None
+            takes the faster for the shape and the platform.
 
     Example:
         >>> import jax.numpy as jnp
@@ -61,7 +62,7 @@ class Maxout(ConvLike):
         return jax.lax.collapse(best, -2)
 
 
-@with_attributes(label="Maxout", implementations=("cpu",))
+@with_attributes(label="Maxout", implementations=IMPLEMENTATIONS)
 def maxout(
     *arguments: Any, num_transforms: int = 3, implementation: str | None = None, **options: Any
 ) -> Maxout:

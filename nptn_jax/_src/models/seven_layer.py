@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 
 from nptn_jax._src.layers import group_maps
+from nptn_jax._src.layers.conv import IMPLEMENTATIONS
 from nptn_jax._src.layers.group import GroupConv
 from nptn_jax._src.layers.initializers import uniform_start
 from nptn_jax._src.models.base import Classifier, check_size
@@ -60,7 +61,7 @@ class GroupNet(nn.Module):
     """P4CNN: the same of group convolutions, without dropout, and pooled over the group last."""
 
     label: ClassVar[str] = "Group CNN"
-    implementations: ClassVar[tuple[str, ...]] = ("cpu",)
+    implementations: ClassVar[tuple[str, ...]] = IMPLEMENTATIONS
     num_classes: int
     channels: int = 10
     group: str = "p4"

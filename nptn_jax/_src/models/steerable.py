@@ -8,6 +8,7 @@ from flax import linen as nn
 
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.layers import group_maps
+from nptn_jax._src.layers.conv import IMPLEMENTATIONS
 from nptn_jax._src.layers.group import GroupConv
 from nptn_jax._src.models.base import check_size
 
@@ -19,7 +20,7 @@ class SteerableNet(nn.Module):
     """
 
     label: ClassVar[str] = "Steerable CNN"
-    implementations: ClassVar[tuple[str, ...]] = ("cpu",)
+    implementations: ClassVar[tuple[str, ...]] = IMPLEMENTATIONS
     num_classes: int
     group: str = "c8"
     widths: Sequence[int] = (8, 12, 16, 20, 48)

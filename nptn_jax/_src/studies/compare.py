@@ -14,7 +14,6 @@ from nptn_jax._src.data import load, splits
 from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.models.costs import count_costs
-from nptn_jax._src.ops.dispatch import available_on
 from nptn_jax._src.runs import environment, evaluator, outputs, weights
 from nptn_jax._src.runs import workdir as records
 from nptn_jax._src.studies import comparison
@@ -72,13 +71,7 @@ def _variants(given: Any, settings: Mapping[str, Any]) -> Mapping[str, Any]:
         raise InputError("compare chooses the layers itself; name yours in variants")
     layers = given or (_FOR_PRETRAINED if settings.get("pretrained") else _USUAL)
     layers = [layers] if isinstance(layers, str) else layers
-    variants = {name.rpartition(":")[2]: _variant(name) for name in layers}
-    # On a small network, these are faster on the NPTN's CPU kernel than on XLA's convolution.
-    is_small = not settings.keys() & {"implementation", "model", "pretrained", "init_from"}
-    if is_small and available_on(jax.default_backend()).get("cpu", "no kernel") is None:
-        for name in variants.keys() & {"conv", "maxout", "p4", "p4m"}:
-            variants[name]["implementation"] = "cpu"
-    return variants
+    return {name.rpartition(":")[2]: _variant(name) for name in layers}
 
 
 def _say_duration(runs: list[tuple[Path, Job]]) -> None:
