@@ -8,7 +8,7 @@ SCHEDULES = ("step", "constant", "cosine")
 DATASETS = ("mnist_sample", "mnist", "cifar10", "eth80", "rotated_mnist", "rotated_mnist_stand_in")
 TABLES = (".csv", ".tsv", ".txt")
 BENCHMARK_SUITES = (
-    *("layer", "shapes", "scaling", "steps", "resnet"),
+    *("layer", "shapes", "scaling", "steps", "resnet", "one_image"),
     *("fine_tuning", "rivals", "augment", "compiled"),
 )
 PRESETS = ("smoke", "cpu", "paper")

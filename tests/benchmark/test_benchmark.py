@@ -26,11 +26,11 @@ def test_ratios_are_medians_of_paired_rounds_and_their_mean_is_geometric():
 
 
 def test_a_step_is_compared_with_both_convnets():
-    times = {"nptn": 3, "conv": 6, "fused_conv": 4}
+    times = {"nptn": 3, "conv": 6, "xla_conv": 4}
     suite = {"net": {name: {"ms": [ms], "temp_mib": None} for name, ms in times.items()}}
     record = {"devices": {"kind": "X", "platform": "cpu"}, "versions": {"jax": "0"}, "repeats": 1}
     text = " ".join(render.markdown(record | {"suites": {"steps": suite}}).split())
-    assert "| nptn / conv | nptn / fused_conv |" in text
+    assert "| nptn / conv | nptn / xla_conv |" in text
     assert "| net | 3.00 | 6.00 | 4.00 | 0.50 | 0.75 |" in text
 
 
@@ -52,4 +52,4 @@ def test_the_command_records_every_candidate(tmp_path, nptn, monkeypatch):
 def test_whole_steps_are_timed(monkeypatch):
     monkeypatch.setitem(steps.NETWORKS, "small", {"dataset": "mnist", "batch_size": 8})
     results = timing.time_in_turns(steps.candidates("small", "cpu"), 1)
-    assert len({results[name]["temp_mib"] for name in ("nptn", "conv", "fused_conv")}) == 3
+    assert len({results[name]["temp_mib"] for name in ("nptn", "conv", "xla_conv")}) == 3

@@ -17,6 +17,19 @@ def test_a_right_implementation_passes(values):
     assert agreement.compare("blocked", SMALL, values)["passed"]
 
 
+def test_rounding_in_the_devices_convolution_fails_no_right_code(monkeypatch):
+    exact = jax.lax.conv_general_dilated
+
+    def rounded(*arguments, **options):
+        y = exact(*arguments, **options)
+        return y * (1 + 1e-6 * jax.random.normal(jax.random.key(0), y.shape))
+
+    monkeypatch.setattr(jax.lax, "conv_general_dilated", rounded)
+    shape = shapes.Shape(3, 7, 2, 3, 4, 3, 2)
+    for routine in ("blocked", "reference"):
+        assert agreement.compare(routine, shape, agreement.values_for(routine)[0])["passed"]
+
+
 def test_a_wrong_tie_rule_fails(monkeypatch):
     monkeypatch.setattr(blocked, "first_max", jax.numpy.max)
     result = agreement.compare("blocked", shapes.Shape(3, 6, 2, 3, 2, 1), "whole")
@@ -26,18 +39,18 @@ def test_a_wrong_tie_rule_fails(monkeypatch):
 
 @pytest.mark.slow
 @cpu_only
-def test_the_command_writes_its_record_and_fails_without_the_kernel(tmp_path, nptn, monkeypatch):
+def test_the_command_writes_its_record_and_skips_a_missing_kernel(tmp_path, nptn, monkeypatch):
     monkeypatch.setattr(agreement, "CASES", {"small": SMALL})
     monkeypatch.setattr(shapes, "MAIN", {"small": SMALL})
     monkeypatch.setitem(steps.NETWORKS, "cifar10", {"dataset": "mnist", "batch_size": 8})
     monkeypatch.setitem(check._TRAINING, "max_examples", 128)
     assert "All checks passed" in nptn("check", f"--output={tmp_path}/check.json")
     record = json.loads((tmp_path / "check.json").read_text())
-    assert list(record["checks"]) == ["blocked", "cpu"]
-    assert list(record["suites"]["layer"]["small"]) == ["conv", "blocked", "cpu"]
+    assert list(record["checks"]) == ["reference", "blocked", "cpu"]
+    assert list(record["suites"]["layer"]["small"]) == ["conv", "reference", "blocked", "cpu"]
 
     monkeypatch.setattr(cpu, "why_unavailable", lambda: "no compiler")
-    assert "a check failed" in nptn("check", f"--output={tmp_path}/check.json", status=1)
+    assert "Skipped cpu: no compiler" in nptn("check", f"--output={tmp_path}/check.json")
     assert json.loads((tmp_path / "check.json").read_text())["unavailable"] == {
         "cpu": "no compiler"
     }

@@ -6,13 +6,11 @@ import tempfile
 import time
 from typing import Any
 
-import jax
-
 from nptn_jax._src import files
-from nptn_jax._src.benchmark import agreement, layer, render, shapes, steps
+from nptn_jax._src.benchmark import agreement, render, routines, shapes, steps
 from nptn_jax._src.benchmark.run import start_record
 from nptn_jax._src.benchmark.timing import time_in_turns
-from nptn_jax._src.ops.dispatch import available_on
+from nptn_jax._src.ops import verdicts
 from nptn_jax._src.progress import bar
 from nptn_jax._src.runs import outputs
 from nptn_jax._src.text import ShownAsMarkdown, markdown_table
@@ -35,17 +33,23 @@ class Check(ShownAsMarkdown):
 
     @property
     def passed(self) -> bool:
-        """Whether every implementation for these devices could be built, and was right."""
+        """Whether every implementation that could be built was right."""
         return not _failures(self.record)
 
     def __repr__(self) -> str:
         failures = _failures(self.record)
         verdict = "".join(f"FAILED {line}\n" for line in failures) or "All checks passed.\n"
-        return f"{render.markdown(self.record)}\n{_table(self.record['checks'])}\n{verdict}"
+        lines = [f"Skipped {name}: {why}\n" for name, why in self.record["unavailable"].items()]
+        for width, ranking in self.record.get("verdict", {}).items():
+            lines.append(
+                f"The default for {width} layers on this GPU: {[*ranking, 'blocked'][0]}\n"
+            )
+        tables = f"{render.markdown(self.record)}\n{_table(self.record['checks'])}"
+        return f"{tables}\n{''.join(lines)}{verdict}"
 
 
 def _failures(record: dict[str, Any]) -> list[str]:
-    return [f"{name}: {reason}" for name, reason in record["unavailable"].items()] + [
+    return [
         f"{name}, {case}: {result}"
         for name, cases in record["checks"].items()
         for case, result in cases.items()
@@ -65,23 +69,29 @@ def _table(checks: dict[str, Any]) -> str:
 
     header = ["", "Passed", "Worst output error", "Worst derivative error", "Training loss"]
     table = markdown_table(header, (row(name, cases) for name, cases in checks.items()))
-    return f"**Against `reference`, at default precision**\n\n{table}"
+    return f"**Against the definition, computed on the CPU**\n\n{table}"
 
 
-def _training_losses(implementation: str) -> list[float]:
+def _training_losses(routine: str) -> list[float]:
+    options = verdicts.options_of(routine)
     with tempfile.TemporaryDirectory() as folder:
-        run = train(folder, implementation=implementation, **_TRAINING)
+        layer_options = {"precision": options["precision"]}
+        run = train(
+            folder,
+            implementation=options["implementation"],
+            layer_options=layer_options,
+            **_TRAINING,
+        )
         return [row["train_loss"] for row in run.metrics]
 
 
-def _checks(implementation: str, expected_losses: list[float]) -> dict[str, Any]:
-    cases = bar(agreement.CASES.items(), implementation)
+def _checks(routine: str, expected_losses: list[float]) -> dict[str, Any]:
     results = {
-        f"{case}, {values}": agreement.compare(implementation, shape, values)
-        for case, shape in cases
-        for values in agreement.TOLERANCES
+        f"{case}, {values}": agreement.compare(routine, shape, values)
+        for case, shape in bar(agreement.CASES.items(), routine)
+        for values in agreement.values_for(routine)
     }
-    losses = _training_losses(implementation)
+    losses = expected_losses if routine == "reference" else _training_losses(routine)
     close = math.isclose(losses[-1], expected_losses[-1], rel_tol=_LOSS_TOLERANCE)
     passed = close and losses[-1] < losses[0]
     return results | {"training": {"losses": losses, "expected": expected_losses, "passed": passed}}
@@ -90,8 +100,9 @@ def _checks(implementation: str, expected_losses: list[float]) -> dict[str, Any]
 def check(output: files.PathLike | None = None) -> Check:
     """Checks and times each implementation on this machine's devices, as `nptn check` does.
 
-    It compares outputs and derivatives with `reference` at default precision, trains a few steps,
-    and times the layer and a CIFAR-10 step beside Conv. It needs no data.
+    It compares outputs and derivatives with the layer's definition, trains a few steps, and times
+    the layer and a CIFAR-10 step beside Conv. It needs no data. On an NVIDIA GPU it stores a
+    verdict, and from then on the default there is the fastest that passed.
 
     Args:
         output: A file for the JSON record, which is written whether or not the checks pass.
@@ -99,23 +110,17 @@ def check(output: files.PathLike | None = None) -> Check:
     began = time.monotonic()
     if output is not None:
         outputs.check_record_path(files.absolute(output), "checks")
-    record, lacks = start_record(_REPEATS), available_on(jax.default_backend())
-    names = [name for name, lack in lacks.items() if name != "reference" and not lack]
-    record["unavailable"] = {name: lack for name, lack in lacks.items() if lack}
+    record = start_record(_REPEATS)
+    names, record["unavailable"] = routines.on_this_machine()
     expected_losses = _training_losses("reference")
-    record["checks"] = {name: _checks(name, expected_losses) for name in names}
-    cases = bar(shapes.MAIN.items(), "timing")
-    record["suites"] = {
-        "layer": {
-            case: time_in_turns(layer.candidates(s, ["conv", *names]), _REPEATS)
-            for case, s in cases
-        },
-        "steps": {
-            "cifar10": time_in_turns(
-                steps.candidates("cifar10", record["implementation"]), _REPEATS
-            )
-        },
-    }
+    checks = record["checks"] = {name: _checks(name, expected_losses) for name in names}
+    times = routines.timed(shapes.MAIN, names, _REPEATS)
+    if verdicts.gpu():
+        passed = [name for name in names if all(case["passed"] for case in checks[name].values())]
+        routines.store(verdict := routines.ranked(times, passed))
+        record["verdict"] = verdict._asdict()
+    step = time_in_turns(steps.candidates("cifar10", record["implementation"]), _REPEATS)
+    record["suites"] = {"layer": times, "steps": {"cifar10": step}}
     record["seconds"] = round(time.monotonic() - began)
     if output is not None:
         files.write_record(files.absolute(output), record)

@@ -12,6 +12,7 @@ import numpy as np
 from nptn_jax._src.benchmark import torch_peer
 from nptn_jax._src.benchmark.shapes import Shape
 from nptn_jax._src.benchmark.timing import Candidate, temp_bytes
+from nptn_jax._src.ops import verdicts
 from nptn_jax._src.ops.conv import nptn_conv
 
 
@@ -37,10 +38,10 @@ def array_shapes(shape: Shape, name: str) -> tuple[tuple[int, ...], tuple[int, .
     )
 
 
-def with_gradients(shape: Shape, name: str) -> Callable[[jax.Array, jax.Array], Any]:
-    """A loss of x and the kernel, with both gradients, through `conv` or an implementation."""
+def forward(shape: Shape, name: str) -> Callable[..., jax.Array]:
+    """A function of x and the kernel: `conv`, an implementation, or a routine of a verdict."""
     layer: Callable[..., jax.Array] = functools.partial(
-        nptn_conv, strides=shape.stride, padding=shape.margin, implementation=name
+        nptn_conv, strides=shape.stride, padding=shape.margin, **verdicts.options_of(name)
     )
     if name == "conv":
         layer = functools.partial(
@@ -49,10 +50,18 @@ def with_gradients(shape: Shape, name: str) -> Callable[[jax.Array, jax.Array], 
             padding=[(shape.margin,) * 2] * 2,
             dimension_numbers=("NHWC", "HWIO", "NHWC"),
         )
+    return layer
+
+
+def with_gradients(shape: Shape, name: str) -> Callable[[jax.Array, jax.Array], Any]:
+    """A loss of x and the kernel, with both gradients."""
+    layer = forward(shape, name)
     return jax.value_and_grad(lambda x, kernel: jnp.square(layer(x, kernel)).sum(), (0, 1))
 
 
-def candidates(shape: Shape, names: Iterable[str]) -> dict[str, Candidate]:
+def candidates(
+    shape: Shape, names: Iterable[str], function: Callable[..., Any] = with_gradients
+) -> dict[str, Candidate]:
     """Of `floor`, `conv`, `pytorch` and the implementations, those named."""
 
     def make(name: str) -> Candidate:
@@ -61,7 +70,7 @@ def candidates(shape: Shape, names: Iterable[str]) -> dict[str, Candidate]:
         x, kernel = (_random(*size) for size in array_shapes(shape, name))
         if name == "pytorch":
             return torch_peer.layer(shape, np.array(x), np.array(kernel))
-        compiled = jax.jit(with_gradients(shape, name)).lower(x, kernel).compile()
+        compiled = jax.jit(function(shape, name)).lower(x, kernel).compile()
         return Candidate(lambda: compiled(x, kernel), temp_bytes(compiled))
 
     return {name: make(name) for name in names}

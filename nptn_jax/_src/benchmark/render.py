@@ -15,6 +15,7 @@ _TITLES = {
     "shapes": "Other shapes, forward and backward",
     "scaling": "Growth of one layer's cost",
     "steps": "Whole training steps, G = 3 against the ConvNet with as many filters",
+    "one_image": "The forward pass alone, on one image",
     "resnet": "ResNet-18's layers at 128 pixels, with G = 3, forward and backward",
     "fine_tuning": "A fine-tuning step, G = 3 against the unconverted network",
     "rivals": "The other methods' training steps, against a ConvNet with as many multiply-adds",
@@ -34,8 +35,8 @@ def _cost(result: Mapping[str, Any]) -> str:
 
 def _comparison(suite: Suite, ours: str) -> str:
     names = list(dict.fromkeys(name for case in suite.values() for name in case))
-    pairs = [(ours, "floor"), (ours, "conv"), (ours, "fused_conv"), ("pytorch", ours)]
-    pairs += [("blocked", "cuda"), ("augmented", "plain")]
+    pairs = [(ours, "floor"), (ours, "conv"), (ours, "xla_conv"), ("pytorch", ours)]
+    pairs += [("blocked", "cuda"), ("cuda_tf32", "cuda"), ("augmented", "plain")]
     pairs = [pair for pair in pairs if set(pair) <= set(names)]
     ratios = [
         {key: time_ratio(case[a], case[b]) for key, case in suite.items() if {a, b} <= set(case)}

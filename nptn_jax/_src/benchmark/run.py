@@ -59,6 +59,13 @@ def run_suite(suite: str, kernel: str, repeats: int) -> dict[str, Any]:
         }
         results = time_in_turns(candidates, repeats)
         return {case: {name: results[f"{case}/{name}"] for name in ours} for case in shapes.SCALING}
+    if suite == "one_image":
+        return {
+            case: time_in_turns(
+                layer.candidates(shapes.ONE_IMAGE[case], ["conv", kernel], layer.forward), repeats
+            )
+            for case in progress(shapes.ONE_IMAGE)
+        }
     cases, names = shapes.OTHERS, ["floor", "conv", *ours]
     if suite == "resnet":
         cases, names = shapes.RESNET, [*names[:2], *["pytorch"] * torch_peer.available(), kernel]
@@ -92,7 +99,8 @@ def benchmark(
     Args:
         suites: Any of "layer" (the five main shapes, with every implementation), "shapes" (other
             shapes), "scaling" (ten times each size), "steps" (whole training steps), "resnet"
-            (ResNet-18's layers), "fine_tuning" (its step), "rivals" (the other methods' steps),
+            (ResNet-18's layers), "fine_tuning" (its step), "one_image" (the forward pass of all
+            those layers), "rivals" (the other methods' steps),
             "augment" (a step with every transformation) and "compiled" (launches, bytes and
             memory on an H100; it needs the extra `cuda`, and no GPU).
         repeats: Rounds in which the candidates take turns. A slow one sits out the later rounds.

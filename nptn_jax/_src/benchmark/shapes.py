@@ -61,6 +61,12 @@ RESNET = {
     for batch in (32, 1)
     for size, m, n, window, stride in sorted(_RESNET, key=lambda layer: layer[1:3])
 }
+# Each of those layers, as `predict` and a deployed model call it.
+ONE_IMAGE = {
+    name.removeprefix("batch 1, "): dataclasses.replace(shape, batch=1)
+    for name, shape in (OTHERS | RESNET).items()
+    if not name.startswith("batch 32")
+}
 _BASE = Shape(32, 16, 16, 16, 4, 3)
 SCALING = {
     "base": _BASE,

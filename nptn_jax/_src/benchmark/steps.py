@@ -92,7 +92,7 @@ def training(spec: RunSpec, part: Part) -> Candidate:
 
 
 def candidates(network: str, implementation: str) -> dict[str, Candidate]:
-    """Where the NPTN's `implementation` is the CPU kernel, a ConvNet runs on that too."""
+    """Where the NPTN's `implementation` is the CPU kernel, the ConvNet also runs without it."""
     config = Config(**(NETWORKS | FINE_TUNING)[network])
     spec, part = on_noise(dataclasses.replace(config, implementation=implementation))
     found = {
@@ -100,8 +100,8 @@ def candidates(network: str, implementation: str) -> dict[str, Candidate]:
         "conv": training(*on_noise(dataclasses.replace(config, layer="conv"))),
     }
     if implementation == "cpu":
-        fused = dataclasses.replace(config, layer="conv", implementation="cpu")
-        found["fused_conv"] = training(*on_noise(fused))
+        stock = dataclasses.replace(config, layer="conv", implementation="reference")
+        found["xla_conv"] = training(*on_noise(stock))
     if spec.config.model == "two_layer" and torch_peer.available():
         found["pytorch"] = torch_peer.training_step(spec.config, spec.image_shape)
     return found

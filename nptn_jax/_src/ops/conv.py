@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from nptn_jax._src.errors import InputError, check_choice, check_count
 from nptn_jax._src.names import IMPLEMENTATIONS, REDUCTIONS
-from nptn_jax._src.ops import dispatch
+from nptn_jax._src.ops import dispatch, verdicts
 from nptn_jax._src.ops.geometry import Padding, PerAxis, resolve
 
 
@@ -77,10 +77,11 @@ def nptn_conv(
             or an integer or (low, high) pair for each axis. Negative padding crops.
         kernel_dilation: The spacing of the window's taps.
         reduction: "sum" or "mean", over the M input channels.
-        precision: As in `jax.lax.dot`. The fused kernels compute in full float32, but "cuda"
+        precision: As in `jax.lax.dot`. The CPU kernel computes in full float32. The CUDA kernel
             multiplies in TF32 if "default" or "high" is set, here or for all of JAX.
-        implementation: "reference", "blocked", "cpu" or "cuda". None takes "cpu" on a CPU where
-            it serves the call, and else "blocked".
+        implementation: "reference", "blocked", "cpu" or "cuda". None takes "cpu" on a CPU, on a
+            GPU the fastest that passed `nptn check` there, and else "blocked". With no precision
+            set, the fastest may use TF32, as Conv does.
         input_dilation: The spacing of the input's pixels. It needs explicit padding.
         feature_group_count: Independent groups of input and output channels.
 
@@ -114,9 +115,11 @@ def nptn_conv(
     if 0 in shape:
         return jnp.zeros(shape, dtype)
 
+    ranking = () if implementation else verdicts.current().ranking(bias.shape)
+
     def convolve(x: jax.Array, kernel: jax.Array, bias: jax.Array) -> jax.Array:
         return dispatch.convolve_nodes(
-            x, kernel, bias, geometry, precision, implementation, filter_bias is not None
+            x, kernel, bias, geometry, precision, implementation, filter_bias is not None, ranking
         )
 
     if groups == 1:

@@ -3,20 +3,23 @@
 import contextlib
 import contextvars
 import functools
+import math
 import re
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from nptn_jax._src.errors import InputError
-from nptn_jax._src.ops import blocked, cpu, cuda, reference
+from nptn_jax._src.ops import blocked, cpu, cuda, reference, verdicts
 from nptn_jax._src.ops.fused import partitioning
 from nptn_jax._src.ops.geometry import Geometry
 
 # Each has convolve, why_unsupported and why_unavailable, and runs on the platform of its name.
 _KERNELS: dict[str, Any] = {"cpu": cpu, "cuda": cuda}
+_REFERENCE_BUDGETS = 0.5  # of `blocked`: `reference` keeps all responses for the gradient
 _PLAIN = contextvars.ContextVar("plain", default="")
 
 
@@ -55,6 +58,37 @@ def _why_unsupported(
     )
 
 
+def cpu_kernel_serves(x: jax.Array, *weights: jax.Array) -> bool:
+    """Whether a convolution of these arrays may choose the kernel."""
+    arrays = [jnp.asarray(array) for array in (x, *weights)]
+    if _PLAIN.get() or jax.default_backend() != "cpu" or partitioning.why_not_by_batch(*arrays):
+        return False
+    sizes_are_fixed = not any(jax.export.is_symbolic_dim(size) for size in x.shape)
+    fits = sizes_are_fixed and x.size < 2**30 and all(a.dtype.itemsize <= 4 for a in arrays)
+    return fits and not cpu.why_unavailable()
+
+
+def _fastest_on_gpu(
+    ranking: tuple[str, ...], arrays: tuple[jax.Array, ...], geometry: Geometry, precision: Any
+) -> str:
+    """The first routine of a verdict that can serve the call, at any precision that is set."""
+    x, kernel, bias = arrays
+    if any(jax.export.is_symbolic_dim(size) for size in x.shape):
+        return "blocked"
+    responses = len(x) * math.prod(geometry.output_shape) * bias.size
+    for routine in ranking:
+        if routine == "reference" and 4 * responses > _REFERENCE_BUDGETS * blocked.gpu_budget():
+            continue
+        if routine == "cuda_tf32" and not cuda.allows_tf32(precision, unset=True):
+            continue
+        if routine in verdicts.KERNELS and (
+            _why_unsupported("cuda", x, kernel, bias, geometry) or cuda.why_unavailable()
+        ):
+            continue
+        return routine
+    return "blocked"
+
+
 def available_on(platform: str) -> dict[str, str | None]:
     """Each implementation for `platform`, with the reason why this machine lacks it, or None."""
     name = "cuda" if platform == "gpu" else platform
@@ -67,7 +101,7 @@ def implementations_in(lowered: Any) -> list[str]:
     return sorted(set(re.findall(r"\bnptn\.(\w+)/", lowered.as_text(debug_info=True))))
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5, 6))
+@functools.partial(jax.jit, static_argnums=(3, 4, 5, 6, 7))
 def convolve_nodes(
     x: jax.Array,
     kernel: jax.Array,
@@ -76,17 +110,19 @@ def convolve_nodes(
     precision: jax.lax.PrecisionLike,
     implementation: str | None,
     biased: bool = True,
+    ranking: tuple[str, ...] = (),
 ) -> jax.Array:
     """x (B, *spatial, M), kernel (*window, M, N, G) and bias (M, N, G) to (B, *output, N).
 
     The result is float32, or float64 for float64 input. Unless it is `biased`, the bias is zero.
+    `ranking` is that of the GPU's verdict.
     """
     x, kernel, bias = partitioning.vary_together(x, kernel, bias)
 
     def named(name: str, function: Callable[..., jax.Array], **options: Any) -> Any:
         return jax.named_scope(f"nptn.{name}")(functools.partial(function, **options))
 
-    def fused(name: str) -> Any:
+    def fused(name: str, precision: Any = precision) -> Any:
         options = {"precision": precision} if name == "cuda" else {}
         on_shard = named(name, _KERNELS[name].convolve, geometry=geometry, biased=biased, **options)
         return functools.partial(partitioning.by_batch, on_shard)
@@ -95,8 +131,9 @@ def convolve_nodes(
         options = {"geometry": geometry, "precision": precision, "budget": budget}
         return named("blocked", blocked.convolve, **options)
 
+    by_definition = named("reference", reference.convolve, geometry=geometry, precision=precision)
     if implementation == "reference":
-        return named("reference", reference.convolve)(x, kernel, bias, geometry, precision)
+        return by_definition(x, kernel, bias)
     if implementation in _KERNELS:
         reason = _why_unsupported(implementation, x, kernel, bias, geometry)
         if reason := reason or _KERNELS[implementation].why_unavailable():
@@ -110,8 +147,19 @@ def convolve_nodes(
         elif jax.default_backend() == "cpu":
             _warn_once(failure)
     # A TPU would pad the rearranged input that the gradient keeps, so it keeps the input itself.
-    on_tpu, on_gpu = jax.checkpoint(plain(blocked.TPU_BUDGET)), plain(blocked.gpu_budget())
-    return jax.lax.platform_dependent(x, kernel, bias, cpu=on_cpu, tpu=on_tpu, default=on_gpu)
+    by_platform = {"cpu": on_cpu, "tpu": jax.checkpoint(plain(blocked.TPU_BUDGET))}
+    routine = _fastest_on_gpu(ranking, (x, kernel, bias), geometry, precision)
+    if routine in verdicts.KERNELS:
+        by_platform[cuda.CudaCalls.platform] = fused(
+            "cuda", verdicts.options_of(routine)["precision"]
+        )
+    elif ranking:
+        by_platform[cuda.CudaCalls.platform] = (
+            by_definition if routine == "reference" else plain(blocked.gpu_budget())
+        )
+    return jax.lax.platform_dependent(
+        x, kernel, bias, **by_platform, default=plain(blocked.gpu_budget())
+    )
 
 
 CALL_NAME = "convolve_nodes"  # in a jaxpr

@@ -14,6 +14,7 @@ from nptn_jax._src.errors import check_choice, check_count, check_names, check_n
 from nptn_jax._src.models.components import Components, label
 from nptn_jax._src.models.network import Network, normalize
 from nptn_jax._src.names import TRANSFORMATIONS
+from nptn_jax._src.ops.verdicts import Verdict
 from nptn_jax._src.runs import migrate
 from nptn_jax._src.setting_rules import AUTO
 from nptn_jax._src.transformations import augmentation
@@ -46,6 +47,12 @@ def _stored_preparation(record: dict[str, Any]) -> Preparation:
     return preparation
 
 
+@functools.lru_cache(maxsize=16)
+def _shared(network: Network) -> Network:
+    """The first of equal networks, which has traced its shapes already."""
+    return network
+
+
 @dataclasses.dataclass(frozen=True)
 class RunSpec:
     """The content of run.json, and the `components` that it names, once they are at hand.
@@ -68,6 +75,7 @@ class RunSpec:
     class_counts: tuple[int, ...] = ()  # of the training images
     averaging: Averaging | None = None
     components: Components | None = None
+    verdict: Verdict | None = None  # while it trains on a GPU
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "RunSpec":
@@ -126,7 +134,8 @@ class RunSpec:
         settings = self.config.only(NetworkSettings)
         components = self.components or Components.stored(settings, {})
         interceptor = migrate.format_1_interceptor if self.first_format == 1 else None
-        return Network(components, settings, len(self.class_names), self.image_shape, interceptor)
+        sizes = len(self.class_names), self.image_shape
+        return _shared(Network(components, settings, *sizes, interceptor, self.verdict))
 
     @property
     def label(self) -> str:

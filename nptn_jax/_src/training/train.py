@@ -1,6 +1,7 @@
 """`train`: from settings to a finished run."""
 
 import contextlib
+import dataclasses
 import itertools
 import sys
 import warnings
@@ -22,7 +23,7 @@ from nptn_jax._src.runs import checkpoints, environment, migrate, trained_images
 from nptn_jax._src.runs import workdir as records
 from nptn_jax._src.runs.run import Run
 from nptn_jax._src.runs.spec import RunSpec
-from nptn_jax._src.training import continuing, parallel, pictures, resolve
+from nptn_jax._src.training import continuing, parallel, pictures, resolve, run_verdict
 from nptn_jax._src.training import tensorboard as scalars
 from nptn_jax._src.training.jobs import Job, make_job
 from nptn_jax._src.training.loop import LoopOptions, Trainer
@@ -134,6 +135,8 @@ def train_job(
     folder: Path, job: Job, options: LoopOptions, study: dict[str, Any] | None = None
 ) -> Run:
     """Trains in `folder`. `study` is recorded as the run's place in a study."""
+    if (verdict := run_verdict.agreed(folder)) is not None:
+        job = job._replace(spec=dataclasses.replace(job.spec, verdict=verdict))
     spec = job.spec
     about = (
         count_costs(spec.network, spec.config.batch_size)
@@ -155,6 +158,8 @@ def train_job(
             records.claim(folder, spec)
             if not (folder / records.FINGERPRINTS).exists():
                 trained_images.write(folder, job.trained)
+            if not (folder / records.RESULT).exists():
+                run_verdict.keep(folder, verdict)
             # A study needs only the result, so its runs' weights may be deleted.
             return records.read_result(folder) if study else _usable_result(folder, spec)
 

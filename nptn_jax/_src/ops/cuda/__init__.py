@@ -30,10 +30,12 @@ def why_unavailable() -> str | None:
     return build.load()
 
 
-def _allows_tf32(precision: jax.lax.PrecisionLike) -> bool:
-    """Whether a precision is set, and XLA multiplies in TF32 at it. Algorithms get float32."""
+def allows_tf32(precision: jax.lax.PrecisionLike, unset: bool = False) -> bool:
+    """Whether XLA multiplies in TF32 at the precision that is set. Algorithms get float32."""
     if precision is None:
         precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    if precision is None:
+        return unset
     return all(
         one in ("default", "fastest", "bfloat16", "high", "bfloat16_3x", "tensorfloat32")
         or one in (jax.lax.Precision.DEFAULT, jax.lax.Precision.HIGH)
@@ -62,7 +64,7 @@ def convolve(
     inputs, outputs, transforms = bias.shape
     partitionable = partitioning.outside_shard_map()
     fits = geometry.taps <= tf32_calls.MAX_TAPS and transforms <= tf32_calls.MAX_TRANSFORMS
-    kind = tf32_calls.Tf32Calls if fits and _allows_tf32(precision) else CudaCalls
+    kind = tf32_calls.Tf32Calls if fits and allows_tf32(precision) else CudaCalls
     calls = kind(geometry, len(x), inputs, outputs, transforms, partitionable)
     weights = calls.pack_weights(weight_rows(kernel, bias)).astype(jnp.float32)
     y = primitives.convolve(x.swapaxes(0, -1).astype(jnp.float32), weights, calls)

@@ -20,8 +20,7 @@ def load() -> str | None:
     """Builds and registers the kernel, once a process. Returns the reason if that fails."""
     try:
         command = compile_command(architectures())
-        versions = [cache.output_of([program, "--version"]) for program in (command[0], "g++")]
-        library = cache.library(command, SOURCE, versions)
+        library = cache.library(command, SOURCE, toolchain())
     except cache.BuildError as error:
         return str(error)
     cache.register(library, "nptn_cuda", "CUDA")
@@ -48,12 +47,25 @@ def architectures() -> list[int]:
     return numbers
 
 
-def compile_command(architectures: list[int]) -> list[str]:
-    """For machine code alone: a driver cannot load the PTX of a newer toolkit."""
+def _nvcc() -> str | None:
     wheels = importlib.util.find_spec("nvidia")
     roots = (wheels.submodule_search_locations or []) if wheels else []
     folders = [*(str(Path(root, "cu13", "bin")) for root in roots), *os.get_exec_path()]
-    nvcc = shutil.which("nvcc", path=os.pathsep.join(folders))
+    return shutil.which("nvcc", path=os.pathsep.join(folders))
+
+
+@functools.cache
+def toolchain() -> str:
+    """The compilers' versions, or why there are none."""
+    try:
+        return repr([cache.output_of([name or "nvcc", "--version"]) for name in (_nvcc(), "g++")])
+    except cache.BuildError as error:
+        return str(error)
+
+
+def compile_command(architectures: list[int]) -> list[str]:
+    """For machine code alone: a driver cannot load the PTX of a newer toolkit."""
+    nvcc = _nvcc()
     if nvcc is None:
         raise cache.BuildError(
             "there is no nvcc; the extra 'cuda' installs it, and 'cuda12' does not"
