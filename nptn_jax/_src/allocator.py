@@ -1,11 +1,13 @@
 """Stops glibc from returning XLA's buffers to the system after every step."""
 
 import ctypes
+import os
 import platform
 
 # From malloc.h.
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -2, -4, -8
 _THREAD_HEAP_BYTES = 64 * 2**20
+_MOST_CORES_FOR_ONE_HEAP = 8  # More would queue for its lock.
 
 
 def keep_freed_memory() -> None:
@@ -19,3 +21,5 @@ def keep_freed_memory() -> None:
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, -1)
         mallopt(_M_TOP_PAD, _THREAD_HEAP_BYTES)  # Else a thread's empty heap is still unmapped.
+        if len(os.sched_getaffinity(0)) <= _MOST_CORES_FOR_ONE_HEAP:
+            mallopt(_M_ARENA_MAX, 1)  # A thread's own heap cannot hold a larger buffer.

@@ -1,4 +1,5 @@
 import json
+import re
 import time
 
 import jax
@@ -32,8 +33,8 @@ def test_a_finished_run_leaves_its_records(tiny_run):
 @pytest.mark.slow
 def test_a_convnet_trains_alike_on_the_kernel_and_says_so(tmp_path):
     settings = TINY | {"layer": "conv", "epochs": 1, "progress": False}
-    stock = nptn_jax.train(tmp_path / "stock", **settings)
-    nptn_jax.train(tmp_path / "fused", implementation="cpu", **settings)
+    stock = nptn_jax.train(tmp_path / "stock", implementation="reference", **settings)
+    nptn_jax.train(tmp_path / "fused", **settings)
     fused = nptn_jax.load_run(tmp_path / "fused")
     assert [run.result["implementation"] for run in (stock, fused)] == ["lax.conv", "cpu"]
     images = nptn_jax.load_dataset("mnist_sample").test.take(slice(8))
@@ -67,10 +68,10 @@ def test_a_small_set_of_ones_own_trains_well_by_default(tmp_path):
     assert run.predict(images[19:21]).argmax(axis=1).tolist() == [1, 0]
 
 
-@pytest.mark.parametrize("resident_bytes", [10**9, 0], ids=["on the device", "streamed"])
-def test_many_steps_a_call_give_the_same_run(resident_bytes, tiny_run, tmp_path, monkeypatch):
+@pytest.mark.parametrize("memory", [10**9, 1], ids=["on the device", "streamed"])
+def test_many_steps_a_call_give_the_same_run(memory, tiny_run, tmp_path, monkeypatch):
     monkeypatch.setattr(feed, "CPU_STEPS", 3)
-    monkeypatch.setattr(feed, "HOST_RESIDENT_BYTES", resident_bytes)
+    monkeypatch.setattr(feed, "device_memory", lambda _: memory)
     monkeypatch.setattr(feed, "steps_per_call", min)  # 3, so that 4 batches need padding
     counts, batches = [], feed.Feed.batches
     monkeypatch.setattr(
@@ -81,9 +82,15 @@ def test_many_steps_a_call_give_the_same_run(resident_bytes, tiny_run, tmp_path,
     assert_close(run.metrics, tiny_run.metrics, 1e-4)
 
 
-@pytest.mark.parametrize(("batches", "steps"), [(1, 1), (31, 31), (64, 32), (781, 23), (937, 20)])
-def test_calls_are_sized_for_little_padding(batches, steps):
-    assert feed.steps_per_call(batches, 32) == steps
+def test_sets_of_about_one_size_share_a_program(tmp_path, caplog):
+    assert [feed.steps_per_call(n, 32) for n in (1, 17, 19, 33, 65, 781)] == [1, 20, 20, 20, 24, 32]
+    changes = {"max_examples": 70, "learning_rate": 0.03, "weight_decay": 1e-3, "seed": 1}
+    nptn_jax.train(tmp_path / "first", progress=False, **TINY)
+    with jax.log_compiles():
+        nptn_jax.train(tmp_path / "second", progress=False, **TINY | changes)
+        jax.jit(lambda x: x + 1)(0)
+    compiled = re.findall(r"Finished XLA compilation of (\S+)", caplog.text)
+    assert compiled == ["jit(<lambda>)"]
 
 
 def test_bfloat16_keeps_float32_weights_and_a_trace_is_written(tiny_run, tmp_path):

@@ -37,7 +37,10 @@ def _dispatch(argv: Sequence[str]) -> None:
             print(COMMANDS[argv[0]].help())
         else:
             keep_freed_memory()
-            COMMANDS[argv[0]](argv[1:])
+            from nptn_jax._src.cli import compilation_cache  # It imports JAX.
+
+            with compilation_cache.in_use():
+                COMMANDS[argv[0]](argv[1:])
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,7 +1,7 @@
 """Feeds a part's images to a device program, a fixed number of batches a call.
 
-The images go to the devices once if they fit there, or else call by call. The host stays one call
-ahead, and waits only for the call before. How steps are grouped into calls changes no result.
+The images go to an accelerator once if they fit there, or else call by call. The host stays one
+call ahead, and waits only for the call before. How steps are grouped into calls changes no result.
 """
 
 import math
@@ -21,11 +21,18 @@ HOST_RESIDENT_BYTES = 160 * 2**20  # On a CPU. An accelerator gives a quarter of
 PIXEL_BYTES_PER_CALL = 16 * 2**20  # for each device, so that a signal is answered soon
 
 
+def device_memory(device: Any) -> int | None:
+    return (device.memory_stats() or {}).get("bytes_limit")
+
+
+def _rounded_up(count: int) -> int:
+    """By under a quarter, so that sets of about one size, such as folds, share a program."""
+    return count + -count % 2 ** max(0, count.bit_length() - 3)
+
+
 def steps_per_call(num_batches: int, most: int) -> int:
-    """The count, from half of `most` up, that pads the last call with the fewest idle steps."""
-    if num_batches <= most:
-        return num_batches
-    return min(range(most, most // 2, -1), key=lambda steps: -num_batches % steps)
+    """Equal calls leave the fewest idle steps in the last."""
+    return min(most, _rounded_up(math.ceil(num_batches / math.ceil(num_batches / most))))
 
 
 NOTHING, SAVE, STOP = range(3)  # what a host asks of all hosts; the highest request wins
@@ -48,14 +55,24 @@ class Feed:
         self._part, self._replicas = part, replicas
         self._dtype = np.dtype(np.uint16 if part.preparation.is_deep else np.uint8)
         image_bytes = math.prod(part.image_shape) * self._dtype.itemsize
-        memory = (replicas.local[0].memory_stats() or {}).get("bytes_limit")
-        self._resident = None
-        if resident and len(part) * image_bytes <= (memory // 4 if memory else HOST_RESIDENT_BYTES):
+        memory = device_memory(replicas.local[0])
+        self._resident = self._in_memory = None
+        rows = _rounded_up(len(part)) if memory else len(part)
+        if resident and rows * image_bytes <= (memory // 4 if memory else HOST_RESIDENT_BYTES):
             images = np.concatenate(list(map(part.preparation.packed, part.chunks())))
-            self._resident = replicas.replicate(images.reshape(len(part), -1))
+            if memory:
+                images = np.pad(images.reshape(len(part), -1), [(0, rows - len(part)), (0, 0)])
+                self._resident = replicas.replicate(images)
+            else:
+                self._in_memory = images
         by_bytes = PIXEL_BYTES_PER_CALL * len(replicas.devices) // (batch_size * image_bytes)
         most = CPU_STEPS if replicas.local[0].platform == "cpu" else ACCELERATOR_STEPS
         self.steps = steps_per_call(num_batches, max(1, min(most, by_bytes)))
+
+    def _packed(self, rows: np.ndarray) -> np.ndarray:
+        if self._in_memory is not None:
+            return self._in_memory[rows]
+        return self._part.preparation.packed(self._part.take(rows))
 
     def batches(self, ids: np.ndarray) -> Batches:
         """For the global batches `ids` (up to `steps`, B), in which -1 is padding."""
@@ -67,7 +84,7 @@ class Feed:
         if images is None:
             shape = self._part.image_shape
             gathered = np.zeros((*ids.shape, *shape), self._dtype)
-            taken = self._part.preparation.packed(self._part.take(rows[:, :count].ravel()))
+            taken = self._packed(rows[:, :count].ravel())
             gathered[:, :count] = taken.reshape(len(ids), count, ids.shape[2], *shape)
             images = self._replicas.put(gathered.reshape(len(ids), -1, math.prod(shape)))
             rows = np.broadcast_to(
