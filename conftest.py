@@ -1,5 +1,6 @@
 """Isolates the tests and doctests: their own cache, no outside host, and strict broadcasting."""
 
+import gc
 import os
 import shutil
 import socket
@@ -14,6 +15,10 @@ os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 jax.config.update(
     "jax_disable_most_optimizations", os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] == "1"
 )
+if os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] == "1" and jax.__version_info__ < (0, 11):
+    # Its older code generator compiles a third faster. Later versions refuse the flag.
+    os.environ["XLA_FLAGS"] = os.getenv("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
+jax.config.update("jax_traceback_in_locations_limit", 0)
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
@@ -24,6 +29,12 @@ def pytest_configure(config):
         cache = os.environ["NPTN_CACHE_DIR"] = tempfile.mkdtemp(prefix="nptn-tests-")
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
     os.environ.pop("NPTN_DATA_DIR", None)
+
+
+def pytest_collection_finish():
+    """Tracing makes many objects, and each collection would look at all the libraries' too."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.fixture(scope="session", autouse=True)
