@@ -19,13 +19,22 @@ _WITHOUT_DROPOUT = {
     }
     for name in ("conv", "nptn", "maxout")
 }
+_FINER = {
+    "c8": {
+        "label": "Steerable CNN of 8 angles, on turned and distorted images",
+        "model": "steerable_cnn",
+        "augment": {"rotation": 180, "scale": 10, "shear": 15, "elastic": 1.5},
+        **{"optimizer": "adamw", "learning_rate": 0.01, "batch_size": 64, "label_smoothing": 0.1},
+        "epochs": 30,
+    }
+}
 _RIVALS = {"the ConvNet": "conv_no_dropout", "Maxout": "maxout_no_dropout", "P4CNN": "p4"}
 
 study = Study(
     name="rotated_digits",
     title="Digits turned through the full circle",
     settings={"optimizer": "adam", "learning_rate": 1e-3, "batch_size": 128, "eval_every": 20},
-    variants=_NETWORKS,
+    variants=_NETWORKS | _FINER,
     optional={"controls": _WITHOUT_DROPOUT},
     conditions={
         "stand_in": {"label": "our stand-in", "dataset": "rotated_mnist_stand_in"},
