@@ -37,7 +37,8 @@ def _harmonics(size: int) -> tuple[np.ndarray, np.ndarray]:
     )
     response = (rows.conj().T @ rows).real + least * np.eye(size**2)
     whitening = np.linalg.inv(np.linalg.cholesky(response)).T
-    filters, orders = [], []
+    filters: list[np.ndarray] = []
+    orders: list[int] = []
     for order in range(2 * size):
         own = np.sqrt(_power(frequency) * area)[:, None] * spectra[:, order] @ whitening
         _, lengths, vectors = np.linalg.svd(own if order else own.real, full_matrices=False)
