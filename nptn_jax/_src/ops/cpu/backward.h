@@ -178,7 +178,8 @@ Stage WeightGradientOf(const Layout& l, const Floats* x, const Floats* dy, const
             const int64_t begin = task % blocks * nodes;
             const int64_t end = std::min(begin + nodes, l.out.channels);
             float *const nodes_of_task = RoomForNodes(l, end - begin), *to = nodes_of_task;
-            std::vector<Sum> sums(l.Rows() * F);
+            thread_local std::vector<Sum> sums;
+            sums.resize(l.Rows() * F);
             for (int64_t n = begin; n < end; n += kStep) {
               for (int64_t chunk = 0; chunk < l.chunks; ++chunk) {
                 std::fill(sums.begin(), sums.end(), Sum{});

@@ -53,12 +53,15 @@ inline Stage InputGradient(const Layout& l, const float* weights, const Floats* 
             GatherBlocks(l, weights, problem, m, Range(Blocks(l), 1, 0), filters);
             for (int64_t round = 0; round < rounds; ++round) {  // Each one's weights fit in L1.
               const Range blocks(Blocks(l), rounds, round);
-              const Words* words = winners ? winners + WinnerPlane(l, problem, m, blocks.begin) + first : nullptr;
+              const Words* words =
+                  winners ? winners + WinnerPlane(l, problem, m, blocks.begin) + first : nullptr;
               ForGroups<kMostTaps>(l.taps, [&](auto size, int64_t tap) {
                 constexpr int T = decltype(size)::value;
-                (winners ? SpreadTaps<T, false> : SpreadTaps<T, true>)(
-                    l, tap, filters + blocks.begin * BlockSize(l), blocks.size(), corners, count,
-                    dy + OutputPlane(l, problem, blocks.begin) + first, words, CodeShift(l, m), sums);
+                (winners ? SpreadTaps<T, false>
+                         : SpreadTaps<T, true>)(l, tap, filters + blocks.begin * BlockSize(l),
+                                                blocks.size(), corners, count,
+                                                dy + OutputPlane(l, problem, blocks.begin) + first,
+                                                words, CodeShift(l, m), sums);
               });
             }
             float* plane = (float*)dx + InputPlane(l, problem, m) + images.begin * l.in.positions;
@@ -98,7 +101,8 @@ NPTN_INLINE void AddWindows(const Layout& l, const float* x, const int32_t* corn
   }
   for (int f = 0; f < F * with_bias; ++f) sums[f * l.Rows() + l.taps] += bias[f];
   ForGroups<Partners(F)>(l.taps, [&](auto size, int64_t tap) {
-    Correlate<F, decltype(size)::value>(x, l.tap_offset + tap, corners, count, masked, sums + tap, l.Rows());
+    Correlate<F, decltype(size)::value>(x, l.tap_offset + tap, corners, count, masked, sums + tap,
+                                        l.Rows());
   });
 }
 
@@ -108,40 +112,43 @@ inline Stage WeightGradient(const Layout& l, const Floats* x, const Floats* dy,
   const int64_t spans = CeilDiv(Pixels(l), kSpan);
   const int64_t wanted = std::max(CeilDiv(Blocks(l), 16), CeilDiv(16, l.problems * l.in.channels));
   const int64_t parts = std::min(Blocks(l), wanted);
-  return {l.problems * parts * l.in.channels, [=](int64_t task) {
-            const int64_t m = task % l.in.channels, problem = task / l.in.channels / parts;
-            const Range blocks(Blocks(l), parts, task / l.in.channels % parts);
-            const uint32_t shift = CodeShift(l, m), code_mask = l.CodeMask() << shift;
-            const float* plane = (const float*)x + InputPlane(l, problem, m);
-            Floats* const sums = Room<0>(blocks.size() * BlockSize(l));
-            memset(sums, 0, blocks.size() * BlockSize(l) * sizeof(Floats));
-            for (int64_t span = 0; span < spans; ++span) {
-              const Range pixels(Pixels(l), spans, span);
-              int32_t corners[kSpan];
-              FindCorners(l, pixels.begin, pixels.size(), corners);
-              const Floats* gradient = dy + OutputPlane(l, problem, blocks.begin) + pixels.begin;
-              const int64_t stride = l.out.plane;
-              if (!winners) {  // With G = 1, several blocks take the place of a node's filters.
-                ForGroups<kPlainChannels>(blocks.size(), [&](auto size, int64_t first) {
-                  const auto part = [=](int f, int64_t at) { return gradient[(first + f) * stride + at]; };
-                  AddWindows<decltype(size)::value>(l, plane, corners, pixels.size(), part, with_bias,
-                                                    sums + first * l.Rows());
-                });
-                continue;
-              }
-              const Words* words = winners + WinnerPlane(l, problem, m, blocks.begin) + pixels.begin;
-              for (int64_t i = 0; i < blocks.size(); ++i, gradient += stride, words += stride) {
-                ForGroups<4>(l.transforms, [&](auto size, uint32_t first) {
-                  const auto part = [=](int f, int64_t at) {
-                    return Keep((words[at] & code_mask) == (first + f) << shift, gradient[at]);
-                  };
-                  AddWindows<decltype(size)::value>(l, plane, corners, pixels.size(), part, with_bias,
-                                                    sums + i * BlockSize(l) + first * l.Rows());
-                });
-              }
-            }
-            ScatterBlocks(l, sums, problem, m, blocks, dweights);
-          }};
+  return {
+      l.problems * parts * l.in.channels, [=](int64_t task) {
+        const int64_t m = task % l.in.channels, problem = task / l.in.channels / parts;
+        const Range blocks(Blocks(l), parts, task / l.in.channels % parts);
+        const uint32_t shift = CodeShift(l, m), code_mask = l.CodeMask() << shift;
+        const float* plane = (const float*)x + InputPlane(l, problem, m);
+        Floats* const sums = Room<0>(blocks.size() * BlockSize(l));
+        memset(sums, 0, blocks.size() * BlockSize(l) * sizeof(Floats));
+        for (int64_t span = 0; span < spans; ++span) {
+          const Range pixels(Pixels(l), spans, span);
+          int32_t corners[kSpan];
+          FindCorners(l, pixels.begin, pixels.size(), corners);
+          const Floats* gradient = dy + OutputPlane(l, problem, blocks.begin) + pixels.begin;
+          const int64_t stride = l.out.plane;
+          if (!winners) {  // With G = 1, several blocks take the place of a node's filters.
+            ForGroups<kPlainChannels>(blocks.size(), [&](auto size, int64_t first) {
+              const auto part = [=](int f, int64_t at) {
+                return gradient[(first + f) * stride + at];
+              };
+              AddWindows<decltype(size)::value>(l, plane, corners, pixels.size(), part, with_bias,
+                                                sums + first * l.Rows());
+            });
+            continue;
+          }
+          const Words* words = winners + WinnerPlane(l, problem, m, blocks.begin) + pixels.begin;
+          for (int64_t i = 0; i < blocks.size(); ++i, gradient += stride, words += stride) {
+            ForGroups<4>(l.transforms, [&](auto size, uint32_t first) {
+              const auto part = [=](int f, int64_t at) {
+                return Keep((words[at] & code_mask) == (first + f) << shift, gradient[at]);
+              };
+              AddWindows<decltype(size)::value>(l, plane, corners, pixels.size(), part, with_bias,
+                                                sums + i * BlockSize(l) + first * l.Rows());
+            });
+          }
+        }
+        ScatterBlocks(l, sums, problem, m, blocks, dweights);
+      }};
 }
 
 }  // namespace nptn::channels

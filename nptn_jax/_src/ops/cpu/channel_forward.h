@@ -28,11 +28,13 @@ Stage Output(const Layout& l, const Floats* x, const float* weights, float* y, A
   const int64_t parts = std::min(Blocks(l), wanted + (wanted > 1 && wanted * spans % 2));
   return {l.problems * spans * parts, [=](int64_t task) {
             const int64_t problem = task / parts / spans, channels = l.out.channels;
-            const Range pixels(Pixels(l), spans, task / parts % spans), blocks(Blocks(l), parts, task % parts);
+            const Range pixels(Pixels(l), spans, task / parts % spans),
+                blocks(Blocks(l), parts, task % parts);
             int32_t corners[kSpan + kSpare];
             FindCorners(l, pixels.begin, pixels.size(), corners);
             std::fill_n(corners + pixels.size(), kSpare, corners[pixels.size() - 1]);
-            Floats *filters = Room<0>(blocks.size() * BlockSize(l)), *sums = Room<1>(blocks.size() * stride);
+            Floats *filters = Room<0>(blocks.size() * BlockSize(l)),
+                   *sums = Room<1>(blocks.size() * stride);
             memset(sums, 0, blocks.size() * stride * sizeof(Floats));
             for (int64_t m = 0; m < l.in.channels; ++m) {
               GatherBlocks(l, weights, problem, m, blocks, filters);
@@ -60,7 +62,8 @@ NPTN_INLINE void AddResponses(const Layout& l, const float* x, const int32_t* co
   do {
     const int64_t offset = tap_offset[tap];
     AddOuterProduct(
-        response, [&](int f) { return filter[f][tap]; }, [&](int p) { return Splat(window[p][offset]); });
+        response, [&](int f) { return filter[f][tap]; },
+        [&](int p) { return Splat(window[p][offset]); });
   } while (++tap < taps);
 }
 
@@ -76,29 +79,32 @@ __attribute__((noinline)) void AddMaxima(const Layout l, const Share& share, con
   for (int64_t at = 0; at < count; at += P) {
     Floats best[P];
     Ints code[P];
-    for (int32_t chunk = 0; chunk < chunks; ++chunk) {
-      const Floats* filter[F];
-      Floats response[F][P];
-      NPTN_UNROLL for (int f = 0; f < F; ++f) {  // A spare slot repeats the last filter, and loses.
-        filter[f] = filters + (kChunked ? std::min<int64_t>(chunk * F + f, l.transforms - 1) : f) * l.Rows();
+    const auto compete = [&](auto size, int32_t chunk) NPTN_INLINE_LAMBDA {
+      constexpr int K = decltype(size)::value;
+      const Floats* filter[K];
+      Floats response[K][P];
+      NPTN_UNROLL for (int f = 0; f < K; ++f) {  // A spare slot repeats the last filter, and loses.
+        const int64_t g = kChunked ? std::min<int64_t>(chunk * F + f, l.transforms - 1) : f;
+        filter[f] = filters + g * l.Rows();
         NPTN_UNROLL for (int p = 0; p < P; ++p) response[f][p] = filter[f][l.taps];
       }
       AddResponses(l, x, corners + at, filter, response);
       NPTN_UNROLL for (int p = 0; p < P; ++p) {
-        Ints negated;
-        Floats top = Compete(response, p, negated);
+        Ints winner;
+        Floats top = Compete(response, p, winner);
         if (chunk > 0) {
-          negated = Select(top > best[p], negated - F * chunk, code[p]);
+          winner = Select(top > best[p], winner + F * chunk, code[p]);
           top = (Floats)((Ints)Larger(top, best[p]) | EitherNan(top, top));
         }
         if (chunk + 1 < chunks) {
-          best[p] = top, code[p] = negated;
+          best[p] = top, code[p] = winner;
         } else {
           sums[at + p] += top;
-          if (kNoted && at + p < count) winners[at + p] -= (Words)negated << shift;
+          if (kNoted && at + p < count) winners[at + p] |= (Words)winner << shift;
         }
       }
-    }
+    };
+    ForChunks<F, kChunked>(l.transforms, compete);
   }
 }
 
@@ -157,7 +163,8 @@ inline Stage Replay(const Layout& l, const Floats* x, const float* weights, cons
     for (int64_t i = 0; i < s.blocks.size(); ++i) {
       const int64_t plane = WinnerPlane(l, s.problem, s.m, s.blocks.begin + i) + s.pixels.begin;
       for (int64_t at = 0; at < s.pixels.size(); ++at) {
-        const Words code = winners ? winners[plane + at] >> CodeShift(l, s.m) & l.CodeMask() : Words{};
+        const Words code =
+            winners ? winners[plane + at] >> CodeShift(l, s.m) & l.CodeMask() : Words{};
         for (uint32_t g = 0; g < l.transforms; ++g) {
           const Floats* const filter[1] = {s.filters + i * BlockSize(l) + g * l.Rows()};
           Floats response[1][1] = {{with_bias ? filter[0][l.taps] : Floats{}}};

@@ -124,7 +124,8 @@ inline void GatherBlocks(const Layout& l, const float* weights, int64_t problem,
       break;
     }
     const float* const first = weights + l.Weight(problem, row, m, 0);
-    for (int64_t n = blocks.begin * kLanes; n < blocks.end * kLanes; n += kLanes, block += count * rows) {
+    for (int64_t n = blocks.begin * kLanes; n < blocks.end * kLanes;
+         n += kLanes, block += count * rows) {
       const float* from = first + n * count;
       const int64_t lanes = std::min<int64_t>(kLanes, channels - n);
       for (int64_t i = 0; i < lanes * count; i += 16) __builtin_prefetch(from + ahead + i, 0, 2);
@@ -134,7 +135,8 @@ inline void GatherBlocks(const Layout& l, const float* weights, int64_t problem,
         for (int64_t g = 0; g < count; g += 4) {
           Floats v[4];
           NPTN_UNROLL for (int i = 0; i < 4; ++i) {
-            v[i] = Join([&](int group) { return *(const Four*)(from + (4 * group + i) * count + g); });
+            v[i] =
+                Join([&](int group) { return *(const Four*)(from + (4 * group + i) * count + g); });
           }
           Transpose(v);
           NPTN_UNROLL for (int i = 0; i < 4; ++i) {
@@ -174,7 +176,8 @@ inline void ScatterBlocks(const Layout& l, const Floats* __restrict__ from, int6
         }
       } else {
         for (int64_t g = 0; g < count; ++g) {
-          for (int64_t lane = 0; lane < end - n; ++lane) to[lane * count + g] = block[g * rows][lane];
+          for (int64_t lane = 0; lane < end - n; ++lane)
+            to[lane * count + g] = block[g * rows][lane];
         }
       }
     }

@@ -34,25 +34,27 @@ NPTN_INLINE void AddMaxima(const Layout& l, const Floats* const (&window)[P], co
   for (int64_t n = 0; n < count; ++n) {
     Floats best[P];
     Ints code[P];
-    for (int32_t chunk = 0; chunk < chunks; ++chunk, filters += F * (taps + 1)) {
-      Floats response[F][P];
+    const auto compete = [&](auto size, int32_t chunk) NPTN_INLINE_LAMBDA {
+      Floats response[decltype(size)::value][P];
       Respond(window, tap_offset, taps, [&](int64_t row, int f) { return filters[row * F + f]; },
               response);
       NPTN_UNROLL for (int p = 0; p < P; ++p) {
-        Ints negated;
-        Floats top = Compete(response, p, negated);
+        Ints winner;
+        Floats top = Compete(response, p, winner);
         if (chunk > 0) {
-          negated = Select(top > best[p], negated - 4 * chunk, code[p]);
+          winner = Select(top > best[p], winner + 4 * chunk, code[p]);
           top = (Floats)((Ints)Larger(top, best[p]) | EitherNan(top, top));
         }
         if (chunk + 1 < chunks) {
-          best[p] = top, code[p] = negated;
+          best[p] = top, code[p] = winner;
         } else {
           sum[n][p] += top;
-          codes[p] -= (Words)negated << uint32_t(n * bits);
+          codes[p] |= (Words)winner << uint32_t(n * bits);
         }
       }
-    }
+      filters += F * (taps + 1);
+    };
+    ForChunks<F, kChunked>(l.transforms, compete);
   }
 }
 

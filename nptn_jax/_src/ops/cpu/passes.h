@@ -34,10 +34,12 @@ inline Stages InputGradientPass(const Layout& l, const float* weights, const flo
                                 Floats* packed_dy) {
   const Stage pack = PackOutput(l, dy, packed_dy);
   if (!l.by_channel) {
-    return {pack, InputGradient(l, weights, packed_dy, winners, packed_dx), UnpackInput(l, packed_dx, dx)};
+    return {pack, InputGradient(l, weights, packed_dy, winners, packed_dx),
+            UnpackInput(l, packed_dx, dx)};
   }
   const int64_t size = l.in.size * l.in.channels;  // Some pixels may lie in no window.
-  const Stage clear{l.problems * l.batch, [=](int64_t i) { std::fill_n(dx + i * size, size, 0.0f); }};
+  const Stage clear{l.problems * l.batch,
+                    [=](int64_t i) { std::fill_n(dx + i * size, size, 0.0f); }};
   return {pack, channels::InputGradient(l, weights, packed_dy, winners, packed_dx), clear,
           channels::MoveInput<true>(l, dx, packed_dx)};
 }

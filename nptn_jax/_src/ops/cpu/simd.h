@@ -10,6 +10,7 @@
 #endif
 
 #define NPTN_INLINE inline __attribute__((always_inline))
+#define NPTN_INLINE_LAMBDA __attribute__((always_inline))
 #define NPTN_UNROLL _Pragma("GCC unroll 16")
 
 namespace nptn {

@@ -64,7 +64,8 @@ inline Stage SparseWeightGradient(const Layout& l, const Floats* x, const Floats
             const int64_t first = task % blocks * words, end = std::min(first + words, l.words);
             const int64_t channels = std::min(end * l.per_word, l.out.channels) - first * l.per_word;
             if (channels <= 0) return;
-            std::vector<Sum> sums(channels * node), totals(sums.size());
+            thread_local std::vector<Sum> sums, totals;
+            sums.assign(channels * node, Sum{}), totals.resize(sums.size());
             float* nodes = RoomForNodes(l, channels);
             for (int64_t row = 0; row < l.Rows(); row += each * kLanes) {
               // Tile by tile, so that rounding errors do not grow with the batch.
