@@ -34,11 +34,18 @@ def kernel_shape(layer: Any, conv_shape: Sequence[int], lift: bool) -> tuple[int
 def as_for_a_conv(kernel_init: Initializer, group: str) -> Initializer:
     """Calls `kernel_init` with a Conv's shape, and makes up for the part that cannot be steered."""
 
-    def init(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
+    def draw(key: jax.Array, shape: Any, dtype: Any) -> jax.Array:
         *window, orientations, inputs, outputs = shape
         kept = np.trace(Group.named(group).matrices(window)[0]) / math.prod(window)
         drawn = kernel_init(key, (*window, orientations * inputs, outputs), dtype)
         return drawn.reshape(shape) / math.sqrt(kept)
+
+    def init(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
+        if isinstance(key, jax.core.Tracer):
+            return draw(key, shape, dtype)
+        # It runs once, and optimising the random numbers' code would take over a second.
+        quickly = {"xla_backend_optimization_level": 0}
+        return jax.jit(lambda key: draw(key, shape, dtype), compiler_options=quickly)(key)
 
     return init
 
