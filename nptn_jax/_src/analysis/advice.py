@@ -29,8 +29,8 @@ def markdown(group: Group | None, found: Sequence[Finding]) -> str:
         if each.name == "rotation" and each.verdict == "free" and group.angles > 1
     )
     return (
-        f"The group **{group}** ({moves}) fits these images.{finer} To build it in with group "
-        f'convolutions:\n\n    --model=group_resnet --model_options=\'{{"group": "{group}"}}\'\n\n'
-        "To test whether that or a TN pays, give `nptn compare` the same data and:\n\n"
+        f"A TN of the group **{group}** ({moves}) fits these images.{finer} To build it in:\n\n"
+        f'    --layer=tn --layer_options=\'{{"group": "{group}"}}\'\n\n'
+        "To test whether that or group convolution pays, give `nptn compare` your data and:\n\n"
         f"    --variants={','.join(variants(group))}\n"
     )

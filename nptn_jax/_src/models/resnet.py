@@ -125,10 +125,9 @@ class GroupResNet(nn.Module):
 
     @staticmethod
     def defaults(settings: Mapping[str, Any], image_shape: Sequence[int]) -> dict[str, Any]:
-        """The ConvNet's widths over the orientations, but enough channels to carry colour."""
-        size = len(Group.named(settings.get("group", "p4")))
-        widths = tuple(max(4, width // size) for width in (16, 32, 64))
-        usual = {} if "channels" in settings else {"widths": widths}
+        """The ConvNet's multiply-adds up to four orientations. Narrower networks underfit."""
+        channels = max(4, 16 // len(Group.named(settings.get("group", "p4"))))
+        usual = {} if "widths" in settings else {"channels": channels}
         return SmallResNet.defaults(usual | dict(settings), image_shape)
 
     @nn.compact
