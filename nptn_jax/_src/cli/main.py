@@ -1,5 +1,6 @@
 """The entry points: choose a command, and turn its failures into a message and a status."""
 
+import gc
 import os
 import re
 import sys
@@ -37,6 +38,7 @@ def _dispatch(argv: Sequence[str]) -> None:
             print(COMMANDS[argv[0]].help())
         else:
             keep_freed_memory()
+            gc.set_threshold(20_000)  # Imports and tracing make many objects, and little garbage.
             from nptn_jax._src.cli import compilation_cache  # It imports JAX.
 
             with compilation_cache.in_use():

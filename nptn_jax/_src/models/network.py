@@ -109,7 +109,7 @@ class Network:
 
     @functools.cached_property
     def variable_shapes(self) -> Variables:
-        return jax.eval_shape(self.init, 0)
+        return _initializer(self).eval_shape(0)
 
     def scores(self, variables: Variables, images: jax.Array, **options: Any) -> Any:
         """Outside training. `options` are those of linen's `apply`."""
