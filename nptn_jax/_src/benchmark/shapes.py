@@ -63,9 +63,10 @@ RESNET = {
 }
 # Each of those layers, as `predict` and a deployed model call it.
 ONE_IMAGE = {
-    name.removeprefix("batch 1, "): dataclasses.replace(shape, batch=1)
-    for name, shape in (OTHERS | RESNET).items()
-    if not name.startswith("batch 32")
+    f"{s.size}x{s.size} maps, {s.inputs} to {s.outputs}"
+    if "batch" in name
+    else name: dataclasses.replace(s, batch=1)
+    for name, s in (OTHERS | RESNET).items()
 }
 _BASE = Shape(32, 16, 16, 16, 4, 3)
 SCALING = {
