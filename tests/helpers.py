@@ -26,8 +26,8 @@ needs_cuda_extra = pytest.mark.skipif(
     not importlib.util.find_spec("jax_cuda13_plugin"), reason="the cuda extra is not installed"
 )
 
-# The deeper ImageNet ResNets are the same code as resnet18, and slow to trace.
-MODEL_FAMILIES = [name for name in names.MODELS if name not in ("resnet34", "resnet50")]
+# These have the code of resnet18 or the layers of group_resnet, and are slow to compile.
+MODEL_FAMILIES = [n for n in names.MODELS if n not in ("resnet34", "resnet50", "steerable_cnn")]
 
 LAYERED_MODELS = ["two_layer", "eth80", "capsnet", "resnet", "resnet18", "seven_layer", "stn"]
 

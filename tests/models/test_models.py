@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from flax import linen as nn
 
+import nptn_jax
 from nptn_jax import Config, InputError
 from nptn_jax._src import names
 from nptn_jax._src.config import NetworkSettings
@@ -269,3 +270,11 @@ def test_a_capsule_prediction_does_not_depend_on_its_batch():
 def test_the_imagenet_resnets_have_the_known_parameters(depth, params):
     network = network_of(Config(model=f"resnet{depth}", layer="conv"), (32, 32, 3), 1000)
     assert count_costs(network)["num_params"] == params
+
+
+@pytest.mark.slow
+def test_the_steerable_network_is_invariant():
+    model = network_of(
+        Config(model="steerable_cnn", widths=(1, 1, 1, 1, 2)), (28, 29, 1), 3
+    ).module()
+    assert nptn_jax.check_symmetry(model, "c8", (28, 29, 1))

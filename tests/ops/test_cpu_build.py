@@ -10,6 +10,7 @@ USE = """
 import jax, numpy as np, nptn_jax
 for size in (3, 4):
     arrays = np.full((size, 1), -2.0), np.array([1.0, -1.0]).reshape(1, 1, 1, 2)
+    arrays += (np.zeros((1, 1, 2)),)  # Without biases, one tap would need no kernel.
     assert nptn_jax.nptn_conv(*arrays).sum() == 2 * size
 lowered = jax.jit(nptn_jax.nptn_conv).lower(*arrays).as_text()
 print("cpu" if "@nptn_forward" in lowered else "blocked")

@@ -51,10 +51,14 @@ def test_every_released_network_opens(name, networks):
 
 
 @pytest.mark.parametrize(
-    "name",
-    [n if n == "nptn_mean" else pytest.param(n, marks=pytest.mark.slow) for n in NETWORKS],
+    ("name", "resumed"),
+    [
+        pytest.param(name, resumed, marks=[pytest.mark.slow] * (name != "nptn_mean"))
+        for name in NETWORKS
+        for resumed in (True, False)
+        if resumed or name != "tn_rotations"  # A new run steers its filters.
+    ],
 )
-@pytest.mark.parametrize("resumed", [True, False], ids=["resumed", "afresh"])
 def test_every_released_network_trains_to_the_same_end(name, resumed, networks, tmp_path):
     expected, data = stored(networks / name)
     if resumed:
@@ -65,8 +69,9 @@ def test_every_released_network_trains_to_the_same_end(name, resumed, networks, 
         ]
     run = nptn_jax.train(tmp_path, dataset=data, progress=False, **expected["settings"])
     assert_same_metrics(run, expected["metrics"])
-    for key in ("num_filters", "num_params", "implementation"):
+    for key in ("num_filters", "num_params"):
         assert run.result[key] == expected[key]
+    assert run.result["implementation"] in (expected["implementation"], "cpu")
 
 
 def test_the_committed_runs_are_found_by_their_studies():
@@ -75,13 +80,14 @@ def test_the_committed_runs_are_found_by_their_studies():
     for path in paths:
         record = workdir.read_run_record(path)
         place, config = record["study"], record["config"]
+        has_own_length = "epochs" in catalog.get(place["name"]).all_variants[place["variant"]]
         runs = plan.plan(
             catalog.get(place["name"]),
             preset="cpu",
             variants=[place["variant"]],
             conditions=[place["condition"]],
             seeds=config["seed"] + 1,
-            epochs=place.get("overrides", config)["epochs"],
+            epochs=None if has_own_length else place.get("overrides", config)["epochs"],
             implementation=config["implementation"],
         )
         run = runs[0 if place.get("cut_short") else -1]

@@ -33,7 +33,7 @@ def test_the_recorded_preprocessing_can_be_repeated(tiny_run, tmp_path):
     [
         *(("small_resnet", layer, None) for layer in ("nptn", "conv", "tn_turns", "p4")),
         *(("two_layer", "nptn", average) for average in (None, "p4m", 2)),
-        ("group_cnn", None, None),
+        *((model, None, None) for model in ("group_cnn", "group_resnet")),
         ("resnet18", "conv", None),
     ],
 )
