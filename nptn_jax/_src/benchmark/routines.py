@@ -12,6 +12,7 @@ from nptn_jax._src.benchmark.timing import time_in_turns, time_ratio
 from nptn_jax._src.ops import verdicts
 from nptn_jax._src.ops.dispatch import available_on
 from nptn_jax._src.progress import bar
+from nptn_jax._src.training.feed import device_memory
 
 
 def on_this_machine() -> tuple[list[str], dict[str, str]]:
@@ -23,9 +24,9 @@ def on_this_machine() -> tuple[list[str], dict[str, str]]:
 
 def _fitting(shape: shapes.Shape, names: Sequence[str]) -> list[str]:
     """`reference` holds every response several times over, which a small GPU cannot."""
-    memory = jax.local_devices()[0].memory_stats() or {}
-    needed = 64 * shape.multiply_adds / shape.window**2
-    return [n for n in names if n != "reference" or needed < memory.get("bytes_limit", needed + 1)]
+    memory = device_memory(jax.local_devices()[0])
+    fits = memory is None or 64 * shape.multiply_adds / shape.window**2 < memory
+    return [name for name in names if fits or name != "reference"]
 
 
 def timed(cases: Mapping[str, shapes.Shape], names: Sequence[str], repeats: int) -> dict[str, Any]:
