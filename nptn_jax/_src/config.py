@@ -19,8 +19,8 @@ class DataSettings(Settings):
 
     dataset: str | None = setting(
         str,
-        f"{', '.join(names.DATASETS)}, tfds:NAME, a table (.csv or .tsv) of files and labels, an "
-        ".npz file, or a folder of class folders.",
+        "A folder of class folders, a table (.csv or .tsv) of files and labels, an .npz file, "
+        f"tfds:NAME, or one of {', '.join(names.DATASETS)}.",
         "mnist_sample",
         reader=True,
     )

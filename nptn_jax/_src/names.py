@@ -5,7 +5,12 @@ IMPLEMENTATIONS = ("reference", "blocked", "cpu", "cuda")
 REDUCTIONS = ("sum", "mean")
 OPTIMIZERS = ("sgd", "adam", "adamw")
 SCHEDULES = ("step", "constant", "cosine")
-DATASETS = ("mnist_sample", "mnist", "cifar10", "eth80", "rotated_mnist", "rotated_mnist_stand_in")
+DIGIT_TASKS = ("task:upright", "task:turned", "task:quadrant", "task:dim", "task:mirrored")
+DATASETS = (
+    *("mnist_sample", "mnist", "cifar10", "eth80", "rotated_mnist", "rotated_mnist_stand_in"),
+    *("eurosat_32px", "histology_50px", *DIGIT_TASKS),
+    *("task:cifar10", "task:eurosat", "task:histology"),
+)
 TABLES = (".csv", ".tsv", ".txt")
 BENCHMARK_SUITES = (
     *("layer", "shapes", "scaling", "steps", "resnet", "one_image"),

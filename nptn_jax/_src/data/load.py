@@ -12,10 +12,12 @@ from nptn_jax._src.data import (
     eth80,
     folders,
     mnist,
+    reduced,
     rotated_mnist,
     selection,
     sources,
     table,
+    tasks,
 )
 from nptn_jax._src.data.dataset import Dataset, SourceData
 from nptn_jax._src.errors import InputError, check_names
@@ -38,6 +40,8 @@ def _builtin(name: str, settings: DataSettings, data_dir: PathLike | None) -> Da
     if name == "mnist_sample":
         return mnist.load(mnist.SAMPLE_DIR, name)
     root = sources.given_data_dir(data_dir)
+    if name.startswith("task:"):
+        return tasks.load(root, name)
     if name == "eth80":
         return eth80.load(root, settings.split or "image")
     readers: dict[str, Any] = {
@@ -45,6 +49,8 @@ def _builtin(name: str, settings: DataSettings, data_dir: PathLike | None) -> Da
         "cifar10": cifar10.load,
         "rotated_mnist": rotated_mnist.load,
         "rotated_mnist_stand_in": rotated_mnist.load_stand_in,
+        "eurosat_32px": reduced.load_eurosat,
+        "histology_50px": reduced.load_histology,
     }
     return readers[name](root)
 

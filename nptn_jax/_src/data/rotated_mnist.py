@@ -55,6 +55,12 @@ def load(root: Path | None) -> Dataset:
     return Dataset("rotated_mnist", tuple("0123456789"), *parts)
 
 
+def turned(images: np.ndarray, angles: np.ndarray) -> np.ndarray:
+    """Grey images (N, H, W), each turned anticlockwise by its angle in degrees."""
+    pairs = zip(map(Image.fromarray, images), angles, strict=True)
+    return np.array([image.rotate(angle, Image.Resampling.BILINEAR) for image, angle in pairs])
+
+
 def load_stand_in(root: Path | None) -> Dataset:
     """Different digits of MNIST for training and testing, each turned once by a fixed angle."""
     data = mnist.load(root)
@@ -62,11 +68,7 @@ def load_stand_in(root: Path | None) -> Dataset:
     labels = np.concatenate([data.train.labels, data.test.labels])
     chosen = fixed_order(len(labels))[: NUM_TRAIN + NUM_TEST]
     angles = np.random.RandomState(2007).uniform(0, 360, len(chosen))
-    turned = [
-        np.asarray(Image.fromarray(images[i]).rotate(angle, Image.Resampling.BILINEAR))
-        for i, angle in zip(chosen, angles, strict=True)
-    ]
-    whole = Part.of(np.stack(turned)[..., None], labels[chosen])
+    whole = Part.of(turned(images[chosen], angles)[..., None], labels[chosen])
     count = len(chosen) * NUM_TRAIN // (NUM_TRAIN + NUM_TEST)
     parts = whole.subset(slice(count)), whole.subset(slice(count, None))
     return Dataset("rotated_mnist_stand_in", data.class_names, *parts)

@@ -5,6 +5,7 @@ import gzip
 import lzma
 import os
 import tarfile
+import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -14,6 +15,7 @@ from nptn_jax._src.errors import InputError
 from nptn_jax._src.files import PathLike, absolute
 
 MAX_FILE_BYTES = 2**30
+_UNPACKING_ERRORS = zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile
 
 
 def given_data_dir(data_dir: PathLike | None) -> Path | None:
@@ -36,7 +38,7 @@ def naming(path: Any) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, tarfile.TarError) as error:
+    except (OSError, EOFError, ValueError, *_UNPACKING_ERRORS) as error:
         raise InputError(f"{path} is damaged or not the expected file: {error}") from error
 
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import os
+import re
 import warnings
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from nptn_jax._src.config import DataSettings
 from nptn_jax._src.data import load, selection, sources
 from nptn_jax._src.data.dataset import Dataset, Part, SourceData
 from nptn_jax._src.errors import InputError, check_choice, check_names
-from nptn_jax._src.names import DATASETS, TABLES
+from nptn_jax._src.names import DATASETS, DIGIT_TASKS, TABLES
 from nptn_jax._src.runs import migrate, trained_images
 from nptn_jax._src.runs.run import Run
 from nptn_jax._src.runs.trained_images import TrainedImages
@@ -78,8 +79,12 @@ def _is_at_hand(name: str, data_dir: Any) -> bool:
     """Whether a dataset can be read without a download."""
     if name not in DATASETS:
         return name != "arrays" and os.path.exists(name)
-    downloaded = files.cache_dir() / "data" / name.replace("rotated_mnist_stand_in", "mnist")
-    return name == "mnist_sample" or bool(sources.given_data_dir(data_dir)) or downloaded.exists()
+    source = re.sub(r"^task:|_\d+px$", "", name.replace("rotated_mnist_stand_in", "mnist"))
+    packaged, downloaded = (
+        name in ("mnist_sample", *DIGIT_TASKS),
+        files.cache_dir() / "data" / source,
+    )
+    return packaged or bool(sources.given_data_dir(data_dir)) or downloaded.exists()
 
 
 def trained_on(run: Run, data_dir: Any, own: Dataset | None = None) -> TrainedImages:
