@@ -142,7 +142,9 @@ class TrainingSettings(Settings):
     optimizer: str | None = setting(str, "SGD has momentum 0.9.", choices=names.OPTIMIZERS)
     learning_rate: float | None = setting(float, "The highest rate.", most=1e30, zero=False)
     schedule: str | None = setting(
-        str, "step divides the rate by 10 at 1/2 and 3/4 of the run.", choices=names.SCHEDULES
+        str,
+        "step divides the rate by 10 at 1/2 and 3/4 of the run; three_steps also at 1/4.",
+        choices=names.SCHEDULES,
     )
     warmup_epochs: float | None = setting(
         float, "The rate first rises from 0 for this long.", 0.0, most=10**5

@@ -4,7 +4,7 @@ VERSION = "0.1.0"
 IMPLEMENTATIONS = ("reference", "blocked", "cpu", "cuda")
 REDUCTIONS = ("sum", "mean")
 OPTIMIZERS = ("sgd", "adam", "adamw")
-SCHEDULES = ("step", "constant", "cosine")
+SCHEDULES = ("step", "three_steps", "constant", "cosine")
 DIGIT_TASKS = ("task:upright", "task:turned", "task:quadrant", "task:dim", "task:mirrored")
 DATASETS = (
     *("mnist_sample", "mnist", "cifar10", "eth80", "rotated_mnist", "rotated_mnist_stand_in"),

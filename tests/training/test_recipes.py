@@ -32,6 +32,12 @@ def test_the_cosine_schedule_is_optaxs():
     assert_close(found, expected)
 
 
+def test_three_steps_divide_the_rate_after_each_quarter():
+    optimizer, rates = optimizers.Optimizer("adam", "three_steps"), optimizers.Rates(total_steps=8)
+    found = [optimizer.rate(rates, step) for step in range(8)]
+    assert found == pytest.approx([1, 1, 0.1, 0.1, 0.01, 0.01, 0.001, 0.001])
+
+
 def test_adamw_decays_weights_alone_and_apart_from_the_gradient(tiny_run):
     params = {"kernel": normal(0, 2, 2), "filter_bias": normal(1, 1, 1, 2), "scale": normal(2, 2)}
     optimizer = optimizers.Optimizer("adamw", "constant", False).build(

@@ -34,7 +34,16 @@ def _steps(step: jax.Array, rates: Rates) -> jax.Array:
     return jnp.where(three_quarters, 0.01, jnp.where(half, 0.1, 1.0))
 
 
-SCHEDULES: dict[str, Any] = {"step": _steps, "constant": lambda *_: 1.0, "cosine": _cosine}
+def _three_steps(step: jax.Array, rates: Rates) -> jax.Array:
+    return _steps(step, rates) * jnp.where(step >= rates.total_steps / 4, 0.1, 1.0)
+
+
+SCHEDULES: dict[str, Any] = {
+    "step": _steps,
+    "three_steps": _three_steps,
+    "constant": lambda *_: 1.0,
+    "cosine": _cosine,
+}
 
 
 class Optimizer(NamedTuple):

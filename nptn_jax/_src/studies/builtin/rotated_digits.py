@@ -1,11 +1,14 @@
 """The field's standard test: digits turned through the full circle, in a seven-layer network."""
 
+from typing import Any
+
 from nptn_jax._src.studies.study import Claim, Study
 
-_NETWORKS = {
+_HNET_RECIPE = {"learning_rate": 0.0076, "schedule": "three_steps", "batch_size": 46, "epochs": 200}
+_NETWORKS: dict[str, dict[str, Any]] = {
     "conv": {"label": "ConvNet (20)", "layer": "conv"},
-    "p4": {"label": "P4CNN (10)", "model": "group_cnn"},
-    "hnet": {"label": "H-Net (8), our version", "model": "hnet"},
+    "p4": {"label": "P4CNN (10)", "model": "group_cnn", "batch_statistics": "running"},
+    "hnet": {"label": "H-Net (8), our version", "model": "hnet", **_HNET_RECIPE},
     "nptn": {"label": "NPTN (11, 3)", "layer": "nptn"},
     "maxout": {"label": "Maxout (11, 3)", "layer": "maxout"},
     "tn_turns": {"label": "TN turns (9, 4)", "layer": "tn_turns"},
@@ -16,6 +19,7 @@ _WITHOUT_DROPOUT = {
         **_NETWORKS[name],
         "label": f"{_NETWORKS[name]['label']}, no dropout",
         "model_options": {"dropout": 0.0},
+        "batch_statistics": "running",
     }
     for name in ("conv", "nptn", "maxout")
 }
