@@ -33,7 +33,7 @@ class Augerino(nn.Module):
     Attributes:
         penalty: The reward for wide ranges, from 0.01 to 0.1 in the source.
         start: The first t, for two shifts, rotation, scale, stretch and shear.
-        draws: How many to average.
+        draws: How many to average. With 0 the network scores the image as it is.
     """
 
     label: ClassVar[str] = "Augerino"
@@ -60,6 +60,8 @@ class Augerino(nn.Module):
             return self.network(
                 resample(x, _matrices(draws * widths[None], x.shape), fill="edge"), True
             )
+        if not self.draws:
+            return self.network(x, False)
         fixed = np.random.RandomState(0).uniform(-0.5, 0.5, (self.draws, 6)).astype(np.float32)
         matrices = jnp.tile(_matrices(fixed * widths[None], x.shape), (count, 1, 1))
         scores = self.network(resample(x.repeat(self.draws, 0), matrices, fill="edge"), False)

@@ -14,12 +14,12 @@ from flax import linen as nn
 from nptn_jax._src import files
 from nptn_jax._src.config import Config
 from nptn_jax._src.data.dataset import Part
-from nptn_jax._src.errors import InputError
+from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.models.components import Components
 from nptn_jax._src.runs import checkpoints, evaluator, migrate, weights, workdir
 from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.transformations import augmentation
-from nptn_jax._src.transformations.averaging import Averaging
+from nptn_jax._src.transformations.averaging import MAX_DRAWS, Averaging
 
 _MOST_IMAGES, _MOST_PIXELS = 64, 2**20  # in one batch
 
@@ -122,6 +122,16 @@ class Run:
         found = {k.removeprefix("ranges/"): v for k, v in last.items() if k.startswith("ranges/")}
         return self._spec.training_ranges(found)
 
+    @property
+    def _method_draws(self) -> bool:
+        """Whether its method transforms the images itself, as Augerino does."""
+        method = self._network.components.method
+        return bool(method and method.takes("draws"))
+
+    @property
+    def _has_draws(self) -> bool:
+        return self._method_draws or any(self._training_ranges.values())
+
     def averaged(self, over: str | int | None, *, augment: Any = None) -> "Run":
         """The same model, with its scores averaged over transformed copies of each image.
 
@@ -129,16 +139,20 @@ class Run:
             over: A group, which makes it exactly invariant: "flip", "p4" (quarter turns), "p4m"
                 (with flips), "c2" (a half turn) or "d2". Or a number of fixed draws.
             augment: What to draw, as in `train`. The default is what the run was trained with.
+                A method with a field `draws`, such as Augerino, makes its own.
         """
         if over is None and augment is None:
             return self
         over = int(over) if isinstance(over, str) and over.isdecimal() else over
         if augment is not None and not isinstance(over, int):
             raise InputError("augment applies here only with a number of draws to average over")
-        ranges = {} if isinstance(over, str) else self._training_ranges
-        if augment is not None:
-            ranges = augmentation.by_name(augment, self.image_shape)
-        spec = dataclasses.replace(self._spec, averaging=Averaging(over or 0, ranges))
+        if isinstance(over, int) and augment is None and self._method_draws:
+            spec = self._spec.with_method_options(draws=check_count("average", over, 1, MAX_DRAWS))
+        else:
+            ranges = {} if isinstance(over, str) else self._training_ranges
+            if augment is not None:
+                ranges = augmentation.by_name(augment, self.image_shape)
+            spec = dataclasses.replace(self._spec, averaging=Averaging(over or 0, ranges))
         run = Run(self.workdir, spec, None)
         run.variables = self.variables
         return run

@@ -120,6 +120,13 @@ class RunSpec:
     def with_settings(self, **settings: Any) -> "RunSpec":
         return dataclasses.replace(self, config=dataclasses.replace(self.config, **settings))
 
+    def with_method_options(self, **options: Any) -> "RunSpec":
+        code = self.network.components
+        assert code.method is not None
+        method = dataclasses.replace(code.method, options={**code.method.options, **options})
+        spec = self.with_settings(method_options={**(self.config.method_options or {}), **options})
+        return dataclasses.replace(spec, components=dataclasses.replace(code, method=method))
+
     @property
     def steps_per_epoch(self) -> int:
         """Whole batches. The images left over differ from epoch to epoch."""
