@@ -176,3 +176,25 @@ def test_a_study_sets_a_search_beside_its_baseline(tmp_path):
     study = nptn_jax.Study(name="s", settings=settings | {"epochs": 1}, variants=variants, seeds=1)
     rows = nptn_jax.run_study(study, tmp_path, progress=False).rows
     assert [row["seeds"] for row in rows] == [1, 1]
+
+
+def test_a_study_also_scores_each_run_averaged_over_its_own_draws(tmp_path):
+    settings = {name: value for name, value in SETTINGS.items() if name != "progress"}
+    variants = {
+        "none": {},
+        "noise": {"augment": {"noise": 60}},
+        "augerino": {"method": "augerino", "method_options": {"draws": 0, "start": [0] * 6}},
+    }
+    options = {"settings": settings | {"epochs": 2}, "seeds": 1, "metric": "loss", "average": 2}
+    study = nptn_jax.Study(name="s", variants=variants, **options)
+    report = nptn_jax.run_study(study, tmp_path, progress=False)
+    plain, averaged = ([row["mean"] for row in report.rows[i : i + 3]] for i in (0, 3))
+    assert report.rows[3]["schedule"] == "2 epochs, averaged over 2 draws"
+    assert [one == other for one, other in zip(plain, averaged, strict=True)] == [
+        True,
+        False,
+        False,
+    ]
+    run = nptn_jax.load_run(next(tmp_path.glob("augerino-*")), model=Dense)
+    assert run.averaged(2).config.method_options["draws"] == 2
+    assert nptn_jax.evaluate(run, settings["dataset"], average=2).loss == pytest.approx(averaged[2])

@@ -34,7 +34,7 @@ def trained(monkeypatch):
                 10 * abs(config.learning_rate - 0.3) + config.seed / 10 + (config.layer == "conv")
             )
             result = {"test_error": error, "test_loss": 1, "num_filters": 1, "num_params": 1}
-            result["label"] = spec.label
+            result |= {"label": spec.label, "num_train": len(data.train)}
             if data.validation is not None:
                 result |= {
                     "validation_error": abs(config.learning_rate - 0.2),
@@ -83,6 +83,35 @@ def test_short_trials_choose_the_values_and_count_as_no_seed(trained, tmp_path):
         shutil.rmtree(folder)
     assert cells(nptn_jax.report(tmp_path), "seeds") == []
     assert len(plan_study(study, epochs=2)) == 3  # At the trials' length, the best is seed 0.
+
+
+@pytest.mark.parametrize("tune_epochs", [None, 2])
+def test_with_no_validation_fraction_only_the_trials_set_images_aside(
+    tune_epochs, trained, tmp_path
+):
+    tune = {"tune": {"learning_rate": [0.3, 0.2]}, "tune_epochs": tune_epochs}
+    settings = {"epochs": 6, "validation_fraction": 0}
+    study = Study(name="s", variants={"a": {}}, settings=settings, seeds=2, **tune)
+    report = nptn_jax.run_study(study, tmp_path)
+    runs = [(spec.num_train, spec.config.seed, spec.config.learning_rate) for spec in trained]
+    assert runs == [(5400, 0, 0.3), (5400, 0, 0.2), (6000, 0, 0.2), (6000, 1, 0.2)]
+    assert cells(report, "tuned", "seeds") == [("learning_rate=0.2", 2)]
+    assert (list(report.figures), "Left out" in report.markdown) == (["s"], False)
+
+
+def test_sizes_have_their_own_seeds_and_are_drawn_as_curves(trained, tmp_path):
+    sizes = {
+        "many": {"label": "Digits, 400", "train_examples": 400},
+        "few": {"label": "Digits, 40", "train_examples": 40, "seeds": 3},
+    }
+    study = Study(name="s", variants=LAYERS, conditions=sizes, seeds=2)
+    report = nptn_jax.run_study(study, tmp_path)
+    assert cells(report, "seeds", "unfinished") == 2 * [(2, False)] + 2 * [(3, False)]
+    (ax,) = report.figures["s"].axes
+    assert (ax.get_title(), list(ax.get_xticks())) == ("Digits", [40, 400])
+    curves = [list(curve.lines[0].get_ydata()) for curve in ax.containers]
+    assert curves == [pytest.approx([3.1, 3.05]), pytest.approx([2.1, 2.05])]
+    assert len(plan_study(study, seeds=1)) == len(plan_study(study, preset="smoke")) == 4
 
 
 def test_a_tuned_cell_stays_in_one_shard_and_a_fixed_setting_is_not_tuned():

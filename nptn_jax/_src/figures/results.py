@@ -1,16 +1,17 @@
 """The figure of a study: a panel for each condition, with our seeds beside any published value."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
 
 from nptn_jax._src.figures import style
 
 _KINDS = ("variant", "baseline", "control")  # in the order of their colours
 _MOST_COLUMNS = 4
+_MARKERS = "osD^vPX*"
 _OURS: dict[str, Any] = {"marker": "o", "linestyle": "", "markersize": 6}
 _SEED: dict[str, Any] = {"marker": "|", "linestyle": "", "markersize": 11, "alpha": 0.45}
 _PAPER: dict[str, Any] = {
@@ -84,6 +85,36 @@ def study_figure(
     handles = [Line2D([], [], **{"color": style.color(0), **look}) for look in keys.values()]
     figure.legend(handles, list(keys), loc="outside lower center", ncols=4, frameon=False)
     figure.suptitle(style.plain(title), fontsize="medium")
+    return figure
+
+
+def size_figure(
+    title: str, metric: str, panels: Mapping[str, Mapping[str, Mapping[int, Sequence[float]]]]
+) -> style.Figure:
+    """The seeds' scores, by panel, by network and by the number of training images."""
+    figure, axes = style.panels(1, len(panels), (max(3.0, 7 / len(panels)), 4.0))
+    for ax, (name, lines) in zip(axes[0], panels.items(), strict=True):
+        for index, (label, scores) in enumerate(lines.items()):
+            beside = 1.035 ** (index - (len(lines) - 1) / 2)  # so that the bars do not overlap
+            ax.errorbar(
+                [count * beside for count in scores],
+                [np.mean(values) for values in scores.values()],
+                [np.std(values, ddof=len(values) > 1) for values in scores.values()],
+                color=style.color(index),
+                marker=_MARKERS[index % len(_MARKERS)],
+                markersize=5,
+                linewidth=1.2,
+                label=style.plain(label),
+            )
+        counts = sorted({count for scores in lines.values() for count in scores})
+        ax.set_xlim(min(counts, default=1) / 1.4, max(counts, default=10) * 1.4)
+        ax.set(xscale="log", xlabel="Training images")
+        ax.set_xticks(counts, [f"{count:,}" for count in counts])
+        ax.xaxis.set_minor_locator(NullLocator())
+        ax.set_title(style.plain(name) + " (not run)" * (not counts), fontsize="medium")
+    axes[0, 0].set_ylabel(metric)
+    style.legend_below(figure, axes[0, 0], 3)
+    figure.suptitle(f"{style.plain(title)}; mean ± deviation over seeds", fontsize="medium")
     return figure
 
 

@@ -63,7 +63,9 @@ def _by_data(study: Study, records: list[Record]) -> list[list[Record]]:
         own = {**study.all_variants[record.position.variant], **record.position.tuned}
         data = record.position.condition, [own.get(name) for name in DataSettings.names()]
         holds_out = searches(record.config.augment)  # It sets validation images aside by itself.
-        seen, checksum = checksums[repr((data, holds_out))], record.result["data_checksum"]
+        cell = cell_settings(study, record.position.variant, record.position.condition)
+        fewer = record.position.cut_short and cell.get("validation_fraction") == 0
+        seen, checksum = checksums[repr((data, holds_out, fewer))], record.result["data_checksum"]
         seen += [checksum] * (checksum not in seen)
         return seen.index(checksum)
 
@@ -86,6 +88,7 @@ def _by_recipe(study: Study, records: list[Record]) -> list[list[Record]]:
 
     def recipe(record: Record) -> Any:
         free = {"seed", "dataset", "init_from", "pretrained", "implementation", "epochs"}
+        free |= {"validation_fraction"}  # The data's checksum tells.
         config = {name: value for name, value in vars(record.config).items() if name not in free}
         return config, record.result["checksums"]
 
@@ -114,5 +117,6 @@ def tables_of(records: Sequence[Record]) -> list[Table]:
                     tables += [Table(study, group) for group in _by_recipe(study, same_data)]
     order = list(dict.fromkeys([*names.STUDIES, *(table.study.name for table in tables)]))
     tables.sort(key=lambda t: (order.index(t.study.name), t.smoke, t.extended, -t.epochs))
+    tables = [each for table in tables for each in (table, table.averaged()) if each]
     plain = [record for record in records if not record.study]
     return [*tables, plain_runs.table(plain)] if plain else tables

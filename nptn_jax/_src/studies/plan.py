@@ -25,7 +25,7 @@ class PlannedRun:
     seeds: int  # how many its cell is meant to have
     overrides: Mapping[str, Any]  # what the selection changed; runs that differ in it stay apart
     trial: Mapping[str, Any] | None = None  # the values that it tries, if it is part of tuning
-    cut_short: bool = False  # a trial of fewer epochs, which counts as no seed
+    cut_short: bool = False  # a trial of fewer epochs or images, which counts as no seed
 
     @property
     def config(self) -> Config:
@@ -80,6 +80,8 @@ def _jobs(
     if tune_epochs and tune_epochs < first.settings.get("epochs", math.inf):
         settings = {**first.settings, "epochs": tune_epochs}
         first = dataclasses.replace(first, settings=settings, cut_short=True)
+    elif first.settings.get("validation_fraction") == 0:
+        first = dataclasses.replace(first, cut_short=True)
     else:
         del runs[0]  # The best trial is seed 0.
     return [[*(dataclasses.replace(first, trial=trial) for trial in trials), *runs]]
@@ -107,7 +109,8 @@ def plan(
     Config(epochs=epochs, reduction=reduction, dtype=dtype, implementation=implementation)
     smoke = preset == "smoke"
     usual_epochs, usual_seeds = (1, 1) if smoke else study.presets.get(preset, (None, study.seeds))
-    seeds = check_count("seeds", usual_seeds if seeds is None else seeds, 1, MAX_SEEDS)
+    if seeds is not None or smoke:
+        seeds = check_count("seeds", usual_seeds if seeds is None else seeds, 1, MAX_SEEDS)
     rows = _chosen("variants", variants, study.all_variants, list(study.variants))
     for group in ["controls"] * controls + ["rivals"] * rivals:
         if group not in study.optional:
@@ -130,7 +133,10 @@ def plan(
             taken = _for_its_layer(settings, reduction, implementation)
             settings |= {name: value for name, value in taken.items() if value != "sum"}
             applied = overrides | {"reduction": taken.get("reduction")}
-            first = PlannedRun(variant, condition, settings, seeds, applied)
+            count = seeds or study.conditions[condition].get("seeds", usual_seeds)
+            first = PlannedRun(
+                variant, condition, settings, check_count("seeds", count, 1, MAX_SEEDS), applied
+            )
             jobs += _jobs(first, grid, study.tune_epochs)
             for run in jobs[-1]:
                 _ = run.config  # A bad value to tune is refused before any run.

@@ -25,7 +25,7 @@ class StudyPosition:
     overrides: Mapping[str, Any]
     tuned: Mapping[str, Any]
     defined_at: float = 0.0
-    cut_short: bool = False  # a tuning trial of fewer epochs
+    cut_short: bool = False  # a tuning trial of fewer epochs or images
 
 
 NO_OVERRIDES = {"smoke": False, "epochs": None, "dtype": "float32", "reduction": None}
@@ -72,9 +72,11 @@ def _record(path: Path, result: dict[str, Any]) -> Record:
         position.overrides["dtype"], str
     ):
         raise ValueError("its reduction and dtype must be names")
-    if position.tuned:
-        check_number("validation_error", result["validation_error"])
-    score(study, result)
+    for scores in (result, result.get("averaged", result)):
+        workdir.check_scores(result | scores)
+        if position.cut_short or (position.tuned and config.validation_fraction):
+            check_number("validation_error", scores["validation_error"])
+        score(study, scores)
     return Record(path, result, config, study, position)
 
 

@@ -21,7 +21,7 @@ CSV_HEADER = (
     *("paper", "quoted", "mean", "deviation", "seeds", "unfinished", "filters", "parameters"),
     *("difference", "interval_low", "interval_high", "verdict"),
     *("condition_label", "variant_label", "tuned", "multiply_adds", "step_ms"),
-    *("balanced_accuracy", "auc", "majority_accuracy"),
+    *("balanced_accuracy", "auc", "majority_accuracy", "train_seconds"),
 )
 _OTHER_SCORES = {
     "Balanced accuracy": ("balanced_accuracy", "{:.2f}"),
@@ -33,8 +33,9 @@ _COSTS = {
     "Parameters": ("num_params", "{:,}"),
     "Multiply-adds": ("multiply_adds", "{:,}"),
     "Step (ms)": ("step_ms", "{:,.1f}"),
+    "Run (s)": ("train_seconds", "{:,.0f}"),
 }
-_ONLY_IF_FILLED = ("Paper", "Tuned", "Multiply-adds", "Step (ms)", *_OTHER_SCORES)
+_ONLY_IF_FILLED = ("Paper", "Tuned", "Multiply-adds", "Step (ms)", "Run (s)", *_OTHER_SCORES)
 _LATEX = {sign: "\\" + sign for sign in "%_&#${}"} | {
     "±": r"$\pm$",
     "°": r"$^\circ$",
@@ -115,7 +116,8 @@ def _text_rows(table: Table, escape: Callable[[str], str]) -> tuple[list[str], l
 def _caption(table: Table) -> str:
     study = table.study
     baseline = study.variants[study.baseline]["label"]
-    length = f" and {study.tune_epochs} epochs" * any(r.position.cut_short for r in table.records)
+    lengths = {r.config.epochs for r in table.records if r.position.cut_short}
+    length = f" and {max(lengths)} epoch{'s' * (max(lengths) > 1)}" if lengths else ""
     tuned = f" Tuned values were chosen on validation data, with seed 0{length}."
     tuned *= any(record.position.tuned for record in table.records)
     text = f"{metric_title(study)}; {table.schedule}. The baseline is {baseline}.{tuned}"
@@ -217,7 +219,7 @@ def csv_rows(table: Table) -> Iterator[dict[str, Any]]:
             "parameters": cell.median("num_params"),
             "condition_label": study.conditions[cell.condition]["label"],
             "variant_label": study.all_variants[cell.variant]["label"],
-            **{key: cell.median(key) for key in ("multiply_adds", "step_ms")},
+            **{key: cell.median(key) for key in ("multiply_adds", "step_ms", "train_seconds")},
             **{key: cell.mean_of(f"{study.part}_{key}") for key, _ in _OTHER_SCORES.values()},
         }
         if gap := table.difference(cell):

@@ -65,10 +65,33 @@ def _page(tables: Sequence[Table]) -> str:
     return "\n".join(filter(None, ["# Results\n", claims, render.METHOD + "\n", *sections(tables)]))
 
 
+def _by_training_size(table: Table) -> dict[str, Any]:
+    """The scores as `size_figure` takes them, if each dataset's conditions differ in their size."""
+    study, panels = table.study, {}
+    datasets = collections.defaultdict(list)
+    for name, settings in study.conditions.items():
+        datasets[repr(settings.get("dataset"))].append(name)
+    for names in datasets.values():
+        sizes = {study.conditions[name].get("train_examples") for name in names}
+        if not 1 < len(sizes) == len(names):
+            return {}
+        lines = {}
+        for variant in table.variants:
+            cells = [table.cells[variant, name] for name in names]
+            scores = {cell.median("num_train") or 0: cell.values for cell in cells if cell.values}
+            lines[str(study.all_variants[variant]["label"])] = dict(sorted(scores.items()))
+        label = str(study.conditions[names[0]]["label"])
+        panels[re.sub(r"(^|[,_ ]+)\d[\d,]*( images)?$", "", label)] = lines
+    return panels if len(panels) == len(datasets) else {}
+
+
 def table_figure(table: Table) -> Any:
     from nptn_jax._src.figures import results
 
     study, panels = table.study, {}
+    title = f"{study.title}: {table.schedule}"
+    if curves := _by_training_size(table):
+        return results.size_figure(title, render.metric_title(study), curves)
     for number, (condition, settings) in enumerate(study.conditions.items()):
         rows = []
         for variant in table.variants:
@@ -80,7 +103,6 @@ def table_figure(table: Table) -> Any:
         for name, value in study.quoted.items():
             rows.append(results.Row(f"{name} (quoted)", published=None if number else value))
         panels[condition] = str(settings["label"]), rows
-    title = f"{study.title}: {table.schedule}"
     return results.study_figure(title, render.metric_title(study), list(panels.values()))
 
 

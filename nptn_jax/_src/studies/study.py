@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from nptn_jax._src.config import Config
 from nptn_jax._src.errors import InputError, check_choice, check_count, check_names
 from nptn_jax._src.runs.evaluator import HIGHER_IS_BETTER, METRICS
+from nptn_jax._src.transformations.averaging import MAX_DRAWS
 
 Settings = Mapping[str, Any]
 MAX_SEEDS = 1000
@@ -34,7 +35,8 @@ class Study:
     """Trains each variant under each condition, with several seeds, and compares them.
 
     Settings are the keywords of `train` that are fields of `Config`. A run gets the study's, then
-    its condition's, then its variant's. A variant or condition may also have a "label" to show.
+    its condition's, then its variant's. A variant or condition may also have a "label" to show, and
+    a condition its own number of "seeds".
 
     Attributes:
         name: Of the study's figure files.
@@ -47,6 +49,9 @@ class Study:
             with seed 0, and runs its other seeds with the best on validation data. It does not
             tune a setting that it fixes itself.
         tune_epochs: Cuts those trials to this many epochs. Seed 0 then runs again at full length.
+            With a `validation_fraction` of 0, only the trials set images aside.
+        average: Also scores each run with its predictions averaged over this many draws of its
+            own augmentation, for a second table. Tuning then goes by that score.
         metric: "error", "accuracy", "balanced_accuracy", "auc" or "loss", after the last epoch.
         part: "test" or "validation": where the metric is taken.
         title, condition_title, note: The report's heading, first column's name, and caption.
@@ -72,6 +77,7 @@ class Study:
     seeds: int = 3
     tune: Mapping[str, Sequence[Any]] = _empty()
     tune_epochs: int | None = None
+    average: int | None = None
     metric: str = "error"
     part: str = "test"
     title: str = ""
@@ -87,7 +93,7 @@ class Study:
     def __post_init__(self) -> None:
         _check_name("a study's name", self.name)
         variants = _choices("variant", self.variants)
-        conditions = _choices("condition", self.conditions or {"standard": {}})
+        conditions = _choices("condition", self.conditions or {"standard": {}}, "seeds")
         normal = {
             "variants": variants,
             "conditions": conditions,
@@ -115,6 +121,10 @@ class Study:
                 raise InputError(f"tune needs a list of values for {name}, got {values!r}")
         if self.tune_epochs is not None:
             check_count("tune_epochs", self.tune_epochs, 1, 100_000)
+        if self.average is not None:
+            check_count("average", self.average, 1, MAX_DRAWS)
+        for settings in self.conditions.values():
+            check_count("a condition's seeds", settings.get("seeds", 1), 1, MAX_SEEDS)
         check_names("variant in published", self.published, self.all_variants)
         for name, values in self.published.items():
             if len(values) != len(self.conditions):
@@ -148,18 +158,18 @@ def _check_settings(where: str, settings: Any, *more: str) -> None:
     check_names(f"setting in {where}:", settings, [*Config.names(), *more])
 
 
-def _choices(what: str, given: Any) -> dict[str, Settings]:
+def _choices(what: str, given: Any, *more: str) -> dict[str, Settings]:
     if not isinstance(given, Mapping) or not given:
         raise InputError(f"{what}s must be a dict from names to settings, got {given!r}")
     for name, settings in given.items():
         _check_name(f"a {what}'s name", str(name))
-        _check_settings(f"the {what} {name}", settings, "label")
+        _check_settings(f"the {what} {name}", settings, "label", *more)
     return {str(name): {"label": str(name), **settings} for name, settings in given.items()}
 
 
 def cell_settings(study: Study, variant: str, condition: str) -> dict[str, Any]:
     settings = {**study.settings, **study.conditions[condition], **study.all_variants[variant]}
-    return {name: value for name, value in settings.items() if name != "label"}
+    return {name: value for name, value in settings.items() if name not in ("label", "seeds")}
 
 
 def cell_grid(study: Study, variant: str, condition: str) -> dict[str, Sequence[Any]]:
@@ -182,4 +192,9 @@ def score(study: Study, result: Mapping[str, Any], part: str | None = None) -> f
 def best_trial(study: Study, results: Sequence[Any]) -> Any:
     """Chosen on validation data alone. The loss breaks a tie."""
     sign = -1 if study.metric in HIGHER_IS_BETTER else 1
-    return min(results, key=lambda r: (sign * score(study, r, "validation"), r["validation_loss"]))
+
+    def rank(result: Mapping[str, Any]) -> tuple[float, float]:
+        scores = result.get("averaged", result) if study.average else result
+        return sign * score(study, scores, "validation"), scores["validation_loss"]
+
+    return min(results, key=rank)

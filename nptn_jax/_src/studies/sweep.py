@@ -21,6 +21,9 @@ from nptn_jax._src.data.selection import data_settings, select
 from nptn_jax._src.errors import Diverged, InputError, NptnError, check_names
 from nptn_jax._src.runs import outputs
 from nptn_jax._src.runs import workdir as records
+from nptn_jax._src.runs.evaluate import evaluate
+from nptn_jax._src.runs.evaluator import METRICS
+from nptn_jax._src.runs.run import Run
 from nptn_jax._src.studies import catalog
 from nptn_jax._src.studies.plan import PlannedRun, plan
 from nptn_jax._src.studies.report import FILES, Report, report
@@ -59,6 +62,19 @@ def _check_apart(data: Dataset) -> None:
             f"{shared.sum():,} of the {len(shared):,} test images of {data.name} are validation "
             "images too, so tuning would flatter the test score. Give each part its own images"
         )
+
+
+def _averaged_scores(run: Run, data: Dataset, draws: int) -> dict[str, Any]:
+    """Under the keys of a result. A run without augmentation keeps its scores."""
+    scores: dict[str, Any] = {"draws": draws}
+    for part in list(data.parts())[1:]:
+        found: Mapping[str, Any] = {
+            name: (run.result or {}).get(f"{part}_{name}") for name in METRICS
+        }
+        if run._has_draws:
+            found = evaluate(run, data, part=part, average=draws)._scores
+        scores |= {f"{part}_{name}": value for name, value in found.items() if value is not None}
+    return scores
 
 
 class Sweep:
@@ -110,7 +126,9 @@ class Sweep:
             self._read(source, config.only(DataSettings), self._data_dir),
             isinstance(source, Dataset),
         )
-        validates = self._study.tune or self._study.part == "validation"
+        trains_on_all = run.trial is None and run.settings.get("validation_fraction") == 0
+        tunes = self._study.tune and not trains_on_all
+        validates = tunes or self._study.part == "validation"
         if validates and not (
             config.validation_fraction or {"validation", "test"} <= {*found.parts}
         ):
@@ -121,7 +139,7 @@ class Sweep:
             count = max(config.max_examples or 0, len(found.class_names))
             config = dataclasses.replace(config, max_examples=count)
         job = make_job(config, source, self._data_dir, self._first_format, self._read, self._select)
-        if self._study.tune and job.spec.first_format == files.FORMAT_VERSION:
+        if tunes and job.spec.first_format == files.FORMAT_VERSION:
             _check_apart(job.data)
         return job
 
@@ -155,16 +173,24 @@ class Sweep:
         position["defined_at"] = time.time()
         folder, has_rival = self._stored.folder_for(run, job.spec)
         try:
-            result = train_job(folder, job, self._options, position).result
+            trained = train_job(folder, job, self._options, position)
         except Diverged:
             if run.trial is None:
                 raise
             return "diverged, so it is not chosen"
-        assert result is not None
+        assert trained.result is not None
+        result, changes = trained.result, {}
         stored = references.plain(result.get("study", {}).get("definition"))
         # A report shows first what was asked for last.
-        if (has_rival or repr(stored) != repr(self._definition)) and parallel.is_first_host():
-            files.write_record(folder / records.RESULT, result | {"study": position})
+        if has_rival or repr(stored) != repr(self._definition):
+            changes["study"] = position
+        if (draws := self._study.average) and result.get("averaged", {}).get("draws") != draws:
+            changes["averaged"] = parallel.on_first_host(
+                lambda: _averaged_scores(trained, job.data, draws)
+            )
+        result = result | changes
+        if changes and parallel.is_first_host():
+            files.write_record(folder / records.RESULT, result)
         trials.append(result | {"values": tuned})
         study = self._study
         if run.trial is not None:  # Its test score must not sway anyone.

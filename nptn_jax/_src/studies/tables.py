@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -39,7 +39,8 @@ class Cell:
     @property
     def tuned(self) -> str:
         tuned = self.records[0].position.tuned if self.records else {}
-        return ", ".join(f"{name}={value}" for name, value in tuned.items())
+        options = (v.items() if isinstance(v, Mapping) else [(k, v)] for k, v in tuned.items())
+        return ", ".join(f"{name}={value}" for items in options for name, value in items)
 
     def mean_of(self, key: str) -> float | None:
         """Of a score, if all its records have it."""
@@ -58,6 +59,17 @@ class Table:
 
     study: Study
     records: Sequence[Record]
+    draws: int | None = None  # that its scores are averaged over
+
+    def averaged(self) -> "Table | None":
+        """The same runs with their averaged scores, if the study has any."""
+        records = [
+            dataclasses.replace(record, result={**record.result, **scores})
+            for record in self.records
+            if (scores := record.result.get("averaged"))
+            and scores.get("draws") == self.study.average
+        ]
+        return Table(self.study, records, self.study.average) if records else None
 
     @property
     def _lengths(self) -> list[int]:
@@ -90,11 +102,12 @@ class Table:
         least = min(self._lengths)
         text = f"{least} to " * (least < self.epochs)
         text += f"{self.epochs} epoch{'s' * (self.epochs != 1)}"
+        averaged = f", averaged over {self.draws} draws" * bool(self.draws)
         if self.smoke:
-            return f"smoke test, {text} on a few images"
+            return f"smoke test, {text} on a few images{averaged}"
         chosen = {r.position.overrides[key] for r in self.records for key in ("reduction", "dtype")}
         text += "".join(f", {value}" for value in sorted(chosen - {None, "sum", "float32"})[::-1])
-        return f"short schedule, {text} of {self._full_epochs}" if self.short else text
+        return (f"short schedule, {text} of {self._full_epochs}" if self.short else text) + averaged
 
     @property
     def variants(self) -> list[str]:
