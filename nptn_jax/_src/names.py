@@ -75,6 +75,8 @@ STUDIES = {
     "mnist_translation": "studies.builtin.mnist_translation:study",
     "capsules": "studies.builtin.capsules:study",
     "rotated_digits": "studies.builtin.rotated_digits:study",
+    "augmentation": "studies.builtin.augmentation:study",
+    "real_images": "studies.builtin.real_images:study",
     "ablation": "studies.builtin.ablation:study",
     "transfer": "studies.builtin.transfer:study",
 }

@@ -17,7 +17,7 @@ from tests.helpers import ROOT, shared
         ("eth80", 20, 20, (100, 100)),
         ("mnist_rotation", 60, 100, (8, 300)),
         ("mnist_translation", 60, 100, (8, 300)),
-        ("capsules", 4, 20, (2, 50)),
+        ("capsules", 12, 20, (4, 50)),
         ("ablation", 30, 46, (15, 300)),
         ("rotated_digits", 24, 40, (100, 100)),
         ("transfer", 30, 42, (10, 10)),
@@ -32,10 +32,21 @@ def test_presets_and_launchers(name, cpu, paper, epochs, monkeypatch, capsys):
     assert (len(set(listed)), len(set(full))) == (cpu, paper)
     trial_epochs = catalog.get(name).tune_epochs
     for n, runs in zip(epochs, (listed, full), strict=True):
-        for run in (run for run in runs if not run.startswith("c8-")):  # It has its own length.
+        for run in (run for run in runs if not run.startswith(("c8-", "hnet-"))):  # own lengths
             assert f"-{trial_epochs if trial_epochs and '=' in run else n}ep-" in run
     smoke = {run.split("-")[0] for run in plan_study(name, preset="smoke")}
     assert smoke == set(catalog.get(name).variants)
+
+
+@pytest.mark.parametrize(
+    ("name", "seeds", "trials"), [("augmentation", 120, 48), ("real_images", 144, 144)]
+)
+def test_the_studies_of_small_sets(name, seeds, trials, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", [f"{name}.py", "--dry_run"])
+    with pytest.raises(SystemExit, match=r"^0$"):
+        runpy.run_path(str(ROOT / "experiments" / f"{name}.py"), run_name="__main__")
+    tuning = ["=" in run for run in capsys.readouterr().out.splitlines()]
+    assert (tuning.count(False), tuning.count(True)) == (seeds, trials)
 
 
 def test_shards_split_a_study_exactly():
