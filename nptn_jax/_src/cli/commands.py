@@ -212,7 +212,7 @@ def check(*, output: str) -> None:
 
 
 def demo(*, workdir: str) -> None:
-    """Train an NPTN and its equal-filter ConvNet on the rotated MNIST sample.
+    """Train an NPTN and a ConvNet on packaged digits, then find turned digits' invariances.
 
     Example:
       nptn demo --workdir=runs/demo
@@ -375,7 +375,7 @@ _COMMANDS = [
     ),
     Command(check, [Flag("output", str, "A JSON file for the record.", "check.json")]),
     Command(
-        demo, [Flag("workdir", str, "The folder for the two runs and the figure.", "runs/demo")]
+        demo, [Flag("workdir", str, "The folder for the runs and the figures.", "runs/demo")]
     ),
 ]
 COMMANDS = {command.name: command for command in _COMMANDS}
