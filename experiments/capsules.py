@@ -2,7 +2,7 @@
 
     python experiments/capsules.py --workdir=runs/capsules --preset=cpu
 
-Expected: The paper has 1.90% error with Conv and 0.78% with NPTN (42, 3).
+Expected: The paper has 1.90% error with Conv and 0.78% with its NPTN.
 Cost: see docs/experiments.md. What we found is in docs/result_tables.md.
 """
 

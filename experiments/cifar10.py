@@ -2,7 +2,7 @@
 
     python experiments/cifar10.py --workdir=runs/cifar10 --preset=cpu
 
-Expected: The paper has a test loss of 0.640 for the ConvNet and 0.602 for NPTN (16, 3). Short
+Expected: The paper has a test loss of 0.640 for the ConvNet and 0.602 for its NPTN. Short
 schedules end far above both.
 Cost: see docs/experiments.md. What we found is in docs/result_tables.md.
 """

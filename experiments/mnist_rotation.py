@@ -2,7 +2,7 @@
 
     python experiments/mnist_rotation.py --workdir=runs/mnist_rotation --preset=cpu
 
-Expected: At 90 degrees the paper has 3.32% error for the ConvNet and 2.76% for NPTN (12, 3).
+Expected: At 90 degrees the paper has 3.32% error for the ConvNet and 2.76% for its NPTN.
 Cost: see docs/experiments.md. What we found is in docs/result_tables.md.
 """
 

@@ -2,7 +2,7 @@
 
     python experiments/mnist_translation.py --workdir=runs/mnist_translation --preset=cpu
 
-Expected: At 12 pixels the paper has 7.00% error for the ConvNet and 6.20% for NPTN (12, 3).
+Expected: At 12 pixels the paper has 7.00% error for the ConvNet and 6.20% for its NPTN.
 Cost: see docs/experiments.md. What we found is in docs/result_tables.md.
 """
 

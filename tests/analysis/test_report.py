@@ -13,7 +13,7 @@ from tests.helpers import assert_close
 
 def test_the_command_writes_json_and_figures_with_a_control(run_copy, nptn):
     printed = nptn("invariance", f"--workdir={run_copy}", "--num_images=32")
-    assert "NPTN (2, 3), untrained" in printed
+    assert "NPTN (2 channels, 3 filters a node), untrained" in printed
     folder = run_copy / "invariance"
     names = {"invariance", "predictions", "layers", "wins", "filters-1", "winners-1"}
     assert {path.stem for path in folder.glob("[!.]*")} == names
@@ -68,7 +68,7 @@ def test_seeds_make_a_band_for_any_transformation(tiny_run, tmp_path):
         [tiny_run, other], output=tmp_path, num_images=16, transformations=[darken]
     )
     assert [network["group"] for network in report.record["networks"]] == [1] * 4
-    assert "| NPTN (2, 3) | 2 | 16 |" in " ".join(report.markdown.split())
+    assert "| NPTN (2 channels, 3 filters a node) | 2 | 16 |" in " ".join(report.markdown.split())
     assert report.figures["predictions"].axes[0].collections
     assert report.record["networks"][0]["darken"]["layers"]["layer1"]["aligned_variance"] is None
     assert report.record["networks"][0]["darken"]["agreement"][0] == 100

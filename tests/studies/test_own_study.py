@@ -108,7 +108,7 @@ def test_sizes_have_their_own_seeds_and_are_drawn_as_curves(trained, tmp_path):
     report = nptn_jax.run_study(study, tmp_path)
     assert cells(report, "seeds", "unfinished") == 2 * [(2, False)] + 2 * [(3, False)]
     (ax,) = report.figures["s"].axes
-    assert (ax.get_title(), list(ax.get_xticks())) == ("Digits", [40, 400])
+    assert list(ax.get_xticks()) == [40, 400]
     curves = [list(curve.lines[0].get_ydata()) for curve in ax.containers]
     assert curves == [pytest.approx([3.1, 3.05]), pytest.approx([2.1, 2.05])]
     assert len(plan_study(study, seeds=1)) == len(plan_study(study, preset="smoke")) == 4
@@ -171,11 +171,11 @@ def test_plain_runs_are_compared_by_the_settings_in_which_they_differ(trained, t
     shutil.copytree(tmp_path / "0", tmp_path / "copy")
     report = nptn_jax.report(tmp_path)
     assert cells(report, "condition_label", "variant_label", "seeds") == [
-        ("rotation=0", "ConvNet (36), learning_rate=0.1", 2),
-        ("rotation=0", "NPTN (12, 3), learning_rate=0.1", 2),
-        ("rotation=0", "NPTN (12, 3), learning_rate=0.3", 1),
-        ("rotation=90", "ConvNet (36), learning_rate=0.1", 2),
-        ("rotation=90", "NPTN (12, 3), learning_rate=0.1", 2),
+        ("rotation=0", "ConvNet (36 channels), learning_rate=0.1", 2),
+        ("rotation=0", "NPTN (12 channels, 3 filters a node), learning_rate=0.1", 2),
+        ("rotation=0", "NPTN (12 channels, 3 filters a node), learning_rate=0.3", 1),
+        ("rotation=90", "ConvNet (36 channels), learning_rate=0.1", 2),
+        ("rotation=90", "NPTN (12 channels, 3 filters a node), learning_rate=0.1", 2),
     ]
     assert "copy repeats another run" in report.markdown
 

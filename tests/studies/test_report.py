@@ -90,8 +90,8 @@ def test_a_report_from_records_alone(tmp_path, nptn):
     printed = nptn("report", tmp_path)
     text = " ".join((tmp_path / "report.md").read_text().split())
     assert (
-        "NPTN (12, 3) | 2.76 | 2.80 ± 0.10 | 3 | 612 | 17,000 | -0.60 [-0.92, -0.28] | better"
-        in text
+        "NPTN (12 channels, 3 filters a node) "
+        "| 2.76 | 2.80 ± 0.10 | 3 | 612 | 17,000 | -0.60 [-0.92, -0.28] | better" in text
     )
     assert "| 3.00 | 1 of 3, unfinished | 612 | 17,000 | -0.40 | no verdict" in text
     assert (

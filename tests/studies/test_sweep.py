@@ -117,5 +117,5 @@ def test_the_rotated_digits_networks_are_as_their_labels_say():
     study = catalog.get("rotated_digits")
     for run in plan.plan(study, preset="cpu", seeds=1, variants=list(study.variants)[:-1]):
         config = resolve(run.config, (28, 28, 1), 12_000)
-        sizes = [config.channels, *[config.num_transforms] * ((config.num_transforms or 1) > 1)]
-        assert f"({', '.join(map(str, sizes))})" in study.variants[run.variant]["label"]
+        filters = f", {config.num_transforms} filters a node" * ((config.num_transforms or 1) > 1)
+        assert f"({config.channels} channels{filters})" in study.variants[run.variant]["label"]

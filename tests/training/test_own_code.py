@@ -38,7 +38,10 @@ def own_folder(tmp_path, monkeypatch):
 def test_its_record_names_and_counts_it(own_run):
     config, result = own_run.config, own_run.result
     assert (config.model, config.model_options) == ("examples.soft_nptn:SmallNet", {"width": 2})
-    assert (result["label"], result["num_filters"]) == ("SoftNPTN (G = 2)", 2 * (2 + 2 * 16))
+    assert (result["label"], result["num_filters"]) == (
+        "SoftNPTN (2 filters a node)",
+        2 * (2 + 2 * 16),
+    )
     assert result["multiply_adds"] == 25 * 2 * (14**2 * 2 + 7**2 * 2 * 16) + 7**2 * 16 * 10
     assert own_run.variables["batch_stats"]["BatchNorm_0"]["mean"].any()
 

@@ -67,7 +67,7 @@ def _table(found: Sequence[Finding]) -> str:
             literal(f"{each.name}: {each.words}"),
             f"{cost:.1f} [{cost - margin:.1f}, {cost + margin:.1f}]",
             trained or ("yes" if each.trained else "no"),
-            literal(", ".join(f"{one} → {other}" for one, other in each.confusions)),
+            literal(", ".join(f"{one} taken for {other}" for one, other in each.confusions)),
         ]
 
     return markdown_table(

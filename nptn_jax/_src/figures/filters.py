@@ -23,6 +23,10 @@ def _nodes(inputs: int, outputs: int, most: int) -> list[tuple[int, int]]:
     return sorted(nodes[:most])
 
 
+def _node_name(m: int, n: int) -> str:
+    return f"input {m} to\noutput {n}"
+
+
 def filter_sets(name: str, layers: dict[str, tuple[Any, Any]]) -> style.Figure:
     """Of the first two layers' kernels (h, w, M, N, G) and shares of wins (M, N, G).
 
@@ -30,8 +34,10 @@ def filter_sets(name: str, layers: dict[str, tuple[Any, Any]]) -> style.Figure:
     """
     shown = list(layers.items())[:2]
     rows = min(_MOST_FILTERS, max(kernel.shape[-1] for _, (kernel, _) in shown))
-    figure = style.Figure((9.8, len(shown) * (0.5 + 0.85 * rows) + 0.3), layout="constrained")
-    figure.suptitle(f"{style.plain(name)}: filter sets and shares of wins", fontsize="medium")
+    figure = style.Figure((9.8, len(shown) * (0.65 + 0.85 * rows) + 0.3), layout="constrained")
+    figure.suptitle(
+        f"{style.plain(name)}: each node's filters, and how often each wins", fontsize="medium"
+    )
     for part, (layer, (kernel, shares)) in zip(
         figure.subfigures(len(shown), squeeze=False).flat, shown, strict=True
     ):
@@ -42,7 +48,7 @@ def filter_sets(name: str, layers: dict[str, tuple[Any, Any]]) -> style.Figure:
         for ax in axes.flat:
             _bare(ax)
         for column, (m, n) in zip(axes.T, nodes, strict=False):
-            column[0].set_title(f"{m} → {n}", fontsize="small")
+            column[0].set_title(_node_name(m, n), fontsize="x-small")
             for g, (ax, share) in enumerate(zip(column, shares[m, n], strict=False)):
                 image = ax.imshow(kernel[:, :, m, n, g], cmap="RdBu_r", vmin=-limit, vmax=limit)
                 ax.set_xlabel("dead" if np.isnan(share) else f"{share:.0%}", fontsize="small")
@@ -68,10 +74,12 @@ def winner_maps(name: str, x: Any, winners: Any, count: int) -> style.Figure:
             )
     for ax in axes.flat:
         _bare(ax)
-    for ax, title in zip(axes[0], ["Input", *(f"{m} → {n}" for m, n in nodes)], strict=True):
+    for ax, title in zip(axes[0], ["Image", *(_node_name(m, n) for m, n in nodes)], strict=True):
         ax.set_title(title, fontsize="small")
-    keys = [Patch(color=color, label=f"g = {g}") for g, color in enumerate(colors[:_MOST_FILTERS])]
-    keys.append(Patch(color="0.95", label="flat"))
+    keys = [
+        Patch(color=color, label=f"filter {g}") for g, color in enumerate(colors[:_MOST_FILTERS])
+    ]
+    keys.append(Patch(color="0.95", label="flat patch"))
     figure.legend(handles=keys, loc="outside lower center", ncols=5, frameon=False)
     figure.suptitle(f"{style.plain(name)}: the winning filter", fontsize="medium")
     return figure

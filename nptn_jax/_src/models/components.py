@@ -193,18 +193,22 @@ def _stored(role: str, name: str, options: Mapping[str, Any] | None, given: Any)
     return dataclasses.replace(code, name=name, options=objects | kept)
 
 
+def with_sizes(name: str, channels: int | None, transforms: int | None = None) -> str:
+    """What the paper writes as NPTN (12, 3)."""
+    counts = {"channel{}": channels, "filter{} a node": transforms}
+    sizes = [f"{n} {words.format('s' * (n > 1))}" for words, n in counts.items() if n]
+    return name + f" ({', '.join(sizes)})" * bool(sizes)
+
+
 def label(config: NetworkSettings, code: Components | None = None) -> str:
-    """A resolved config's network as the paper writes it, such as NPTN (12, 3)."""
+    """A resolved config's network in words, such as "ConvNet (36 channels)"."""
     role, name = ("layer", config.layer) if config.layer else ("model", config.model)
     known = (
         getattr(code, role) if code else component_of(role, name) if name in BUILTIN[role] else None
     )
     text = known.label if known else name.rpartition(":")[2]
     single = known is not None and known.attribute("num_transforms") == 1
-    sizes = [str(n) for n in (config.channels, None if single else config.num_transforms) if n]
-    if not config.channels and sizes:
-        sizes = [f"G = {sizes[0]}"]
-    text += f" ({', '.join(sizes)})" * bool(sizes)
+    text = with_sizes(text, config.channels, None if single else config.num_transforms)
     if config.method:
         text += f", {code.method.label if code and code.method else config.method.split(':')[-1]}"
     return text

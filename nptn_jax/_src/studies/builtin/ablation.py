@@ -8,7 +8,7 @@ from nptn_jax._src.studies.study import Claim, Study
 
 def _one_nptn_layer(position: str, channels: int, other: int) -> dict[str, Any]:
     """The width keeps about the ConvNet's 912 filters."""
-    label = f"NPTN in the {position} layer only ({channels})"
+    label = f"NPTN in the {position} layer only ({channels} channels)"
     options = {"single_filter_layers": [other]}
     return {"label": label, "layer": "nptn", "channels": channels, "model_options": options}
 

@@ -22,7 +22,7 @@ study = Study(
     },
     claims=[
         Claim(
-            "Every NPTN with G > 1 has a lower CIFAR-10 loss than the ConvNet",
+            "Every NPTN of 2 to 5 filters a node has a lower CIFAR-10 loss than the ConvNet",
             ("nptn_24_2", "nptn_16_3", "nptn_12_4", "nptn_9_5"),
             ("standard",),
         )

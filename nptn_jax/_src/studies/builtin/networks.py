@@ -2,21 +2,22 @@
 
 from typing import Any
 
+from nptn_jax._src.models.components import with_sizes
 from nptn_jax._src.studies.study import Claim
 
-_LABELS = {"nptn": "NPTN", "maxout": "Maxout", "tn_turns": "TN turns"}
+_LABELS = {"nptn": "NPTN", "maxout": "Maxout", "tn_turns": "TN of quarter turns"}
 
 
 def _matched(layer: str, conv_channels: int, transforms: int) -> dict[str, Any]:
     channels = conv_channels // transforms
     settings = {"layer": layer, "channels": channels, "num_transforms": transforms}
-    label = f"{_LABELS[layer]} ({channels}, {transforms})"
+    label = with_sizes(_LABELS[layer], channels, transforms)
     return {f"{layer}_{channels}_{transforms}": {"label": label, **settings}}
 
 
 def variants(conv_channels: int, *transforms: int) -> dict[str, Any]:
     """The ConvNet, and for each G the NPTN that has at most its filters."""
-    label = f"ConvNet ({conv_channels})"
+    label = with_sizes("ConvNet", conv_channels)
     found = {"conv": {"label": label, "layer": "conv", "channels": conv_channels}}
     for count in transforms:
         found |= _matched("nptn", conv_channels, count)
@@ -33,8 +34,12 @@ def mnist_claims(conditions: dict[str, str]) -> list[Claim]:
     return [
         Claim(f"{text} at {words}", chosen, (condition,), against)
         for text, chosen, against in (
-            ("NPTNs with G > 1 beat the ConvNet", nptns, None),
-            ("Our control: NPTN (12, 3) beats Maxout", ("nptn_12_3",), "maxout_12_3"),
+            ("NPTNs of 2 to 4 filters a node beat the ConvNet", nptns, None),
+            (
+                "Our control: the NPTN of 3 filters a node beats Maxout",
+                ("nptn_12_3",),
+                "maxout_12_3",
+            ),
         )
         for condition, words in conditions.items()
     ]

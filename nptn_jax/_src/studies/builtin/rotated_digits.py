@@ -6,13 +6,20 @@ from nptn_jax._src.studies.study import Claim, Study
 
 _HNET_RECIPE = {"learning_rate": 0.0076, "schedule": "three_steps", "batch_size": 46, "epochs": 200}
 _NETWORKS: dict[str, dict[str, Any]] = {
-    "conv": {"label": "ConvNet (20)", "layer": "conv"},
-    "p4": {"label": "P4CNN (10)", "model": "group_cnn", "batch_statistics": "running"},
-    "hnet": {"label": "H-Net (8), our version", "model": "hnet", **_HNET_RECIPE},
-    "nptn": {"label": "NPTN (11, 3)", "layer": "nptn"},
-    "maxout": {"label": "Maxout (11, 3)", "layer": "maxout"},
-    "tn_turns": {"label": "TN turns (9, 4)", "layer": "tn_turns"},
-    "prc": {"label": "PRC-NPTN (20), our sizes", "layer": "prc"},
+    "conv": {"label": "ConvNet (20 channels)", "layer": "conv"},
+    "p4": {
+        "label": "Group convolution, P4CNN (10 channels)",
+        "model": "group_cnn",
+        "batch_statistics": "running",
+    },
+    "hnet": {"label": "H-Net (8 channels), our version", "model": "hnet", **_HNET_RECIPE},
+    "nptn": {"label": "NPTN (11 channels, 3 filters a node)", "layer": "nptn"},
+    "maxout": {"label": "Maxout (11 channels, 3 filters a node)", "layer": "maxout"},
+    "tn_turns": {
+        "label": "TN of quarter turns (9 channels, 4 filters a node)",
+        "layer": "tn_turns",
+    },
+    "prc": {"label": "PRC-NPTN (20 channels), our sizes", "layer": "prc"},
 }
 _WITHOUT_DROPOUT = {
     f"{name}_no_dropout": {

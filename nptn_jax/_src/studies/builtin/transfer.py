@@ -15,7 +15,11 @@ study = Study(
     variants={
         "conv": {"label": "Conv", "layer": "conv"},
         **{
-            f"nptn_{g}": {"label": f"NPTN (G = {g})", "layer": "nptn", "num_transforms": g}
+            f"nptn_{g}": {
+                "label": f"NPTN ({g} filters a node)",
+                "layer": "nptn",
+                "num_transforms": g,
+            }
             for g in (2, 3)
         },
     },
@@ -38,5 +42,5 @@ study = Study(
         )
         for condition, data in {"eth80": "ETH-80", "cifar10": "CIFAR-10"}.items()
     ],
-    note="The widths stay, so an NPTN has G times the filters.",
+    note="The widths stay, so an NPTN has two or three times the filters.",
 )
