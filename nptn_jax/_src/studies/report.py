@@ -16,6 +16,7 @@ from nptn_jax._src.studies.tables import Table
 from nptn_jax._src.text import ShownAsMarkdown, literal
 
 FILES = ("report.md", "report.tex", "report.csv")
+_OF_A_SIZE = ("train_examples", "label", "seeds", "epochs", "batch_size")
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -70,7 +71,7 @@ def _by_training_size(table: Table) -> dict[str, Any]:
     study, panels = table.study, {}
     datasets = collections.defaultdict(list)
     for name, settings in study.conditions.items():
-        datasets[repr(settings.get("dataset"))].append(name)
+        datasets[repr({k: v for k, v in settings.items() if k not in _OF_A_SIZE})].append(name)
     for names in datasets.values():
         sizes = {study.conditions[name].get("train_examples") for name in names}
         if not 1 < len(sizes) == len(names):

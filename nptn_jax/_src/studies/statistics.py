@@ -28,6 +28,8 @@ def compare(
     """Welch's interval against other runs, or Student's against a fixed number.
 
     It is widened by Bonferroni's rule, so that a table's `comparisons` all hold at 95% together.
+    In simulated tables of twelve comparisons with no true difference, 1.4% (two seeds) to 3.5%
+    (ten) have a verdict. If the baseline varies a third as much as the others, up to 6.8% do.
     """
     mean, fixed = float(np.mean(values) - np.mean(other)), np.ndim(other) == 0
     if len(values) < 2 or (not fixed and np.size(other) < 2):
@@ -67,7 +69,8 @@ def pooled_interval(
     """For a `statistic(mask)` of predictions that were pooled over folds. Both arrays are (N,).
 
     Its variance is the larger of two jackknives. One leaves out a unit, such as a patient.
-    The other leaves out a fold, and so also sees the luck of each fold's training.
+    The other leaves out a fold, and so also sees the luck of each fold's training. In simulated
+    tables of four equal methods, with 10 to 200 groups, 0 to 3.3% have a verdict.
     """
     from scipy import stats
 

@@ -195,7 +195,8 @@ class Sweep:
         study = self._study
         if run.trial is not None:  # Its test score must not sway anyone.
             study = dataclasses.replace(study, part="validation")
-        return f"{study.part} {study.metric.replace('_', ' ')} {score(study, result):.4g}"
+        averaged = f", {score(study, result['averaged']):.4g} averaged" if study.average else ""
+        return f"{study.part} {study.metric.replace('_', ' ')} {score(study, result):.4g}{averaged}"
 
     def untuned_cells(self) -> list[str]:
         return [
