@@ -50,7 +50,9 @@ class DataSettings(Settings):
     )
     max_examples: int | None = setting(int, "At most this many images a part.", limits=_IMAGES)
     train_examples: int | None = setting(
-        int, "Train on this many images, from all classes, and test on all.", limits=_IMAGES
+        int,
+        "Train on this many images of all classes, and test on all. More only adds images.",
+        limits=_IMAGES,
     )
 
     def __post_init__(self) -> None:
@@ -153,7 +155,10 @@ class TrainingSettings(Settings):
         float, "L2 penalty on all parameters; for adamw, decoupled decay of the weights.", most=1
     )
     label_smoothing: float | None = setting(
-        float, "Share of each label spread over all classes.", 0.0, most=0.99
+        float,
+        "Share of each label spread over all classes. Recorded losses stay plain.",
+        0.0,
+        most=0.99,
     )
     balance: str | None = setting(
         str, "Makes all classes count alike.", "none", choices=("none", "weights", "sampling")

@@ -167,6 +167,11 @@ def measure_invariance(
 ) -> InvarianceReport:
     """Measures runs beside their untrained selves, as `nptn invariance` does.
 
+    The untrained network gets its BatchNorm statistics from 128 training images, since with the
+    initial ones it may predict one class and so look invariant. Wins are counted on up to 128
+    images. Complex maps count by their magnitudes. Dead channels are left out of a layer's mean,
+    and counted in `dead_channels`. Pixels are not clipped.
+
     Args:
         runs: One or several: each a `Run`, or the folder of a run or an export. Runs that differ
             only in their seed are shown as one band.

@@ -374,8 +374,6 @@ _COMMANDS = [
         ],
     ),
     Command(check, [Flag("output", str, "A JSON file for the record.", "check.json")]),
-    Command(
-        demo, [Flag("workdir", str, "The folder for the runs and the figures.", "runs/demo")]
-    ),
+    Command(demo, [Flag("workdir", str, "The folder for the runs and the figures.", "runs/demo")]),
 ]
 COMMANDS = {command.name: command for command in _COMMANDS}

@@ -1,4 +1,7 @@
-"""Expands --flagfile=FILE. absl's own reader takes each whole line for one argument."""
+"""Expands --flagfile=FILE. absl's own reader takes each whole line for one argument.
+
+A backslash at the end of a line is ignored, and elsewhere it is plain text.
+"""
 
 import json
 import os

@@ -1,4 +1,9 @@
-"""A folder of class folders, with or without train/, val/ and test/ above them."""
+"""A folder of class folders, with or without train/, val/ and test/ above them.
+
+Part folders may have longer names, such as training_set, or lie inside the classes. Two or three
+folders that hold the same subfolders could be parts or classes, and are refused as ambiguous.
+Hidden files are ignored, other files are skipped with a warning, and a corrupt image is an error.
+"""
 
 import hashlib
 import os

@@ -1,4 +1,8 @@
-"""A CSV or TSV table of image files and labels, with optional groups and parts."""
+"""A CSV or TSV table of image files and labels, with optional groups and parts.
+
+Commas, semicolons, tabs, a byte-order mark, backslashes, stray spaces, empty or repeated rows, the
+order of rows and a title above the header make no difference.
+"""
 
 import collections
 import csv

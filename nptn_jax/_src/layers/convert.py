@@ -46,7 +46,8 @@ def params_from_conv(
     """Turns Conv parameters into NPTN parameters that compute the same function.
 
     Each kernel (*window, M, N) is repeated to (*window, M, N, G). The copies separate in training,
-    since a tie gives one of them the whole gradient. The layers must use `reduction="sum"`.
+    since a tie gives one of them the whole gradient. The layers must use `reduction="sum"`. No
+    noise is added: it made no measurable difference to the validation loss on digits.
 
     Args:
         params: Of one Conv or a whole model: linen parameters or variables, or an NNX pure dict.

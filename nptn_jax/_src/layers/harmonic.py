@@ -53,7 +53,8 @@ class HarmonicConv(nn.Module):
     Attributes:
         features: N.
         kernel_size: The window's side, an odd number.
-        rings: The weights of a radial profile. Their even spacing is our choice.
+        rings: The weights of a radial profile. They are evenly spaced out to the window's
+            edge. The authors' code reaches further, and shares weights between orders.
         orders: 2, or 1 for the invariant stream alone.
 
     Example:

@@ -63,7 +63,8 @@ class NPTN(ConvLike):
 
         y[p, n] = bias[n] + sum_m max_g (<patch(x_m, p), kernel[:, m, n, g]> + filter_bias[m, n, g])
 
-    It takes Conv's arguments. With `num_transforms=1` it is a Conv, down to the initial weights.
+    It takes Conv's arguments, but for the hooks `conv_general_dilated` and `promote_dtype`, and
+    complex dtypes. With `num_transforms=1` it is a Conv, down to the initial weights.
     Input is (*batch, *spatial, M) and output (*batch, *output, N). The parameters are `kernel`
     (*window, M, N, G), `bias` (N,) and, if asked for, `filter_bias` (M, N, G).
 
@@ -71,7 +72,8 @@ class NPTN(ConvLike):
     `estimate_batch_stats` for the BatchNorm that follows.
 
     Attributes:
-        kernel_init: Called with a Conv's shape (*window, M, N), so that its fan-in is right.
+        kernel_init: Called with a Conv's shape (*window, M, N), so that its fan-in is right. A
+            partitioned one takes a Conv's axis names, and the G axis stays unsharded.
         mask: Of a Conv's shape, for all G filters, or of the kernel's.
         num_transforms: G, the filters of each pair of an input and an output channel.
         reduction: "sum" or "mean", over input channels.

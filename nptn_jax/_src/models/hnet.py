@@ -29,8 +29,9 @@ def _average_pool(z: jax.Array) -> jax.Array:
 class HarmonicNet(nn.Module):
     """Three pairs of harmonic layers with average pooling between, and one that gives the scores.
 
-    The activation is ReLU(BatchNorm(|z|)) z / |z|, and a score is a mean magnitude. Using BatchNorm
-    in every layer, and these widths on other data, are our choices.
+    The activation is ReLU(BatchNorm(|z|)) z / |z|, and a score is a mean magnitude. The authors'
+    code has BatchNorm in every second layer, and scores from both orders. These widths on other
+    data are our choice.
     """
 
     label: ClassVar[str] = "H-Net"

@@ -3,6 +3,9 @@
 Each block is one batched matrix product, recomputed in the backward pass, so the responses of
 all M * N * G filters are never kept. The batch axis is never sliced or looped over, and is the
 major part where it is merged, so a sharded batch stays sharded.
+
+A block has as many channels as fit a budget: a 64th of a GPU's memory (at least 64 MiB), 8 MiB on
+a TPU and 1 MiB on a CPU. The accelerators' budgets are untimed.
 """
 
 import dataclasses

@@ -65,8 +65,11 @@ def nptn_conv(
         y[p, n] = sum_m max_g (<patch(x_m, p), kernel[:, m, n, g]> + filter_bias[m, n, g])
 
     With G = 1 this is a convolution. On a tie the lowest g wins and takes the whole gradient.
-    A NaN in a patch or a filter reaches the output. See Pal and Savvides, "Non-Parametric
-    Transformation Networks", AAAI 2019.
+    See Pal and Savvides, "Non-Parametric Transformation Networks", AAAI 2019.
+
+    A NaN in a patch or a filter reaches the output, and a pixel that no window reads affects
+    nothing. Once an output is not finite, the implementations may differ in which gradients are
+    NaN: the kernels skip products with a losing filter's zero, and pad with spare windows.
 
     Args:
         x: (*batch, *spatial, M * feature_group_count), with any number of batch axes.

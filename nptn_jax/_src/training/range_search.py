@@ -1,6 +1,14 @@
 """`augment="auto"`: finds each transformation's range from validation images, while training.
 
-docs/discovery.md describes the rule. A round depends only on the weights and the rounds before.
+A round depends only on the weights and the rounds before. It does three things:
+
+1. It tests each whole group. After two passes in a row the group is trained in full, and is tested
+   no more, since training hides its cost. Rotation also needs the quarter turns to pass. A flip is
+   at first used in part, because a network learns handedness late.
+2. It tries every other transformation at the edge of its range, and moves the edge towards the
+   tolerance. An interpolated image is compared with one that is as blurred.
+3. It sets the share of those ranges to train with. That rises while augmented training images are
+   easier for the network than validation images, and otherwise falls.
 """
 
 from collections.abc import Callable

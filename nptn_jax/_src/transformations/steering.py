@@ -3,6 +3,9 @@
 A harmonic of order m is a filter whose spectrum is R(frequency) exp(i m angle). To turn it is to
 change its phase, with no interpolation. Few filters on a pixel grid are nearly such harmonics, and
 the basis holds those that are. Stored weights depend on it, so its constants must not change.
+
+On smooth images they respond at least 98% as one harmonic does. That leaves 6 of a 3x3 window's
+9 dimensions, 12 of 25 and 23 of 49.
 """
 
 import functools
