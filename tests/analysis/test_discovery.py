@@ -23,6 +23,12 @@ class Dense(nn.Module):
         return nn.Dense(self.num_classes)(nn.relu(nn.Dense(32)(x.reshape(len(x), -1))))
 
 
+class Normed(Dense):
+    @nn.compact
+    def __call__(self, x, train):
+        return nn.Dense(self.num_classes)(nn.BatchNorm(not train)(x.reshape(len(x), -1)))
+
+
 def planted(count=600):
     """The class is a dot's half, upper or lower, and its brightness. Left and right are alike."""
     random, labels = np.random.default_rng(0), np.arange(count) % 4
@@ -185,7 +191,12 @@ def test_a_study_also_scores_each_run_averaged_over_its_own_draws(tmp_path):
         "noise": {"augment": {"noise": 60}},
         "augerino": {"method": "augerino", "method_options": {"draws": 0, "start": [0] * 6}},
     }
-    options = {"settings": settings | {"epochs": 2}, "seeds": 1, "metric": "loss", "average": 2}
+    options = {
+        "settings": settings | {"epochs": 2, "model": Normed},
+        "seeds": 1,
+        "metric": "loss",
+        "average": 2,
+    }
     study = nptn_jax.Study(name="s", variants=variants, **options)
     report = nptn_jax.run_study(study, tmp_path, progress=False)
     plain, averaged = ([row["mean"] for row in report.rows[i : i + 3]] for i in (0, 3))
@@ -195,6 +206,7 @@ def test_a_study_also_scores_each_run_averaged_over_its_own_draws(tmp_path):
         False,
         False,
     ]
-    run = nptn_jax.load_run(next(tmp_path.glob("augerino-*")), model=Dense)
-    assert run.averaged(2).config.method_options["draws"] == 2
-    assert nptn_jax.evaluate(run, settings["dataset"], average=2).loss == pytest.approx(averaged[2])
+    variants["augerino"]["method_options"]["draws"] = 2
+    published = nptn_jax.train(tmp_path / "two", **options["settings"], **variants["augerino"])
+    assert published.result["test_loss"] == pytest.approx(averaged[2], rel=1e-5)
+    assert published.averaged(3).config.method_options["draws"] == 3

@@ -128,10 +128,6 @@ class Run:
         method = self._network.components.method
         return bool(method and method.takes("draws"))
 
-    @property
-    def _has_draws(self) -> bool:
-        return self._method_draws or any(self._training_ranges.values())
-
     def averaged(self, over: str | int | None, *, augment: Any = None) -> "Run":
         """The same model, with its scores averaged over transformed copies of each image.
 

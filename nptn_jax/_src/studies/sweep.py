@@ -21,10 +21,8 @@ from nptn_jax._src.data.selection import data_settings, select
 from nptn_jax._src.errors import Diverged, InputError, NptnError, check_names
 from nptn_jax._src.runs import outputs
 from nptn_jax._src.runs import workdir as records
-from nptn_jax._src.runs.evaluate import evaluate
-from nptn_jax._src.runs.evaluator import METRICS
-from nptn_jax._src.runs.run import Run
 from nptn_jax._src.studies import catalog
+from nptn_jax._src.studies.averaged import averaged_scores
 from nptn_jax._src.studies.plan import PlannedRun, plan
 from nptn_jax._src.studies.report import FILES, Report, report
 from nptn_jax._src.studies.stored_runs import StoredRuns
@@ -62,19 +60,6 @@ def _check_apart(data: Dataset) -> None:
             f"{shared.sum():,} of the {len(shared):,} test images of {data.name} are validation "
             "images too, so tuning would flatter the test score. Give each part its own images"
         )
-
-
-def _averaged_scores(run: Run, data: Dataset, draws: int) -> dict[str, Any]:
-    """Under the keys of a result. A run without augmentation keeps its scores."""
-    scores: dict[str, Any] = {"draws": draws}
-    for part in list(data.parts())[1:]:
-        found: Mapping[str, Any] = {
-            name: (run.result or {}).get(f"{part}_{name}") for name in METRICS
-        }
-        if run._has_draws:
-            found = evaluate(run, data, part=part, average=draws)._scores
-        scores |= {f"{part}_{name}": value for name, value in found.items() if value is not None}
-    return scores
 
 
 class Sweep:
@@ -185,9 +170,7 @@ class Sweep:
         if has_rival or repr(stored) != repr(self._definition):
             changes["study"] = position
         if (draws := self._study.average) and result.get("averaged", {}).get("draws") != draws:
-            changes["averaged"] = parallel.on_first_host(
-                lambda: _averaged_scores(trained, job.data, draws)
-            )
+            changes["averaged"] = averaged_scores(trained, job.data, draws)
         result = result | changes
         if changes and parallel.is_first_host():
             files.write_record(folder / records.RESULT, result)

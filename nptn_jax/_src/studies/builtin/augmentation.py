@@ -25,7 +25,12 @@ _STARTS = (-5, -5, 1, -5, -5, -5), (-2,) * 6
 study = Study(
     name="augmentation",
     title="Ways to choose an augmentation",
-    settings={"validation_fraction": 0, "eval_every": 100},
+    settings={
+        "model": "small_resnet",
+        "layer": "nptn",
+        "validation_fraction": 0,
+        "eval_every": 100,
+    },
     variants={
         "none": {"label": "No augmentation", "augment": "none", **_UNTUNED},
         "generic": {"label": "The same for every task", "augment": _GENERIC, **_UNTUNED},
