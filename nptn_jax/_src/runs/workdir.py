@@ -77,7 +77,7 @@ def check_scores(result: dict[str, Any]) -> None:
         check_count("a count of images or groups", count, 0)
     for key in ("num_filters", "num_params"):
         check_count(key, result[key], 0)
-    for key in ("multiply_adds", "step_ms"):
+    for key in ("multiply_adds", "step_ms", "train_seconds"):
         if result.get(key) is not None:
             check_number(key, result[key])
 
