@@ -92,7 +92,7 @@ def size_figure(
     title: str, metric: str, panels: Mapping[str, Mapping[str, Mapping[int, Sequence[float]]]]
 ) -> style.Figure:
     """The seeds' scores, by panel, by network and by the number of training images."""
-    figure, axes = style.panels(1, len(panels), (max(3.0, 7 / len(panels)), 4.0))
+    figure, axes = style.panels(1, len(panels), (max(3.0, 8.5 / len(panels)), 4.0))
     for ax, (name, lines) in zip(axes[0], panels.items(), strict=True):
         for index, (label, scores) in enumerate(lines.items()):
             beside = 1.035 ** (index - (len(lines) - 1) / 2)  # so that the bars do not overlap
@@ -107,12 +107,11 @@ def size_figure(
                 label=style.plain(label),
             )
         counts = sorted({count for scores in lines.values() for count in scores})
-        ax.set_xlim(min(counts, default=1) / 1.4, max(counts, default=10) * 1.4)
+        ax.set_xlim(counts[0] / 1.4, counts[-1] * 1.4)
         ax.set(xscale="log", xlabel="Training images")
         ax.set_xticks(counts, [f"{count:,}" for count in counts])
         ax.xaxis.set_minor_locator(NullLocator())
-        name = style.plain(name) * (len(panels) > 1) + " (not run)" * (not counts)
-        ax.set_title(name, fontsize="medium")
+        ax.set_title(style.plain(name) * (len(panels) > 1), fontsize="medium")
     axes[0, 0].set_ylabel(metric)
     style.legend_below(figure, axes[0, 0], 3)
     figure.suptitle(f"{style.plain(title)}; mean ± deviation over seeds", fontsize="medium")

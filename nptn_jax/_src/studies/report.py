@@ -83,7 +83,8 @@ def _by_training_size(table: Table) -> dict[str, Any]:
             lines[str(study.all_variants[variant]["label"])] = dict(sorted(scores.items()))
         label = str(study.conditions[names[0]]["label"])
         panels[re.sub(r"(^|[,_ ]+)\d[\d,]*( images)?$", "", label)] = lines
-    return panels if len(panels) == len(datasets) else {}
+    run = {name: lines for name, lines in panels.items() if any(lines.values())}
+    return run if len(panels) == len(datasets) else {}
 
 
 def table_figure(table: Table) -> Any:
