@@ -97,6 +97,10 @@ def test_with_no_validation_fraction_only_the_trials_set_images_aside(
     assert runs == [(5400, 0, 0.3), (5400, 0, 0.2), (6000, 0, 0.2), (6000, 1, 0.2)]
     assert cells(report, "tuned", "seeds") == [("learning_rate=0.2", 2)]
     assert (list(report.figures), "Left out" in report.markdown) == (["s"], False)
+    for path in list(tmp_path.glob("*/result.json")):
+        if files.read_record(path)["study"].get("cut_short"):
+            shutil.rmtree(path.parent)
+    assert cells(nptn_jax.report(tmp_path), "seeds") == [(2,)]
 
 
 def test_sizes_have_their_own_seeds_and_are_drawn_as_curves(trained, tmp_path):

@@ -12,7 +12,7 @@ from nptn_jax._src.errors import InputError, check_choice, check_count, check_nu
 from nptn_jax._src.runs import workdir
 from nptn_jax._src.runs.spec import stored_config
 from nptn_jax._src.studies import catalog
-from nptn_jax._src.studies.study import Study, score
+from nptn_jax._src.studies.study import Study, cell_settings, score
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,9 +72,14 @@ def _record(path: Path, result: dict[str, Any]) -> Record:
         position.overrides["dtype"], str
     ):
         raise ValueError("its reduction and dtype must be names")
-    for scores in (result, result.get("averaged", result)):
-        workdir.check_scores(result | scores)
-        if position.cut_short or (position.tuned and config.validation_fraction):
+    fraction = cell_settings(study, position.variant, position.condition).get("validation_fraction")
+    validated = position.tuned and (position.cut_short or fraction != 0)
+    every_scores = [result]
+    if "averaged" in result:
+        workdir.check_scores(result | result["averaged"])
+        every_scores.append(result["averaged"])
+    for scores in every_scores:
+        if validated:
             check_number("validation_error", scores["validation_error"])
         score(study, scores)
     return Record(path, result, config, study, position)

@@ -118,7 +118,7 @@ class Table:
         """One record a seed. Of a tuned cell, only those with its best values."""
         trials = [r.result for r in records if r.position.cut_short]
         trials = trials or [r.result for r in records if r.position.tuned and r.config.seed == 0]
-        if trials:
+        if trials := [trial for trial in trials if "validation_error" in trial]:
             best = best_trial(self.study, trials)
             tuned = next(r.position.tuned for r in records if r.result is best)
             records = [record for record in records if record.position.tuned == tuned]
