@@ -80,10 +80,8 @@ def _is_at_hand(name: str, data_dir: Any) -> bool:
     if name not in DATASETS:
         return name != "arrays" and os.path.exists(name)
     source = re.sub(r"^task:|_\d+px$", "", name.replace("rotated_mnist_stand_in", "mnist"))
-    packaged, downloaded = (
-        name in ("mnist_sample", *DIGIT_TASKS),
-        files.cache_dir() / "data" / source,
-    )
+    packaged = name in ("mnist_sample", *DIGIT_TASKS)
+    downloaded = files.cache_dir() / "data" / source
     return packaged or bool(sources.given_data_dir(data_dir)) or downloaded.exists()
 
 

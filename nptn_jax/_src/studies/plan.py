@@ -109,8 +109,9 @@ def plan(
     Config(epochs=epochs, reduction=reduction, dtype=dtype, implementation=implementation)
     smoke = preset == "smoke"
     usual_epochs, usual_seeds = (1, 1) if smoke else study.presets.get(preset, (None, study.seeds))
-    if seeds is not None or smoke:
-        seeds = check_count("seeds", usual_seeds if seeds is None else seeds, 1, MAX_SEEDS)
+    if seeds is None and smoke:
+        seeds = usual_seeds
+    check_count("seeds", usual_seeds if seeds is None else seeds, 1, MAX_SEEDS)
     rows = _chosen("variants", variants, study.all_variants, list(study.variants))
     for group in ["controls"] * controls + ["rivals"] * rivals:
         if group not in study.optional:
@@ -134,9 +135,7 @@ def plan(
             settings |= {name: value for name, value in taken.items() if value != "sum"}
             applied = overrides | {"reduction": taken.get("reduction")}
             count = seeds or study.conditions[condition].get("seeds", usual_seeds)
-            first = PlannedRun(
-                variant, condition, settings, check_count("seeds", count, 1, MAX_SEEDS), applied
-            )
+            first = PlannedRun(variant, condition, settings, count, applied)
             jobs += _jobs(first, grid, study.tune_epochs)
             for run in jobs[-1]:
                 _ = run.config  # A bad value to tune is refused before any run.
