@@ -15,6 +15,9 @@ from nptn_jax._src.benchmark.timing import Candidate, temp_bytes
 from nptn_jax._src.ops import verdicts
 from nptn_jax._src.ops.conv import nptn_conv
 
+# A small layer takes an accelerator less time than the host needs to start a program.
+ACCELERATOR_CALLS = 32  # in one program, as in training
+
 
 def _random(*shape: int) -> jax.Array:
     return jnp.asarray(np.random.default_rng(0).standard_normal(shape, np.float32))
@@ -59,6 +62,20 @@ def with_gradients(shape: Shape, name: str) -> Callable[[jax.Array, jax.Array], 
     return jax.value_and_grad(lambda x, kernel: jnp.square(layer(x, kernel)).sum(), (0, 1))
 
 
+def repeated(function: Callable[..., Any], calls: int) -> Callable[..., Any]:
+    """Calls `function` that often in one program, and returns the last result."""
+
+    def program(*arrays: jax.Array) -> Any:
+        def again(_: int, carried: Any) -> Any:
+            same = jax.lax.optimization_barrier(carried[0])  # XLA would else compute it once.
+            return same, function(*same)
+
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *arrays))
+        return jax.lax.fori_loop(0, calls, again, (arrays, blank))[1]
+
+    return function if calls == 1 else program
+
+
 def candidates(
     shape: Shape, names: Iterable[str], function: Callable[..., Any] = with_gradients
 ) -> dict[str, Candidate]:
@@ -70,7 +87,8 @@ def candidates(
         x, kernel = (_random(*size) for size in array_shapes(shape, name))
         if name == "pytorch":
             return torch_peer.layer(shape, np.array(x), np.array(kernel))
-        compiled = jax.jit(function(shape, name)).lower(x, kernel).compile()
-        return Candidate(lambda: compiled(x, kernel), temp_bytes(compiled))
+        calls = 1 if jax.default_backend() == "cpu" else ACCELERATOR_CALLS
+        compiled = jax.jit(repeated(function(shape, name), calls)).lower(x, kernel).compile()
+        return Candidate(lambda: compiled(x, kernel), temp_bytes(compiled), 1 / calls)
 
     return {name: make(name) for name in names}
