@@ -73,15 +73,8 @@ def _table(checks: dict[str, Any]) -> str:
 
 
 def _training_losses(routine: str) -> list[float]:
-    options = verdicts.options_of(routine)
     with tempfile.TemporaryDirectory() as folder:
-        layer_options = {"precision": options["precision"]}
-        run = train(
-            folder,
-            implementation=options["implementation"],
-            layer_options=layer_options,
-            **_TRAINING,
-        )
+        run = train(folder, **steps.settings_of(routine), **_TRAINING)
         return [row["train_loss"] for row in run.metrics]
 
 

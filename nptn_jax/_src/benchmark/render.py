@@ -36,7 +36,7 @@ def _cost(result: Mapping[str, Any]) -> str:
 def _comparison(suite: Suite, ours: str) -> str:
     names = list(dict.fromkeys(name for case in suite.values() for name in case))
     pairs = [(ours, "floor"), (ours, "conv"), (ours, "xla_conv"), ("pytorch", ours)]
-    pairs += [("blocked", "cuda"), ("cuda_tf32", "cuda"), ("augmented", "plain")]
+    pairs += [("augmented", "plain")]
     pairs = [pair for pair in pairs if set(pair) <= set(names)]
     ratios = [
         {key: time_ratio(case[a], case[b]) for key, case in suite.items() if {a, b} <= set(case)}

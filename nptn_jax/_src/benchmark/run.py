@@ -8,11 +8,19 @@ from typing import Any
 import jax
 
 from nptn_jax._src import files
-from nptn_jax._src.benchmark import compiled, layer, render, rivals, shapes, steps, torch_peer
+from nptn_jax._src.benchmark import (
+    compiled,
+    layer,
+    render,
+    rivals,
+    routines,
+    shapes,
+    steps,
+    torch_peer,
+)
 from nptn_jax._src.benchmark.timing import time_in_turns
 from nptn_jax._src.errors import check_choice, check_count
 from nptn_jax._src.names import BENCHMARK_SUITES
-from nptn_jax._src.ops.dispatch import available_on
 from nptn_jax._src.progress import bar
 from nptn_jax._src.runs import environment, outputs
 from nptn_jax._src.text import ShownAsMarkdown
@@ -71,7 +79,7 @@ def run_suite(suite: str, kernel: str, repeats: int) -> dict[str, Any]:
         cases, names = shapes.RESNET, [*names[:2], *["pytorch"] * torch_peer.available(), kernel]
     if suite == "layer":
         cases = shapes.MAIN
-        names[2:2] = ["pytorch"] * torch_peer.available() + ["reference"]
+        names[2:] = ["pytorch"] * torch_peer.available() + routines.on_this_machine()[0]
     return {
         case: time_in_turns(layer.candidates(cases[case], names), repeats)
         for case in progress(cases)
@@ -83,7 +91,7 @@ def start_record(repeats: int) -> dict[str, Any]:
     record = environment.describe(jax.local_devices())
     if torch_peer.available():
         record["versions"]["torch"] = importlib.metadata.version("torch")
-    usable = [name for name, lack in available_on(jax.default_backend()).items() if not lack]
+    usable, _ = routines.on_this_machine()
     record["precision"] = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
     return record | {"implementation": usable[-1], "repeats": repeats}
 

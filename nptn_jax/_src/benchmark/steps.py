@@ -12,6 +12,7 @@ from nptn_jax._src.benchmark.timing import Candidate, temp_bytes
 from nptn_jax._src.config import Config
 from nptn_jax._src.data.dataset import Dataset, Part
 from nptn_jax._src.names import TRANSFORMATIONS
+from nptn_jax._src.ops import verdicts
 from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.training import parallel, steps
 from nptn_jax._src.training.feed import ACCELERATOR_STEPS, Feed
@@ -91,10 +92,16 @@ def training(spec: RunSpec, part: Part) -> Candidate:
     return Candidate(call, memory, 1 / len(ids))
 
 
+def settings_of(routine: str) -> dict[str, Any]:
+    """The settings of a run whose NPTN layers use a routine of a verdict, or an implementation."""
+    options = verdicts.options_of(routine)
+    return {"implementation": options.pop("implementation"), "layer_options": options}
+
+
 def candidates(network: str, implementation: str) -> dict[str, Candidate]:
     """Where the NPTN's `implementation` is the CPU kernel, the ConvNet also runs without it."""
     config = Config(**(NETWORKS | FINE_TUNING)[network])
-    spec, part = on_noise(dataclasses.replace(config, implementation=implementation))
+    spec, part = on_noise(dataclasses.replace(config, **settings_of(implementation)))
     found = {
         "nptn": training(spec, part),
         "conv": training(*on_noise(dataclasses.replace(config, layer="conv"))),
