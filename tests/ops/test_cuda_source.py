@@ -47,8 +47,8 @@ def exchange(case, kind):
         *found, sums = (np.frombuffer(output.read(a.nbytes), a.dtype) for a in unset[1:])
         assert_close(found, [y.ravel(), y.ravel(), dx.ravel()])
         rows = cuda.weight_rows(dkernel, dbias)
-        used = calls.pack_weights(np.ones_like(rows))
-        assert_close(sums.reshape(shapes[-1]).sum(axis=0) * used, calls.pack_weights(rows))
+        unpack = jax.linear_transpose(calls.pack_weights, rows)
+        assert_close(unpack(sums.reshape(shapes[-1]).sum(axis=0)), [rows])
 
     return [calls.sizes(1), x, weights, dy, winners, *unset], check
 

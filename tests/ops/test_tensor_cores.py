@@ -32,7 +32,15 @@ def whole(case):
     return dataclasses.replace(case, **{name: np.round(2 * getattr(case, name)) for name in names})
 
 
+def line_case(taps, transforms):
+    shapes = (4, taps + 2, 3), (taps, 3, 5, transforms), (3, 5, transforms), (4, 3, 5)
+    return whole(oracle.Case(*(normal(i, *s) for i, s in enumerate(shapes)), (1,), ((0, 0),), (1,)))
+
+
+# On both sides of each length at which a filter gets more rows, and with part-filled chunks.
+LINES = {3: 13, 4: 9, 11: 10, 12: 16, 27: 2, 28: 5, 121: 4}
 CASES = {
+    **{f"line of {taps}": line_case(taps, transforms) for taps, transforms in LINES.items()},
     **{f"ragged {seed}": whole(oracle.random_case(seed)) for seed in range(14) if seed % 4 != 3},
     **{f"square {window}": oracle.square_case(window) for window in (1, 2, 3, 5, 7, 9)},
     "wide": whole(oracle.wide_case(3)),
@@ -87,7 +95,11 @@ def test_a_nan_reaches_exactly_its_outputs(tap):
 def test_a_filter_with_a_bias_of_minus_infinity_never_wins():
     x, kernel = normal(0, 2, 5, 2), normal(1, 3, 2, 3, 2)
     bias = np.broadcast_to(np.float32([-np.inf, 0]), (2, 3, 2))
-    assert_close(in_tf32(x, kernel, bias), in_tf32(x, kernel[..., 1:]))
+
+    def with_tangent(*weights):
+        return jax.jvp(lambda x: in_tf32(x, *weights), (x,), (np.flip(x),))
+
+    assert_close(with_tangent(kernel, bias), with_tangent(kernel[..., 1:]))
 
 
 @pytest.mark.parametrize(

@@ -161,11 +161,13 @@ inline float CutToTf32(float value) {
 
 inline int min(int a, int b) { return a < b ? a : b; }
 
-// These three stand in for instructions.cuh.
+// These stand in for instructions.cuh.
 template <typename T>
 const T* Pinned(const T* pointer) {
   return pointer;
 }
+
+inline unsigned Opaque(unsigned word) { return word; }
 
 inline float MaxOrNan(float a, float b) { return a > b || a != a ? a : b; }
 
@@ -181,6 +183,11 @@ inline void MultiplyTiles(const float (&a)[4], const float (&b)[2], float& c0, f
   for (int i = 0; i < 4; ++i) {
     for (int k = 0; k < 8; ++k) *c[i] += all.a[quad + i / 2 * 8][k] * all.b[k][2 * member + i % 2];
   }
+}
+
+inline void MultiplyHalfTiles(const float (&a)[2], float b, float& c0, float& c1, float& c2,
+                              float& c3) {
+  MultiplyTiles({a[0], a[1], 0, 0}, {b, 0}, c0, c1, c2, c3);
 }
 
 #define __syncthreads() emulator::Synchronize()

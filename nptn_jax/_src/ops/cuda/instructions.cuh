@@ -11,6 +11,12 @@ __device__ __forceinline__ const T* Pinned(const T* pointer) {
   return pointer;
 }
 
+// The same number, which nvcc then keeps in a register.
+__device__ __forceinline__ unsigned Opaque(unsigned word) {
+  asm("" : "+r"(word));
+  return word;
+}
+
 __device__ __forceinline__ float MaxOrNan(float a, float b) {
   float larger;
   asm("max.NaN.f32 %0, %1, %2;" : "=f"(larger) : "f"(a), "f"(b));
@@ -30,6 +36,16 @@ __device__ __forceinline__ void MultiplyTiles(const float (&a)[4], const float (
       : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)
       : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
         "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b[0])), "r"(__float_as_uint(b[1])));
+}
+
+// The same with A (16 x 4) and B (4 x 8), which are the first halves of `a` and `b` above.
+__device__ __forceinline__ void MultiplyHalfTiles(const float (&a)[2], float b, float& c0,
+                                                  float& c1, float& c2, float& c3) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k4.row.col.f32.tf32.tf32.f32 "
+      "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)
+      : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(b)));
 }
 
 #endif

@@ -48,6 +48,10 @@ struct Axis {
   NPTN_DEVICE Cover Over(int input) const {
     const int padded = input + margin;
     if (padded < 0) return {};  // Negative padding has cropped it.
+    if (stride == 1 && dilation == 1) {  // The usual case needs no division.
+      const int output = min(padded, outputs - 1), tap = padded - output;
+      return tap < window ? Cover{min(output + 1, window - tap), output, tap, 1, 1} : Cover{};
+    }
     const int extent = (window - 1) * dilation;
     int output = min(padded / stride, outputs - 1);
     int offset = padded - output * stride;

@@ -1,6 +1,6 @@
 // The gradient of the input on the tensor cores: first that of each window's taps, then their sum
-// at each pixel. A plane is one input channel of one problem, and `by_tap` is
-// (planes, taps, rows, columns, B) for the planes from `first_plane` on.
+// at each pixel. Input channels come in bundles, which share each load of dy. `by_tap` is
+// (bundles, kBundle, taps, rows, columns, B), for the bundles from `first_bundle` on.
 #pragma once
 
 #include "tf32_layout.cuh"
@@ -8,83 +8,111 @@
 namespace nptn::tf32 {
 
 constexpr int kSpreadWarps = 4;
-constexpr int kAlike = 2;  // warps of a block with the same weights; the others have the same dy
 constexpr int kFoldThreads = 128;
+constexpr int kBundle = 2;
 
-// A warp takes eight packs and 8 * T taps of one plane. A is dy, masked for one filter: its rows
-// are two images of each pack, and its columns two channels of each group.
+// A warp takes eight packs and 8 * T taps of one bundle. A is dy, masked for one
+// filter: its rows are two images of each pack, and its columns two channels of each group.
 template <typename Code, int W, int T>
-__global__ void __launch_bounds__(kSpreadWarps * kWarp, T == 2 ? 4 : 3)
-    Spread(const Layout l, int64_t first_plane, int planes, const Channels* __restrict__ weights,
+__global__ void __launch_bounds__(kSpreadWarps * kWarp, W * T <= 6 && sizeof(Code) == 1 ? 3 : 2)
+    Spread(const Layout l, int first_bundle, int bundles, const Channels* __restrict__ weights,
            const Images* __restrict__ dy, const Winners<Code>* __restrict__ winners,
            Images* __restrict__ by_tap) {
   const Lane lane = Lane::Own();
-  unsigned task = blockIdx.x * kSpreadWarps + lane.warp;
-  const int neighbour = Peel(task, kAlike);
-  const int first_tap = Peel(task, CeilDiv(l.taps, T * kSide)) * T * kSide;
-  const int own = Peel(task, planes);
-  const int first_pack = (task * kAlike + neighbour) * kSide, at = first_pack + lane.quad;
-  if (first_pack >= l.out_packs) return;
-  const int64_t plane = first_plane + own;
+  unsigned own = blockIdx.x * kSpreadWarps + lane.warp;
+  const int at = Peel(own, CeilDiv(l.out_packs, kSide)) * kSide + lane.quad;
+  const int first_tap = Peel(own, CeilDiv(l.taps, T * kSide)) * T * kSide;
+  if (own >= bundles) return;
+  unsigned problem = first_bundle + own;
+  const int first = Peel(problem, CeilDiv(l.inputs, kBundle)) * kBundle, count = l.inputs - first;
   const int pack = min(at, l.out_packs - 1);
-  dy = Pinned(dy + l.OutPlane(unsigned(plane) / l.inputs, 0) + pack);
-  if constexpr (W > 1) winners = Pinned(winners + plane * l.groups * l.out_packs + pack);
-  weights += FirstRow(l, plane, 0) * kTileGroups;
-  const int filter_size = (l.taps + 1) * kTileGroups;
-  unsigned in_filter[T];
+  const auto rows = Rows<Code, W>::Of(l);
+  dy = Pinned(dy + l.OutPlane(problem, 0) + pack);
+  if constexpr (W > 1) winners = Pinned(winners + l.Winners(problem, first, 0) + pack);
+  weights += rows.Tile(l, int64_t(problem) * l.inputs + first, 0) * kTileGroups;
+  const Channels* chunk[T];
   NPTN_UNROLL for (int t = 0; t < T; ++t) {
-    in_filter[t] = min(first_tap + t * kSide + lane.quad, l.taps - 1) * kTileGroups + lane.member;
+    const int row = 1 + min(first_tap + t * kSide + lane.quad, l.taps - 1);
+    chunk[t] = weights + rows.InChunk(row, 0) * kTileGroups + lane.member;
   }
+  const int64_t plane_size = rows.Tile(l, 1, 0) * kTileGroups;
 
-  Images sum[T][2] = {};
-  for (int tile = 0; tile < l.tiles; ++tile, weights += l.transforms * filter_size) {
-    const int group = tile * kTileGroups + lane.member;
+  // Each tile's dy and winners are loaded while the tile before is multiplied.
+  Images next_gradient[kGroup];
+  Winners<Code> next_won[kBundle] = {};
+  const auto load = [&](int tile) {
+    const int group = min(tile * kTileGroups + lane.member, l.groups - 1);
+    NPTN_UNROLL for (int n = 0; n < kGroup; ++n) {
+      next_gradient[n] = dy[int64_t(min(group * kGroup + n, l.outputs - 1)) * l.out_packs];
+    }
+    NPTN_UNROLL for (int c = 0; W > 1 && c < kBundle; ++c) {
+      next_won[c] = winners[int64_t(min(c, count - 1) * l.groups + group) * l.out_packs];
+    }
+  };
+  load(0);
+
+  Images sum[kBundle][T][2] = {};
+#pragma unroll 1
+  for (int tile = 0; tile < l.tiles; ++tile) {
     Images gradient[kGroup];
     NPTN_UNROLL for (int n = 0; n < kGroup; ++n) {
-      gradient[n] = dy[int64_t(min(group * kGroup + n, l.outputs - 1)) * l.out_packs];
-    }
-    Winners<Code> won = {};
-    if constexpr (W > 1) won = winners[int64_t(min(group, l.groups - 1)) * l.out_packs];
-    const int end = sizeof(Code) == 1 ? 1 : l.transforms;
-    for (int first = 0; first < end; first += W) {
-      Channels weight[W][T];
-      NPTN_UNROLL for (int w = 0; w < W; ++w) {
-        const Channels* filter = Pinned(weights + min(first + w, l.transforms - 1) * filter_size);
-        NPTN_UNROLL for (int t = 0; t < T; ++t) weight[w][t] = filter[in_filter[t]];
+      NPTN_UNROLL for (int p = 0; p < kImages; ++p) {
+        gradient[n].at[p] = kRounding * next_gradient[n].at[p];
       }
-      NPTN_UNROLL for (int w = 0; w < W; ++w) {
-        NPTN_UNROLL for (int n = 0; n < kGroup; n += 2) {
-          NPTN_UNROLL for (int p = 0; p < kImages; p += 2) {
-            float a[4];
-            NPTN_UNROLL for (int i = 0; i < 4; ++i) {
-              a[i] = won.IfWon(first + w, n + i / 2, p + i % 2,
-                               kRounding * gradient[n + i / 2].at[p + i % 2]);
-            }
+    }
+    Winners<Code> won[kBundle];
+    NPTN_UNROLL for (int c = 0; c < kBundle; ++c) won[c] = next_won[c];
+    if (tile + 1 < l.tiles) load(tile + 1);
+#pragma unroll 1
+    for (int number = 0; number < rows.chunks; ++number) {
+      NPTN_UNROLL for (int c = 0; c < kBundle; ++c) {
+        if (c >= count) break;
+        Channels weight[W][T];
+        NPTN_UNROLL for (int t = 0; t < T; ++t) {
+          const Channels* filters = Pinned(chunk[t] + c * plane_size);
+          NPTN_UNROLL for (int w = 0; w < W; ++w) weight[w][t] = filters[w * kSlab * kTileGroups];
+        }
+        const Winners<Code> own_won = won[c].In(number);
+        NPTN_UNROLL for (int p = 0; p < kImages; p += 2) {
+          float dealt[2][kGroup][W];
+          NPTN_UNROLL for (int i = 0; i < 2 * kGroup; ++i) {
+            const int n = i % kGroup, image = p + i / kGroup;
+            own_won.Deal(n, image, gradient[n].at[image], dealt[i / kGroup][n]);
+          }
+          NPTN_UNROLL for (int i = 0; i < 2 * W; ++i) {
+            const int n = i / W * 2, w = i % W;
+            const float a[4] = {dealt[0][n][w], dealt[1][n][w], dealt[0][n + 1][w],
+                                dealt[1][n + 1][w]};
             NPTN_UNROLL for (int t = 0; t < T; ++t) {
-              const float b[2] = {kRounding * weight[w][t].at[n],
-                                  kRounding * weight[w][t].at[n + 1]};
-              Images(&c)[2] = sum[t];
-              MultiplyTiles(a, b, c[0].at[p], c[1].at[p], c[0].at[p + 1], c[1].at[p + 1]);
+              Images(&s)[2] = sum[c][t];
+              MultiplyTiles(a, {weight[w][t].at[n], weight[w][t].at[n + 1]}, s[0].at[p], s[1].at[p],
+                            s[0].at[p + 1], s[1].at[p + 1]);
             }
           }
         }
       }
+      NPTN_UNROLL for (int t = 0; t < T; ++t) chunk[t] += rows.in_chunk * kTileGroups;
     }
   }
   NPTN_UNROLL for (int i = 0; i < 2 * T; ++i) {
     const int tap = first_tap + i / 2 * kSide + 2 * lane.member + i % 2;
-    if (at < l.out_packs && tap < l.taps) {
-      by_tap[(int64_t(own) * l.taps + tap) * l.out_packs + at] = sum[i / 2][i % 2];
+    if (at >= l.out_packs || tap >= l.taps) continue;
+    Images* target = by_tap + (int64_t(own) * kBundle * l.taps + tap) * l.out_packs + at;
+    NPTN_UNROLL for (int c = 0; c < kBundle; ++c, target += int64_t(l.taps) * l.out_packs) {
+      if (c < count) *target = sum[c][i / 2][i % 2];
     }
   }
 }
 
-// A thread adds up the taps that lie on one pack of one plane. `dx` starts at the first plane.
+// A thread adds up the taps that lie on one pack of one channel.
 __global__ void __launch_bounds__(kFoldThreads, 8)
-    Fold(const Layout l, int planes, const Images* __restrict__ by_tap, Images* __restrict__ dx) {
+    Fold(const Layout l, int first_bundle, int bundles, const Images* __restrict__ by_tap,
+         Images* __restrict__ dx) {
   unsigned own = blockIdx.x * kFoldThreads + threadIdx.x;
   const int at = Peel(own, l.in_packs);
-  if (own >= planes) return;
+  unsigned problem = first_bundle + own / kBundle;
+  const int m = Peel(problem, CeilDiv(l.inputs, kBundle)) * kBundle + own % kBundle;
+  if (own / kBundle >= bundles || m >= l.inputs) return;
   const Place place = Place::Of(at, l.columns.inputs, l.packs);
   const Cover rows = l.rows.Over(place.row), columns = l.columns.Over(place.column);
   const int window = (rows.output * l.columns.outputs + columns.output) * l.packs + place.pack;
@@ -106,7 +134,7 @@ __global__ void __launch_bounds__(kFoldThreads, 8)
     }
     NPTN_UNROLL for (int i = 0; i < kAtOnce; ++i) sum += part[i];
   }
-  dx[int64_t(own) * l.in_packs + at] = sum;
+  dx[l.InPlane(problem, m) + at] = sum;
 }
 
 }  // namespace nptn::tf32

@@ -23,12 +23,12 @@ cudaError_t WithFilters(const Layout& l, Body launch) {
   }
 }
 
-// Calls launch(Code(), Constant<W>(), Constant<T>()), where a warp takes 8 * T taps.
+// Calls launch(Code(), Constant<W>(), Constant<T>()), where a warp takes 8 * T rows.
 template <typename Body>
 cudaError_t WithFiltersAndTaps(const Layout& l, Body launch) {
   return WithFilters(l, [&](auto code, auto width) {
-    return l.taps < 2 * kSide ? launch(code, width, Constant<2>())
-                              : launch(code, width, Constant<4>());
+    return RowsOf(l.taps) <= 2 * kSide ? launch(code, width, Constant<2>())
+                                       : launch(code, width, Constant<4>());
   });
 }
 
@@ -48,17 +48,17 @@ inline cudaError_t LaunchInputGradient(const Layout& l, cudaStream_t stream, Buf
                                        Buffer dy, Buffer winners, Buffer dx, Buffer by_tap) {
   return WithFiltersAndTaps(l, [&](auto code, auto width, auto taps) {
     constexpr int W = decltype(width)::value, T = decltype(taps)::value;
-    const int64_t all_planes = int64_t(l.problems) * l.inputs;
-    const int64_t tasks =
-        int64_t(CeilDiv(l.out_packs, kAlike * kSide)) * kAlike * CeilDiv(l.taps, T * kSide);
-    for (int64_t first = 0; first < all_planes; first += l.planes_at_once) {
-      const int64_t planes = std::min<int64_t>(l.planes_at_once, all_planes - first);
+    const int all_bundles = l.problems * CeilDiv(l.inputs, kBundle);
+    const int at_once = l.planes_at_once / kBundle;
+    const int64_t tasks = int64_t(CeilDiv(l.out_packs, kSide)) * CeilDiv(l.taps, T * kSide);
+    for (int first = 0; first < all_bundles; first += at_once) {
+      const int64_t bundles = std::min(at_once, all_bundles - first);
       cudaError_t status =
-          Launch(Spread<decltype(code), W, T>, planes * tasks, kSpreadWarps, kSpreadWarps * kWarp,
-                 stream, l, first, planes, weights, dy, winners, by_tap);
+          Launch(Spread<decltype(code), W, T>, bundles * tasks, kSpreadWarps, kSpreadWarps * kWarp,
+                 stream, l, first, bundles, weights, dy, winners, by_tap);
       if (status != cudaSuccess) return status;
-      status = Launch(Fold, planes * l.in_packs, kFoldThreads, kFoldThreads, stream, l, planes,
-                      by_tap, static_cast<Images*>(dx.data) + first * l.in_packs);
+      status = Launch(Fold, bundles * kBundle * l.in_packs, kFoldThreads, kFoldThreads, stream, l,
+                      first, bundles, by_tap, dx);
       if (status != cudaSuccess) return status;
     }
     return cudaSuccess;
@@ -69,9 +69,10 @@ inline cudaError_t LaunchWeightGradient(const Layout& l, cudaStream_t stream, Bu
                                         Buffer winners, bool with_bias, Buffer sums) {
   return WithFiltersAndTaps(l, [&](auto code, auto width, auto taps) {
     constexpr int W = decltype(width)::value, T = decltype(taps)::value;
-    const int64_t tasks = int64_t(l.problems) * l.splits * l.inputs * l.tiles *
-                          CeilDiv(l.transforms, W) * CeilDiv(l.taps + 1, T * kSide);
-    return Launch(WeightGradient<decltype(code), W, T>, tasks, kCorrelateWarps / l.sharers,
+    constexpr int C = T == 2 ? 2 : 1;  // as many as the registers hold
+    const int64_t tasks = int64_t(l.problems) * l.splits * CeilDiv(l.inputs, C) * l.tiles *
+                          CeilDiv(l.transforms, W) * CeilDiv(RowsOf(l.taps), T * kSide);
+    return Launch(WeightGradient<decltype(code), W, T, C>, tasks, kCorrelateWarps / l.sharers,
                   kCorrelateThreads, stream, l, x, dy, winners, with_bias, sums);
   });
 }

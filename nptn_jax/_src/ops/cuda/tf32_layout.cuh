@@ -1,7 +1,9 @@
 // What the tensor cores' kernels share. tf32_calls.py chooses the numbers.
 //
 // x, y and the winners are as in layout.cuh, always in packs of four images. Output channels come
-// in tiles of 16, and the weights are (problems, M, tiles, G, taps + 1, 16).
+// in tiles of 16, and filters in chunks of W. Copies of the last filter fill the last chunk. A
+// filter's rows are its bias, its taps, and zeros up to four more than a multiple of eight: two
+// for an odd square. The weights are (problems, M, tiles, chunks, rows / 4, W, 4, 16).
 //
 // A lane with no tap, channel or pack of its own loads the last one again, which is quicker than
 // loading nothing. Its products are dropped, or their other factor is zero.
@@ -16,6 +18,7 @@ constexpr int kImages = 4;      // in a pack
 constexpr int kTile = 16;       // output channels
 constexpr int kTileGroups = kTile / kGroup;
 constexpr int kSide = 8;        // packs or taps in one product
+constexpr int kSlab = 4;        // rows that lie together
 constexpr int kMostTaps = 121;
 
 using Images = Pack<float, kImages>;
@@ -30,27 +33,64 @@ struct Lane {
   }
 };
 
-// Into the weights, in rows of a tile's 16 channels.
-NPTN_DEVICE int64_t FirstRow(const Layout& l, int64_t plane, int tile) {
-  return (plane * l.tiles + tile) * l.transforms * (l.taps + 1);
+__host__ __device__ constexpr int RowsOf(int taps) {
+  return (taps + kSlab) / kSide * kSide + kSlab;
 }
+
+// A tap's row and column in the window. The product divides numbers this small exactly.
+struct Window {
+  int width, inverse;
+
+  NPTN_DEVICE static Window Of(const Layout& l) {
+    return {l.columns.window, CeilDiv(1 << 16, l.columns.window)};
+  }
+  NPTN_DEVICE int Row(int tap) const { return tap * inverse >> 16; }
+  NPTN_DEVICE int Column(int tap) const { return tap - Row(tap) * width; }
+};
+
+// Places in the weights, in rows of a tile's 16 channels. A plane is one problem's input channel.
+template <typename Code, int W>
+struct Rows {
+  int chunks, in_chunk;
+
+  NPTN_DEVICE static Rows Of(const Layout& l) {
+    return {sizeof(Code) == 1 ? 1 : CeilDiv(l.transforms, W), RowsOf(l.taps) * W};
+  }
+  NPTN_DEVICE int64_t Tile(const Layout& l, int64_t plane, int tile) const {
+    return (plane * l.tiles + tile) * chunks * in_chunk;
+  }
+  NPTN_DEVICE static int InChunk(int row, int w) {
+    return (row / kSlab * W + w) * kSlab + row % kSlab;
+  }
+};
 
 // The tensor cores cut digits off. This first adds about half of the last one that stays, so that
 // the error has no bias. Infinities, NaNs and numbers that fit TF32 come through unchanged.
 constexpr float kRounding = 1.00035f;
 
-// The winners of a group's channels in a pack of images, in words of 32 bits.
+// The winners of a group's channels in a pack of images, in words of 32 bits. Each is four times
+// its chunk, plus its place in that chunk.
 template <typename Code>
 struct Winners {
-  static constexpr int kBits = kCodeBits<Code>;
-  static constexpr unsigned kMask = (1u << kBits) - 1, kOnes = ~0u / kMask;
-
   Pack<unsigned, sizeof(Code)> words;
 
-  // `value` if filter g won in channel n of image p, or else 0.
-  NPTN_DEVICE float IfWon(int g, int n, int p, float value) const {
-    const int bit = (p * kGroup + n) * kBits;
-    return (words.at[bit / 32] ^ g * kOnes) & kMask << bit % 32 ? 0.0f : value;
+  // For Deal: the upper two bits of a winner become 0 if it is in this chunk.
+  NPTN_DEVICE Winners In(int chunk) const {
+    Winners own = *this;
+    NPTN_UNROLL for (unsigned& word : own.words.at) word ^= chunk * 0x44444444u;
+    return own;
+  }
+
+  // Gives `value` to the filter that won in channel n of image p, and 0 to the others. Half of
+  // that is subtraction, which a GPU does twice as fast as choosing.
+  template <int W>
+  NPTN_DEVICE void Deal(int n, int p, float value, float (&to)[W]) const {
+    const int bit = (p * kGroup + n) * kCodeBits<Code>;
+    const auto has = [&](unsigned bits) { return words.at[bit / 32] & bits << bit % 32; };
+    to[0] = sizeof(Code) > 1 && has(12) ? 0.0f : value;
+    if constexpr (W > 2) to[2] = has(2) ? to[0] : 0.0f, to[0] -= to[2];
+    if constexpr (W > 1) to[1] = has(1) ? to[0] : 0.0f, to[0] -= to[1];
+    if constexpr (W > 3) to[3] = has(1) ? to[2] : 0.0f, to[2] -= to[3];
   }
 };
 
