@@ -2,9 +2,11 @@
 
 import json
 
+import jax
 import pytest
 
-from nptn_jax._src.benchmark import render, shapes, steps, timing
+from nptn_jax._src.benchmark import layer, render, shapes, steps, timing
+from tests.helpers import assert_close, normal
 
 
 def test_multiply_adds():
@@ -32,6 +34,13 @@ def test_a_step_is_compared_with_both_convnets():
     text = " ".join(render.markdown(record | {"suites": {"steps": suite}}).split())
     assert "| nptn / conv | nptn / xla_conv |" in text
     assert "| net | 3.00 | 6.00 | 4.00 | 0.50 | 0.75 |" in text
+
+
+def test_a_repeated_layer_gives_the_result_of_one_call():
+    shape = shapes.Shape(2, 5, 2, 3, 2, 3)
+    arrays = [normal(0, *size) for size in layer.array_shapes(shape, "blocked")]
+    once = layer.with_gradients(shape, "blocked")
+    assert_close(jax.jit(layer.repeated(once, 3))(*arrays), jax.jit(once)(*arrays))
 
 
 def test_the_command_records_every_candidate(tmp_path, nptn, monkeypatch):
