@@ -11,8 +11,7 @@ from nptn_jax._src.ops.cuda.calls import CudaCalls, ceil_div
 
 MAX_TAPS, MAX_TRANSFORMS = 121, 16
 PACK = 4  # images
-_TILE, _SIDE, _SLAB, _STEP = 16, 8, 4, 4  # kTile, kSide, kSlab and kStep
-_BUNDLE = 2  # input channels that share each load of dy
+_TILE, _SIDE, _SLAB, _STEP, _BUNDLE = 16, 8, 4, 4, 2  # kTile, kSide, kSlab, kStep and kBundle
 _BLOCK_WARPS = 4  # kForwardWarps and kCorrelateWarps
 _WARPS = 1584  # that an H100 holds at once
 _LEAST_STEPS = 4

@@ -9,7 +9,6 @@ namespace nptn::tf32 {
 
 constexpr int kSpreadWarps = 4;
 constexpr int kFoldThreads = 128;
-constexpr int kBundle = 2;
 
 // A warp takes eight packs and 8 * T taps of one bundle. A is dy, masked for one
 // filter: its rows are two images of each pack, and its columns two channels of each group.

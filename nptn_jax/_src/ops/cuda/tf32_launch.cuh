@@ -69,7 +69,7 @@ inline cudaError_t LaunchWeightGradient(const Layout& l, cudaStream_t stream, Bu
                                         Buffer winners, bool with_bias, Buffer sums) {
   return WithFiltersAndTaps(l, [&](auto code, auto width, auto taps) {
     constexpr int W = decltype(width)::value, T = decltype(taps)::value;
-    constexpr int C = T == 2 ? 2 : 1;  // as many as the registers hold
+    constexpr int C = T == 2 ? kBundle : 1;  // The registers hold no bundle of large filters.
     const int64_t tasks = int64_t(l.problems) * l.splits * CeilDiv(l.inputs, C) * l.tiles *
                           CeilDiv(l.transforms, W) * CeilDiv(RowsOf(l.taps), T * kSide);
     return Launch(WeightGradient<decltype(code), W, T, C>, tasks, kCorrelateWarps / l.sharers,

@@ -1,6 +1,6 @@
 // What the tensor cores' kernels share. tf32_calls.py chooses the numbers.
 //
-// x, y and the winners are as in layout.cuh, always in packs of four images. Output channels come
+// x, y and the winners lie as in layout.cuh, always in packs of four images. Output channels come
 // in tiles of 16, and filters in chunks of W. Copies of the last filter fill the last chunk. A
 // filter's rows are its bias, its taps, and zeros up to four more than a multiple of eight: two
 // for an odd square. The weights are (problems, M, tiles, chunks, rows / 4, W, 4, 16).
@@ -19,6 +19,7 @@ constexpr int kTile = 16;       // output channels
 constexpr int kTileGroups = kTile / kGroup;
 constexpr int kSide = 8;        // packs or taps in one product
 constexpr int kSlab = 4;        // rows that lie together
+constexpr int kBundle = 2;      // input channels that share each load of dy
 constexpr int kMostTaps = 121;
 
 using Images = Pack<float, kImages>;
