@@ -133,6 +133,22 @@ def test_a_search_finds_the_same_on_several_devices(found, tmp_path):
     )
 
 
+class ColourBlind(Dense):
+    def __call__(self, x, train):
+        return super().__call__(x.sum(axis=-1), train)
+
+
+@pytest.mark.parametrize(("hues", "is_free"), [(1, False), (3, True)])
+def test_hue_is_free_only_if_the_images_have_all_hues(tmp_path, hues, is_free):
+    """A network that has not yet learned colour minds no hue, whatever the data."""
+    images, labels = planted()
+    tints = 0.9 - 0.1 * np.eye(3)[np.random.default_rng(2).integers(hues, size=len(images))]
+    tinted = (images[..., None] * tints[:, None, None]).astype(np.uint8)
+    settings = SETTINGS | {"dataset": (tinted, labels), "model": ColourBlind}
+    run = nptn_jax.train(tmp_path, augment={"hue": "auto"}, **settings)
+    assert (run.result["ranges/hue"] == 180) == is_free
+
+
 def test_a_network_that_learns_nothing_cannot_tell(tmp_path):
     images, labels = planted()
     settings = SETTINGS | {"dataset": (images, np.random.default_rng(1).permutation(labels))}

@@ -4,7 +4,8 @@ A round depends only on the weights and the rounds before. It does three things:
 
 1. It tests each whole group. After two passes in a row the group is trained in full, and is tested
    no more, since training hides its cost. Rotation also needs the quarter turns to pass. A flip is
-   at first used in part, because a network learns handedness late.
+   at first used in part, because a network learns handedness late. It may learn colour late too,
+   so hue is tested only on images whose hues lie all round the circle.
 2. It tries every other transformation at the edge of its range, and moves the edge towards the
    tolerance. An interpolated image is compared with one that is as blurred.
 3. It sets the share of those ranges to train with. That rises while augmented training images are
@@ -31,6 +32,7 @@ LEAST_IMAGES, MOST_IMAGES = 30, 1024  # for validation
 TOLERANCE = 0.04  # the harmless cost, as a share of the network's skill
 SYMMETRIES = ("rotation", "turns", "flip", "hue")  # which have a whole group to be free in
 WHOLE_CIRCLE = 0.9  # the spread of the amounts that test it
+_MOST_TINT = 0.25  # the mean colour, as a share of a pixel's, for hue to be a symmetry
 _FIRST_ROUND, _LAST_ROUND, _MOST_ROUNDS = 0.04, 0.7, 16
 _IMAGES_A_ROUND = 192
 _PROBED_SHARE = 0.7  # of the images trained on; a probe takes a third of the time of a step
@@ -44,6 +46,14 @@ _TRIAL_RANGE, _TRIAL_UNTIL = 0.3, 0.4  # of a flip that looks free, before it is
 
 def validation_fraction(num_images: int) -> float:
     return round(float(np.clip(300 / num_images, 0.05, 0.25)), 2)
+
+
+def _has_all_hues(part: Part) -> bool:
+    """Whether the images' colours about cancel, as they do if no hue is preferred."""
+    pixels = part.preparation.pixels(part.take(np.arange(min(len(part), _IMAGES_A_ROUND))))
+    colours = (pixels - pixels.mean(axis=-1, keepdims=True)).reshape(-1, pixels.shape[-1])
+    usual = np.linalg.norm(colours, axis=-1).mean()
+    return bool(np.linalg.norm(colours.mean(axis=0, dtype=float)) <= _MOST_TINT * usual + 1e-3)
 
 
 def sample_of(part: Part) -> Part:
@@ -61,6 +71,9 @@ class RangeSearch:
         pairs = enumerate(zip(drawn.transformations, spec.ranges.values(), strict=True))
         self.searched = {i: each for i, (each, limit) in pairs if limit == AUTO}
         self._ladders = {i: ladders.ladder(t, spec.image_shape) for i, t in self.searched.items()}
+        self._groups = {each.name for each in self.searched.values()} & set(SYMMETRIES)
+        if "hue" in self._groups and not _has_all_hues(self._train):
+            self._groups.remove("hue")
         self._size = min(_IMAGES_A_ROUND, len(self._part))
         affordable = _PROBED_SHARE * spec.total_steps * spec.config.batch_size
         count = int(np.clip(affordable / self._size / (len(self.searched) + 6), 6, _MOST_ROUNDS))
@@ -157,7 +170,7 @@ class RangeSearch:
         )
         self._move_strength(prober, probes.Prober(trained, predict, spec.fill, code, number))
         for i, each in self.searched.items() if prober.skill > LEAST_SKILL else ():
-            if each.name in SYMMETRIES:
+            if each.name in self._groups:
                 self._test_group(i, prober, rows)
             if each.name not in geometric.POSITIONS and not self._is_free(i):
                 self._move_edge(i, prober)
