@@ -115,7 +115,7 @@ class AugmentationSettings(Settings):
 
     augment: Any = setting(
         RANGES,
-        f"For training images only, as rotation=180,flip=1; none; or auto. Of "
+        f"For training images only, as rotation=180,flip=1; none; or auto (own data). Of "
         f"{', '.join(names.TRANSFORMATIONS)}, and your own as module:name.",
     )
     rotation: float | None = setting(

@@ -32,13 +32,19 @@ _DATASETS: dict[str, dict[str, Any]] = {
     "rotated_mnist_stand_in": {"model": "seven_layer", "epochs": 100},
 }
 
+OWN_DATA_MODEL = "small_resnet"
 # A set of one's own trains for about this many steps, within 10 to 100 epochs.
 _STEPS = 2000
 
 
+def has_recipe(config: Config) -> bool:
+    """Whether its dataset has published settings. Any other counts as a user's own."""
+    return (config.dataset or "mnist_sample") in _DATASETS
+
+
 def components_of(config: Config) -> Components:
     dataset = config.dataset or "mnist_sample"
-    model = _DATASETS[dataset].get("model", "two_layer") if dataset in _DATASETS else "small_resnet"
+    model = _DATASETS[dataset].get("model", "two_layer") if has_recipe(config) else OWN_DATA_MODEL
     return Components.of(config, model, "conv" if config.pretrained else "nptn")
 
 

@@ -23,11 +23,19 @@ from nptn_jax._src.runs import checkpoints, environment, migrate, trained_images
 from nptn_jax._src.runs import workdir as records
 from nptn_jax._src.runs.run import Run
 from nptn_jax._src.runs.spec import RunSpec
-from nptn_jax._src.training import continuing, parallel, pictures, resolve, run_verdict
+from nptn_jax._src.training import (
+    continuing,
+    parallel,
+    pictures,
+    range_search,
+    resolve,
+    run_verdict,
+)
 from nptn_jax._src.training import tensorboard as scalars
 from nptn_jax._src.training.jobs import Job, make_job
 from nptn_jax._src.training.loop import LoopOptions, Trainer
 from nptn_jax._src.training.origin import starting_variables
+from nptn_jax._src.training.usual_search import usual_job
 
 
 def given_config(
@@ -50,6 +58,8 @@ def job_in(folder: Path, settings: dict[str, Any], data_dir: Any) -> Job:
     is_path = config.dataset not in (*DATASETS, "arrays")
     if is_path and folder.is_relative_to(files.absolute(str(config.dataset))):
         raise InputError(f"the workdir {folder} is inside the dataset, and would become a class")
+    if first_format == files.FORMAT_VERSION:
+        return usual_job(config, source, data_dir)
     return make_job(config, source, data_dir, first_format)
 
 
@@ -169,6 +179,11 @@ def train_job(
         if options.progress and parallel.is_first_host():
             devices = environment.summary(trainer.replicas.devices)
             print(f"Training on {devices} with {about['implementation']}.", file=sys.stderr)
+            if range_search.searches(spec.config.augment):
+                count = len(job.data.validation or ())
+                print(
+                    f"Searching for augmentations on {count:,} validation images.", file=sys.stderr
+                )
         trainer.run()
         found = trainer.test_predictions() if spec.config.fold else None
 

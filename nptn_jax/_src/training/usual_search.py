@@ -1,0 +1,55 @@
+"""When `train` searches for augmentations without being asked to.
+
+The study `augmentation` made that the default, and it is kept to runs like the study's. In a
+network with a symmetry built in, the search can do harm (docs/discovery.md).
+"""
+
+import contextlib
+import dataclasses
+import functools
+import warnings
+from typing import Any
+
+import numpy as np
+
+from nptn_jax._src.config import AugmentationSettings, Config, DataSettings
+from nptn_jax._src.data import load
+from nptn_jax._src.errors import InputError
+from nptn_jax._src.runs.spec import RunSpec
+from nptn_jax._src.setting_rules import AUTO
+from nptn_jax._src.training import resolve
+from nptn_jax._src.training.jobs import Job, make_job
+
+LEAST_IMAGES, LEAST_STEPS = 300, 1000
+_FREE_LAYERS = ("nptn", "conv", "maxout")
+_LEAST_KEPT = 2 / 3  # of the training images; a few large groups may leave less
+
+
+def _suits_a_search(config: Config, spec: RunSpec) -> bool:
+    """`config` is as it was given, and `spec` its run without a search."""
+    is_open = not (config.only(AugmentationSettings).given() or config.validation_fraction == 0)
+    return (
+        is_open
+        and not (resolve.has_recipe(config) or config.method or config.init_from)
+        and spec.config.model == resolve.OWN_DATA_MODEL
+        and spec.config.layer in _FREE_LAYERS
+        and spec.num_train >= LEAST_IMAGES
+        and spec.total_steps >= LEAST_STEPS
+    )
+
+
+def usual_job(config: Config, source: load.Source, data_dir: Any) -> Job:
+    """As `make_job`, with augment="auto" where that is the default."""
+    read = functools.cache(lambda: load.read(source, config.only(DataSettings), data_dir))
+    plain = make_job(config, source, data_dir, read=lambda *_: read())
+    if not _suits_a_search(config, plain.spec):
+        return plain
+    # The data has given its warnings and errors above. Only the validation part can fail now.
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(InputError):
+        config = dataclasses.replace(config, augment=AUTO)
+        job = make_job(config, source, data_dir, read=lambda *_: read())
+        assert job.data.validation is not None
+        classes = np.unique(job.data.validation.labels)
+        if len(job.data.train) >= _LEAST_KEPT * len(plain.data.train) and len(classes) > 1:
+            return job
+    return plain
