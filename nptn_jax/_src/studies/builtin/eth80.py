@@ -19,7 +19,6 @@ study = Study(
                 "label": "TIGraNet, our version",
                 "model": "tigranet",
                 "batch_statistics": None,
-                "learning_rate": 1e-4,  # its source's
             },
         },
     },
