@@ -100,9 +100,7 @@ def test_the_committed_runs_are_found_by_their_studies():
             planned = dataclasses.replace(planned, validation_fraction=0.1)
         if planned.augment == "auto":
             planned = dataclasses.replace(planned, validation_fraction=0.15)
-        paper = (
-            place["name"] not in ("rotated_digits", "transfer") and place["variant"] != "tigranet"
-        )
+        paper = place["name"] not in ("rotated_digits", "transfer")
         if spec.first_format == 1 and not paper:  # The paper's studies keep their recipe anyway.
             planned = migrate.format_1_config(planned, components_of(planned), spec.image_shape)
         again = dataclasses.replace(spec, config=resolve(planned, spec.image_shape, spec.num_train))
