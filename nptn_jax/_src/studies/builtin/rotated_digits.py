@@ -66,5 +66,5 @@ study = Study(
     ],
     note="The stand-in is MNIST turned by our own fixed angles, and is not the official set. The "
     "published values are from secondary sources, under each method's own recipe. The "
-    "networks without dropout were added after the NPTN had failed with it.",
+    "networks without dropout were added after test scores had been seen.",
 )
