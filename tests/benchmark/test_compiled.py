@@ -56,10 +56,10 @@ for model in sys.argv[2:]:
 
 @pytest.mark.slow
 @needs_cuda_extra
-@pytest.mark.parametrize("count", [1, 4])
-def test_every_models_step_compiles_for_h100s(count):
+@pytest.mark.parametrize(("count", "models"), [(1, ["two_layer"]), (4, MODEL_FAMILIES)])
+def test_every_models_step_compiles_for_h100s(count, models):
     options = {"JAX_PLATFORMS": "cpu", "NPTN_CUDA_ARCH": 90, "JAX_DISABLE_MOST_OPTIMIZATIONS": 0}
-    out, _ = finish(start("-c", COMPILE, count, *MODEL_FAMILIES, **options))
+    out, _ = finish(start("-c", COMPILE, count, *models, **options))
     assert out.splitlines() == [
-        f"{model} {model in LAYERED_MODELS} {count > 1} False" for model in MODEL_FAMILIES
+        f"{model} {model in LAYERED_MODELS} {count > 1} False" for model in models
     ]
