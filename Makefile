@@ -11,7 +11,7 @@ test: $(VENV)/installed-dev
 	$(BIN)/pytest -q -n 2
 
 test-slow: $(VENV)/installed-dev
-	$(BIN)/pytest -q -n 2 -m slow
+	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
