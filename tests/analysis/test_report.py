@@ -86,3 +86,5 @@ def test_the_control_gets_the_statistics_of_the_data(tiny_run):
 def test_the_fill_suits_the_images():
     digits = nptn_jax.load_dataset("mnist_sample").test.images
     assert (usual_fill(digits), usual_fill(255 - digits)) == ("black", "reflect")
+    touching_the_border = digits[:, 8:-8, 4:-4]  # A reflection would add pieces of a second object.
+    assert usual_fill(touching_the_border) == "black"

@@ -183,8 +183,8 @@ def measure_invariance(
         data_dir: As in `load_dataset`.
         transformations: Built-in ones by name, and your own, each a `Transformation` or its
             `module:name`. The default is "rotation", "shift" and "scale".
-        fill: "black", "reflect" or "edge". The default is black if the images' borders are, and
-            else a reflection.
+        fill: "black", "reflect" or "edge". The default is black if most of the images' borders
+            are, and else a reflection.
     """
     from nptn_jax._src.figures import invariance
 

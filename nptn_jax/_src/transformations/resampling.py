@@ -12,9 +12,9 @@ FILLS = ("black", "reflect", "edge")  # what takes the place of pixels from outs
 
 
 def usual_fill(pixels: np.ndarray) -> str:
-    """Black where the images' borders are black, as with digits; a reflection for photographs."""
+    """Black if most of the images' borders are, as with digits; a reflection for photographs."""
     borders = np.concatenate([pixels[:, [0, -1]].ravel(), pixels[:, :, [0, -1]].ravel()])
-    return "black" if np.mean(borders == 0) > 0.9 else "reflect"
+    return "black" if np.mean(borders == 0) > 0.5 else "reflect"
 
 
 def _neighbours(position: jax.Array, size: int, fill: str, exact: bool) -> list[tuple[Any, Any]]:
