@@ -138,6 +138,16 @@ def test_a_claim_has_one_row_from_the_longest_schedule_with_a_verdict(seeds, row
     assert re.search(row, line)
 
 
+def test_a_claims_schedule_is_that_of_the_networks_it_compares(tmp_path):
+    for variant in ("nptn_no_dropout", "p4", "hnet"):
+        record(tmp_path, variant, [2.0, 2.1, 2.2], "rotated_digits", "stand_in")
+    table = tables.Table(catalog.get("rotated_digits"), records.read_records(tmp_path)[0])
+    lines = render.claims_markdown([table], [table.study]).splitlines()
+    (line,) = (line for line in lines if "beats P4CNN" in line)
+    assert table.schedule == "100 to 200 epochs"
+    assert "| 100 epochs " in line
+
+
 def test_a_comparison_without_its_convnet_is_not_run(tmp_path):
     record(tmp_path, "nptn_3_3", [7.0, 7.1], "eth80", "image", seeds=2)
     text = " ".join(nptn_jax.report(tmp_path).markdown.split())

@@ -136,6 +136,7 @@ def _claim_text(table: Table, claim: Claim) -> dict[str, str]:
     gap = table.difference(cells[0], claim.against) if len(claimed) == 1 else None
     rivals = [table.cells.get((claim.against or table.study.baseline, c.condition)) for c in cells]
     cells += [cell for cell in rivals if cell and cell.values]
+    compared = [record for cell in cells for record in cell.records]
     seeds = sorted(len(cell.values) for cell in cells)
     counts = " to ".join(map(str, dict.fromkeys((seeds[0], seeds[-1]))))
     outcome = f"**{finding(verdicts)}**"
@@ -145,7 +146,7 @@ def _claim_text(table: Table, claim: Claim) -> dict[str, str]:
         "Finding": outcome,
         "Comparisons": detail,
         "Difference": _difference_text(table.study, gap) if gap else "",
-        "Schedule": table.schedule,
+        "Schedule": Table(table.study, compared, table.draws).schedule,
         "Seeds": counts,
     }
 
