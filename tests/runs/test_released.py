@@ -51,6 +51,16 @@ def test_every_released_network_opens(name, networks):
     assert expected["network"] in re.sub(r" channels?| filters? a node", "", repr(run))
 
 
+@pytest.mark.slow
+def test_a_released_tn_opens_with_any_number_of_angles(networks, tmp_path):
+    shutil.copytree(networks / "tn_rotations", tmp_path, dirs_exist_ok=True)
+    record = json.loads((tmp_path / "run.json").read_text())
+    record["config"]["num_transforms"] = 72  # The templates' shapes do not depend on it.
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    with pytest.warns(UserWarning, match="weights of step"):
+        assert "72 filters a node" in repr(nptn_jax.load_run(tmp_path))
+
+
 @pytest.mark.parametrize(
     ("name", "resumed"),
     [

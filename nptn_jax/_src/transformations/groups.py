@@ -19,7 +19,7 @@ from nptn_jax._src.transformations.base import Transformation
 from nptn_jax._src.transformations.photometric import Photometric
 
 Element = Callable[[jax.Array], jax.Array]
-MAX_ANGLES = 64
+MAX_ANGLES = 1024  # as many as a node may have filters
 _ALIASES = {"p4": "c4", "p4m": "d4", "flip": "d1"}
 
 
@@ -86,11 +86,11 @@ class Group:
     @classmethod
     def named(cls, name: object) -> "Group":
         text = str(name).lower()
-        match = re.fullmatch(r"([cd])([1-9][0-9]?)", _ALIASES.get(text, text))
+        match = re.fullmatch(r"([cd])([1-9][0-9]{0,3})", _ALIASES.get(text, text))
         if not match or int(match[2]) > MAX_ANGLES:
             raise InputError(
                 f"group must be p4, p4m, cN for N angles, or dN for those with flips, with N up to "
-                f"{MAX_ANGLES}, such as c8; got {name!r}"
+                f"{MAX_ANGLES:,}, such as c8; got {name!r}"
             )
         return cls(int(match[2]), match[1] == "d")
 
