@@ -6,9 +6,11 @@ import jax
 import numpy as np
 import pytest
 from PIL import Image
+from tqdm import tqdm
 
 import nptn_jax
 from nptn_jax import InputError
+from nptn_jax._src import progress
 from nptn_jax._src.runs import evaluator
 from nptn_jax._src.training import feed
 from tests.helpers import TINY, assert_close, cpu_only
@@ -98,6 +100,19 @@ def test_bfloat16_keeps_float32_weights_and_a_trace_is_written(tiny_run, tmp_pat
     assert {leaf.dtype.name for leaf in jax.tree.leaves(run.variables)} == {"float32"}
     assert 0 < abs(run.metrics[0]["train_loss"] - tiny_run.metrics[0]["train_loss"]) < 0.1
     assert list((tmp_path / "profile").rglob("*.xplane.pb"))
+
+
+def test_the_time_to_go_leaves_out_the_compilation(tmp_path, monkeypatch):
+    def begun_a_day_ago(items, title, **options):
+        bars.append(tqdm(items, title, **options))
+        bars[0].start_t = bars[0].last_print_t = bars[0].start_t - 86_400
+        return bars[0]
+
+    bars = []
+    monkeypatch.setattr(progress, "bar", begun_a_day_ago)
+    nptn_jax.train(tmp_path, **TINY)
+    assert bars[0].n == bars[0].total
+    assert bars[0].format_dict["elapsed"] < 86_400
 
 
 def test_a_finished_run_is_not_trained_again(run_copy, tiny_run, monkeypatch):

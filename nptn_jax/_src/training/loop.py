@@ -74,6 +74,7 @@ class Trainer:
         self._saved_at = time.monotonic()
         self._began = self._saved_at - (saved[1]["train_seconds"] if saved else 0.0)
         self._step_seconds: collections.deque[float] = collections.deque(maxlen=1000)
+        self._has_compiled = False
         self._estimated_at = -1  # the step whose weights BatchNorm's statistics fit
 
     @property
@@ -186,6 +187,9 @@ class Trainer:
                 if began:
                     self._step_seconds.append((ended - began) / done)
                 self._check_finite(loss)
+                if not self._has_compiled:  # That wait says nothing of the time to go.
+                    bar.unpause()
+                    self._has_compiled = True
                 bar.update(done)
                 if save:
                     self._save()
