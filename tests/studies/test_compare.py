@@ -86,3 +86,15 @@ def test_equal_methods_get_a_verdict_in_at_most_one_table_of_twenty(num_groups, 
 
 def test_a_clearly_better_method_gets_its_verdict():
     assert share_of_verdicts(200, 0, advantage=0.5, tables=40) > 0.8
+
+
+TILES = np.random.default_rng(0).integers(256, size=(16, 8, 8), dtype=np.uint8), np.arange(16) % 2
+
+
+@pytest.mark.parametrize(("metric", "most"), [("balanced_accuracy", 100), ("auc", 1)])
+def test_intervals_hold_only_scores_that_can_be(metric, most, tmp_path):
+    variants = {"blind": {"model_options": {"blind": True}}, "seeing": {}}
+    options = {"model": Linear, "epochs": 1, "folds": 2, "metric": metric, "progress": False}
+    _, row = nptn_jax.compare(tmp_path, dataset=TILES, variants=variants, **options).rows
+    assert (row["low"], row["high"]) == (0, most)
+    assert (row["interval_low"], row["interval_high"]) == (-most, most)

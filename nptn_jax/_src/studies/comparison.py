@@ -15,6 +15,7 @@ from nptn_jax._src.studies.study import Study
 from nptn_jax._src.text import literal, markdown_table
 
 FILES = ("report.md", "report.csv", "predictions.csv", "comparison.png", "comparison.pdf")
+_HIGHEST_SCORES = {"loss": np.inf, "auc": 1.0}  # The others are percentages.
 _METHOD = (
     "Each image is scored by the network that was trained on the other folds. The intervals allow "
     "for the choice of groups and for the luck of each fold's training. Those of the differences "
@@ -50,7 +51,9 @@ def rows_of(pooled: Pooled) -> list[dict[str, Any]]:
             return score(variant, mask) - (score(against, mask) if against else 0)
 
         comparisons = len(study.variants) - 1 if against else 1
-        return statistics.pooled_interval(statistic, pooled.folds, pooled.units, comparisons)
+        low, high = statistics.pooled_interval(statistic, pooled.folds, pooled.units, comparisons)
+        most = _HIGHEST_SCORES.get(study.metric, 100.0)
+        return max(low, -most if against else 0.0), min(high, most)
 
     for variant, settings in study.variants.items():
         row = {"variant": variant, "variant_label": settings["label"], "metric": study.metric}
