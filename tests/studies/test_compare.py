@@ -6,7 +6,10 @@ from flax import linen as nn
 from sklearn.metrics import balanced_accuracy_score
 
 import nptn_jax
-from nptn_jax._src.studies import statistics
+from nptn_jax._src.analysis import advice
+from nptn_jax._src.studies import compare, statistics
+from nptn_jax._src.transformations.augmentation import by_name
+from nptn_jax._src.transformations.groups import Group
 
 
 class Linear(nn.Module):
@@ -98,3 +101,36 @@ def test_intervals_hold_only_scores_that_can_be(metric, most, tmp_path):
     _, row = nptn_jax.compare(tmp_path, dataset=TILES, variants=variants, **options).rows
     assert (row["low"], row["high"]) == (0, most)
     assert (row["interval_low"], row["interval_high"]) == (-most, most)
+
+
+@pytest.mark.parametrize(
+    ("augment", "ranges", "with_the_group"),
+    [
+        (None, {}, {"turns": 1, "flip": 1}),
+        ("shift=2", {"shift": 2}, {"shift": 2, "turns": 1, "flip": 1}),
+        ("auto", {"shift": "auto", "flip": "auto"}, {"shift": "auto", "turns": 1, "flip": 1}),
+    ],
+)
+def test_the_variants_that_discover_advises_share_the_users_augmentation(
+    augment, ranges, with_the_group, tmp_path, monkeypatch
+):
+    def note_runs(runs):
+        specs.extend(job.spec for _, job in runs[:4])
+        raise KeyboardInterrupt
+
+    specs, images = [], np.random.default_rng(0).integers(256, size=(400, 8, 8), dtype=np.uint8)
+    monkeypatch.setattr(compare, "_say_duration", note_runs)
+    with pytest.raises(KeyboardInterrupt):
+        nptn_jax.compare(
+            tmp_path,
+            dataset=(images, np.arange(400) % 2),
+            variants=advice.variants(Group.named("d4")),
+            augment=augment,
+        )
+    assert [(spec.config.model, spec.config.layer) for spec in specs] == [
+        *[("small_resnet", layer) for layer in ("conv", "conv", "tn")],
+        ("group_resnet", None),
+    ]
+    for spec, expected in zip(specs, (ranges, with_the_group, ranges, ranges), strict=True):
+        found = by_name(spec.config.augment, spec.image_shape)
+        assert found.items() >= expected.items() if augment == "auto" else found == expected

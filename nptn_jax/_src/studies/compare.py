@@ -16,6 +16,7 @@ from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.models.costs import count_costs
 from nptn_jax._src.runs import environment, evaluator, outputs, weights
 from nptn_jax._src.runs import workdir as records
+from nptn_jax._src.setting_rules import AUTO, checked_ranges
 from nptn_jax._src.studies import comparison
 from nptn_jax._src.studies.plan import PlannedRun, plan
 from nptn_jax._src.studies.report import Report
@@ -43,7 +44,7 @@ _SECONDS_A_RUN = 8  # to compile, score and save
 Located = dict[str, list[tuple[Path, Job]]]  # by variant and fold
 
 
-def _variant(name: str) -> dict[str, Any]:
+def _variant(name: str, shared_augment: Any) -> dict[str, Any]:
     """A layer; or conv_GROUP, tn_GROUP or group_GROUP, as `discover` advises."""
     if not (match := re.fullmatch(r"(conv|tn|group)_([cdp]\d+m?)", name)):
         return {"layer": name, "label": _LAYERS.get(name, name)}
@@ -61,7 +62,8 @@ def _variant(name: str) -> dict[str, Any]:
     if group.angles == 2:
         raise InputError(f"there is no {name}: half turns alone are no built-in transformation")
     augment = (turns if group.angles > 1 else {}) | ({"flip": 1} if group.flips else {})
-    return {"layer": "conv", "augment": augment, "label": f"ConvNet, trained on {group}"}
+    shared = {AUTO: AUTO} if shared_augment == AUTO else checked_ranges(shared_augment or {})
+    return {"layer": "conv", "augment": shared | augment, "label": f"ConvNet, trained on {group}"}
 
 
 def _variants(given: Any, settings: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -71,7 +73,7 @@ def _variants(given: Any, settings: Mapping[str, Any]) -> Mapping[str, Any]:
         raise InputError("compare chooses the layers itself; name yours in variants")
     layers = given or (_FOR_PRETRAINED if settings.get("pretrained") else _USUAL)
     layers = [layers] if isinstance(layers, str) else layers
-    return {name.rpartition(":")[2]: _variant(name) for name in layers}
+    return {name.rpartition(":")[2]: _variant(name, settings.get("augment")) for name in layers}
 
 
 def _say_duration(runs: list[tuple[Path, Job]]) -> None:
