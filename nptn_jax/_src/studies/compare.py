@@ -16,7 +16,6 @@ from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.models.costs import count_costs
 from nptn_jax._src.runs import environment, evaluator, outputs, weights
 from nptn_jax._src.runs import workdir as records
-from nptn_jax._src.setting_rules import AUTO, checked_ranges
 from nptn_jax._src.studies import comparison
 from nptn_jax._src.studies.plan import PlannedRun, plan
 from nptn_jax._src.studies.report import Report
@@ -25,6 +24,7 @@ from nptn_jax._src.studies.sweep import Sweep, run_study
 from nptn_jax._src.training import parallel
 from nptn_jax._src.training.jobs import Job
 from nptn_jax._src.training.loop import LoopOptions
+from nptn_jax._src.transformations import augmentation
 from nptn_jax._src.transformations.groups import Group
 
 MAX_FOLDS = 50
@@ -62,7 +62,7 @@ def _variant(name: str, shared_augment: Any) -> dict[str, Any]:
     if group.angles == 2:
         raise InputError(f"there is no {name}: half turns alone are no built-in transformation")
     augment = (turns if group.angles > 1 else {}) | ({"flip": 1} if group.flips else {})
-    shared = {AUTO: AUTO} if shared_augment == AUTO else checked_ranges(shared_augment or {})
+    shared = augmentation.as_dict(shared_augment)
     return {"layer": "conv", "augment": shared | augment, "label": f"ConvNet, trained on {group}"}
 
 

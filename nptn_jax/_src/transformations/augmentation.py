@@ -119,10 +119,15 @@ class OwnName(str):
     transformation: Transformation
 
 
+def as_dict(ranges: Any) -> dict[Any, Any]:
+    """Any form of `augment`, checked. The key "auto" stands for all transformations that fit."""
+    return {AUTO: AUTO} if ranges == AUTO else checked_ranges(ranges or {})
+
+
 def by_name(ranges: Any, image_shape: Sequence[int]) -> dict[str, Any]:
     """A user's `augment`, checked, with names for keys and in the order of application."""
-    ranges = {AUTO: AUTO} if ranges == AUTO else checked_ranges(ranges or {})
-    if ranges.pop(AUTO, None):  # all that fit
+    ranges = as_dict(ranges)
+    if ranges.pop(AUTO, None):
         ranges = {k: AUTO for k in TRANSFORMATIONS if not catalog.misfit(k, image_shape)} | ranges
     limits: dict[Transformation, Any] = {}
     for given, limit in ranges.items():
