@@ -1,4 +1,4 @@
-"""Tables that read well in a terminal and render as Markdown."""
+"""Words and tables that read well in a terminal and render as Markdown."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -22,3 +22,8 @@ class ShownAsMarkdown:
 
     def _repr_markdown_(self) -> str:
         return repr(self)
+
+
+def counted(count: int, noun: str) -> str:
+    """A number and its noun, as "1 row" or "1,200 rows"."""
+    return f"{count:,} {noun}" + "s" * (count != 1)

@@ -92,7 +92,7 @@ def test_mixed_sizes_formats_and_names(tmp_path):
         "e\u0301te\u0301/שלום.png": grey(4, (400, 200)),
         "e\u0301te\u0301/notes.txt": b"",
     }
-    with pytest.warns(UserWarning, match=r"skipped 1 files.*notes\.txt"):
+    with pytest.warns(UserWarning, match=r"skipped 1 file .*notes\.txt"):
         data = load_dataset(write_files(tmp_path, files))
     assert (data.class_names, data.image_shape) == (("été", "猫 cats"), (32, 64, 3))
     assert data.train.labels.tolist() == data.test.labels.tolist() == [0, 1]

@@ -32,7 +32,7 @@ def test_no_split_divides_a_group_or_leaves_a_class_untrained(seed):
 def test_folders_of_patients_are_groups_across_classes(tmp_path):
     files = {f"{'ab'[i % 2]}/p{i // 4}/{i}.png": encoded(x) for i, x in enumerate(noise(20))}
     data = load_dataset(write_files(tmp_path, files))
-    assert "16 train in 4 groups, 4 test in 1 groups" in repr(data)
+    assert "16 train in 4 groups, 4 test in 1 group," in repr(data)
     assert load_dataset(tmp_path, group_key="none").train.groups is None
 
 

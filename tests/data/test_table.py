@@ -64,6 +64,7 @@ def test_all_bad_rows_are_reported_together(load):
     bad = ["gone.png,007,p1", "tiles/é0.png,,p0", "tiles/é1.png,007,p0", r"C:\a.png,NA,p1"]
     with pytest.raises(InputError) as error:
         load(CLEAN.replace("é5.png,NA", "é5.png,na") + "\n" + "\n".join(bad))
+    assert "5 rows cannot be used" in str(error.value)
     expected = ["7: 'na' is spelled 'NA'", "27: there is no file", "28: its label is empty"]
     expected += ["29: it contradicts row 3", r"30: C:\a.png is on a Windows drive"]
     assert [text for text in expected if f"row {text}" not in str(error.value)] == []

@@ -48,7 +48,7 @@ def test_a_changed_copy_of_the_folder_is_scored_without_the_trained_images(expor
     write_files(copy, {"0/new.bmp": encoded(IMAGES[40], "BMP")})
     scores = evaluate(run, copy)
     assert (scores.num_images, scores.left_out, scores.trained_on) == (9, 32, 0)
-    assert "32 images that the run was trained on are left out" in repr(scores)
+    assert "Left out: 32 images that the run was trained on" in repr(scores)
 
 
 def test_trained_images_are_known_as_arrays_of_any_spelling(run):

@@ -32,7 +32,7 @@ def digits():
     return nptn_jax.load_dataset("mnist_sample").test.take(slice(5))
 
 
-@pytest.mark.filterwarnings("ignore:skipped 1 files")
+@pytest.mark.filterwarnings("ignore:skipped 1 file")
 def test_predict_writes_csv_with_the_trainings_preprocessing(
     run_copy, digits, tmp_path, nptn, monkeypatch
 ):

@@ -17,7 +17,7 @@ from nptn_jax._src.progress import bar
 from nptn_jax._src.runs import evaluator, outputs
 from nptn_jax._src.runs.run import Run
 from nptn_jax._src.setting_rules import AUTO
-from nptn_jax._src.text import ShownAsMarkdown, literal, markdown_table
+from nptn_jax._src.text import ShownAsMarkdown, counted, literal, markdown_table
 from nptn_jax._src.training import parallel, probes, range_search
 from nptn_jax._src.training.jobs import Job
 from nptn_jax._src.training.loop import LoopOptions
@@ -99,7 +99,7 @@ def _flags(ranges: dict[str, float], given: Sequence[Any]) -> str:
 
 
 def _markdown(found: Sequence[Finding], prober: probes.Prober, scores: str, flags: str) -> str:
-    groups = f" of {prober.part.num_groups} groups" * bool(prober.part.num_groups)
+    groups = f" of {counted(prober.part.num_groups, 'group')}" * bool(prober.part.num_groups)
     weak = " It has learned too little to tell." * (prober.skill <= range_search.LEAST_SKILL)
     return (
         f"{_table(found)}\nThe cost is the share of its skill that the network loses at the "

@@ -13,6 +13,7 @@ import numpy as np
 from nptn_jax._src.data.originals import ArrayImages, Originals, fingerprint
 from nptn_jax._src.data.preparation import Preparation, Range, range_between
 from nptn_jax._src.errors import InputError
+from nptn_jax._src.text import counted
 
 MAX_CLASSES = 100_000
 
@@ -147,7 +148,8 @@ class Dataset:
 
     def __repr__(self) -> str:
         sizes = ", ".join(
-            f"{len(part):,} {name}" + f" in {part.num_groups} groups" * bool(part.num_groups)
+            f"{len(part):,} {name}"
+            + f" in {counted(part.num_groups, 'group')}" * bool(part.num_groups)
             for name, part in self.parts().items()
         )
         return f"Dataset({self.name}: {sizes}, {self.image_shape}, {len(self.class_names)} classes)"

@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from nptn_jax._src.text import counted
+
 SUFFIXES = {
     *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
     *(".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
@@ -31,5 +33,6 @@ def is_image(path: Path) -> bool:
 
 def warn_of_skipped(paths: Sequence[Path]) -> None:
     if paths:
-        message = f"skipped {len(paths)} files of other types or in other places, as {paths[0]}"
+        skipped = counted(len(paths), "file")
+        message = f"skipped {skipped} of another type or in another place, such as {paths[0]}"
         warnings.warn(message, stacklevel=3)

@@ -23,6 +23,7 @@ from nptn_jax._src.data import folders
 from nptn_jax._src.data.dataset import Part, SourceData
 from nptn_jax._src.data.originals import ImageFiles
 from nptn_jax._src.errors import InputError
+from nptn_jax._src.text import counted
 
 MAX_TABLE_BYTES = 2**30
 _ROWS_ABOVE_HEADER, _MOST_LISTED = 50, 20
@@ -173,9 +174,8 @@ def _read(path: Path, settings: DataSettings) -> list[_Row]:
             problems.append(f"\n  row {number}: {error}")
     if problems:
         more = f"\n  and {len(problems) - _MOST_LISTED:,} more" * (len(problems) > _MOST_LISTED)
-        raise InputError(
-            f"{len(problems):,} rows cannot be used:{''.join(problems[:_MOST_LISTED])}{more}"
-        )
+        first = "".join(problems[:_MOST_LISTED])
+        raise InputError(f"{counted(len(problems), 'row')} cannot be used:{first}{more}")
     if not listed:
         raise InputError("it has no rows below its header")
     return sorted((row for _, row in listed.values()), key=lambda row: (row.label, row.path))

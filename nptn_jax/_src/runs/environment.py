@@ -15,6 +15,7 @@ import numpy as np
 import optax
 
 from nptn_jax._src.names import VERSION
+from nptn_jax._src.text import counted
 
 
 def core_count() -> int:
@@ -25,7 +26,7 @@ def _processor() -> str:
     info = Path("/proc/cpuinfo")
     models = re.findall(r"model name\s*: (.*)", info.read_text()) if info.exists() else []
     cores = core_count()
-    return f"{models[0] if models else platform.machine()}, {cores} core{'s' * (cores != 1)}"
+    return f"{models[0] if models else platform.machine()}, {counted(cores, 'core')}"
 
 
 def _kind(device: Any) -> str:
@@ -35,7 +36,7 @@ def _kind(device: Any) -> str:
 def summary(devices: Sequence[Any]) -> str:
     """Such as "4 GPU devices (NVIDIA H100)"."""
     count, first = len(devices), devices[0]
-    return f"{count} {first.platform.upper()} device{'s' * (count != 1)} ({_kind(first)})"
+    return f"{counted(count, first.platform.upper() + ' device')} ({_kind(first)})"
 
 
 def describe(devices: Sequence[Any]) -> dict[str, Any]:

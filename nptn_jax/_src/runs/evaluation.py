@@ -10,7 +10,7 @@ import numpy as np
 from nptn_jax._src import files
 from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.runs import evaluator, outputs
-from nptn_jax._src.text import ShownAsMarkdown, literal, markdown_table
+from nptn_jax._src.text import ShownAsMarkdown, counted, literal, markdown_table
 
 _MOST_CLASSES_SHOWN, _MOST_MISTAKES_SHOWN = 30, 24
 
@@ -84,9 +84,8 @@ class Evaluation(ShownAsMarkdown):
             return "The run has no record of all its training images, so some may be among these."
         if self.trained_on:
             return f"Not a held-out score: the run was trained on {self.trained_on:,} of them."
-        return f"{self.left_out:,} images that the run was trained on are left out." * bool(
-            self.left_out
-        )
+        images = counted(self.left_out, "image")
+        return f"Left out: {images} that the run was trained on." * bool(self.left_out)
 
     @property
     def num_images(self) -> int:

@@ -18,6 +18,7 @@ from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.models.components import Components
 from nptn_jax._src.runs import checkpoints, evaluator, migrate, weights, workdir
 from nptn_jax._src.runs.spec import RunSpec
+from nptn_jax._src.text import counted
 from nptn_jax._src.transformations import augmentation
 from nptn_jax._src.transformations.averaging import MAX_DRAWS, Averaging
 
@@ -241,9 +242,7 @@ class Run:
             counts = ", ".join(f"{count:,} {part}" for part, count in result["groups"].items())
             rows["groups"] = f"kept whole: {counts}"
         rows |= {"filters": f"{result['num_filters']:,}", "parameters": f"{result['num_params']:,}"}
-        time = (
-            f"{config.epochs} epoch{'s' * (config.epochs != 1)} in {result['train_seconds']:.0f} s"
-        )
+        time = f"{counted(config.epochs, 'epoch')} in {result['train_seconds']:.0f} s"
         return rows | {"training": time, "implementation": str(result["implementation"])}
 
     def __repr__(self) -> str:

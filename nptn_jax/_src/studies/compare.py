@@ -21,6 +21,7 @@ from nptn_jax._src.studies.plan import PlannedRun, plan
 from nptn_jax._src.studies.report import Report
 from nptn_jax._src.studies.study import Study
 from nptn_jax._src.studies.sweep import Sweep, run_study
+from nptn_jax._src.text import counted
 from nptn_jax._src.training import parallel
 from nptn_jax._src.training.jobs import Job
 from nptn_jax._src.training.loop import LoopOptions
@@ -87,9 +88,9 @@ def _say_duration(runs: list[tuple[Path, Job]]) -> None:
     minutes = (work / _MULTIPLY_ADDS_A_SECOND / cores + _SECONDS_A_RUN * len(left)) / 60
     faster = "" if jax.default_backend() == "cpu" else ", and far less on this accelerator"
     print(
-        f"{len(left)} runs to train: roughly {max(1, minutes / 2):.0f} to "
-        f"{max(2, 2 * minutes):.0f} minutes on {cores} CPU cores{faster}. If you stop, the same "
-        "command goes on.",
+        f"{counted(len(left), 'run')} to train: roughly {max(1, minutes / 2):.0f} to "
+        f"{max(2, 2 * minutes):.0f} minutes on {counted(cores, 'CPU core')}{faster}. "
+        "If you stop, the same command goes on.",
         file=sys.stderr,
     )
 

@@ -7,7 +7,7 @@ from typing import Any
 from nptn_jax._src.studies.statistics import Difference, finding
 from nptn_jax._src.studies.study import Claim, Study
 from nptn_jax._src.studies.tables import Cell, Table
-from nptn_jax._src.text import literal, markdown_table
+from nptn_jax._src.text import counted, literal, markdown_table
 
 METHOD = (
     "Ours is the mean ± the standard deviation over seeds, after the last epoch. The difference is "
@@ -117,7 +117,7 @@ def _caption(table: Table) -> str:
     study = table.study
     baseline = study.variants[study.baseline]["label"]
     lengths = {r.config.epochs for r in table.records if r.position.cut_short}
-    length = f" and {max(lengths)} epoch{'s' * (max(lengths) > 1)}" if lengths else ""
+    length = f" and {counted(max(lengths), 'epoch')}" if lengths else ""
     tuned = f" Tuned values were chosen on validation data, with seed 0{length}."
     tuned *= any(record.position.tuned for record in table.records)
     text = f"{metric_title(study)}; {table.schedule}. The baseline is {baseline}.{tuned}"

@@ -11,6 +11,7 @@ from nptn_jax._src.runs.evaluator import HIGHER_IS_BETTER
 from nptn_jax._src.studies.records import Record
 from nptn_jax._src.studies.statistics import Difference, compare
 from nptn_jax._src.studies.study import Claim, Study, best_trial, score
+from nptn_jax._src.text import counted
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Table:
     def schedule(self) -> str:
         least = min(self._lengths)
         text = f"{least} to " * (least < self.epochs)
-        text += f"{self.epochs} epoch{'s' * (self.epochs != 1)}"
+        text += counted(self.epochs, "epoch")
         averaged = f", averaged over {self.draws} draws" * bool(self.draws)
         if self.smoke:
             return f"smoke test, {text} on a few images{averaged}"
