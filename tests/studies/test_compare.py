@@ -91,6 +91,20 @@ def test_a_clearly_better_method_gets_its_verdict():
     assert share_of_verdicts(200, 0, advantage=0.5, tables=40) > 0.8
 
 
+@pytest.mark.parametrize(
+    ("name", "label"),
+    [
+        ("conv_d1", "ConvNet, trained on flips"),
+        ("tn_d4", "TN of quarter turns and flips"),
+        ("tn_c8", "TN of 8 angles"),
+        ("group_c4", "Group convolution of quarter turns"),
+        ("p4", "Group convolution of quarter turns, pooled in each layer"),
+    ],
+)
+def test_a_variant_is_labelled_in_words(name, label):
+    assert compare._variants([name], {})[name]["label"] == label
+
+
 TILES = np.random.default_rng(0).integers(256, size=(16, 8, 8), dtype=np.uint8), np.arange(16) % 2
 
 

@@ -22,14 +22,13 @@ def variants(group: Group | None) -> list[str]:
 def markdown(group: Group | None, found: Sequence[Finding]) -> str:
     if group is None:
         return "No layer to build in: neither the quarter turns nor a flip were found to be free.\n"
-    moves = " and ".join(["quarter turns"] * (group.angles > 1) + ["flips"] * group.flips)
     finer = "".join(
         f" Any angle is free too, so {Group(8, group.flips)} fits as well."
         for each in found
         if each.name == "rotation" and each.verdict == "free" and group.angles > 1
     )
     return (
-        f"A TN of the group **{group}** ({moves}) fits these images.{finer} To build it in:\n\n"
+        f"A TN of the group **{group}** ({group.in_words}) fits these images.{finer} To build it in:\n\n"
         f'    --layer=tn --layer_options=\'{{"group": "{group}"}}\'\n\n'
         "To test whether that or group convolution pays, give `nptn compare` your data and:\n\n"
         f"    --variants={','.join(variants(group))}\n"

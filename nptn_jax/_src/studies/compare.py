@@ -35,8 +35,8 @@ _LAYERS = {
     "maxout": "Maxout",
     "tn_turns": "TN of quarter turns",
     "tn_flips_turns": "TN of quarter turns and flips",
-    "p4": "Group convolution of quarter turns",
-    "p4m": "Group convolution of quarter turns and flips",
+    "p4": "Group convolution of quarter turns, pooled in each layer",
+    "p4m": "Group convolution of quarter turns and flips, pooled in each layer",
 }
 _USUAL, _FOR_PRETRAINED = ("conv", "nptn", "tn_turns", "p4"), ("conv", "nptn")
 _MULTIPLY_ADDS_A_SECOND = 2e10  # of one core in training, within a factor of two
@@ -52,19 +52,20 @@ def _variant(name: str, shared_augment: Any) -> dict[str, Any]:
     way, group = match[1], Group.named(match[2])
     options = {"group": str(group)}
     if way == "tn":
-        return {"layer": "tn", "layer_options": options, "label": f"TN of {group}"}
+        return {"layer": "tn", "layer_options": options, "label": f"TN of {group.in_words}"}
     if way == "group":
         return {
             "model": "group_resnet",
             "model_options": options,
-            "label": f"Group ResNet of {group}",
+            "label": f"Group convolution of {group.in_words}",
         }
     turns: dict[str, float] = {"turns": 1} if group.angles == 4 else {"rotation": 180}
     if group.angles == 2:
         raise InputError(f"there is no {name}: half turns alone are no built-in transformation")
     augment = (turns if group.angles > 1 else {}) | ({"flip": 1} if group.flips else {})
     shared = augmentation.as_dict(shared_augment)
-    return {"layer": "conv", "augment": shared | augment, "label": f"ConvNet, trained on {group}"}
+    label = f"ConvNet, trained on {group.in_words}"
+    return {"layer": "conv", "augment": shared | augment, "label": label}
 
 
 def _variants(given: Any, settings: Mapping[str, Any]) -> Mapping[str, Any]:

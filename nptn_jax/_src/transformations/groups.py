@@ -97,6 +97,12 @@ class Group:
     def __str__(self) -> str:
         return f"{'cd'[self.flips]}{self.angles}"
 
+    @property
+    def in_words(self) -> str:
+        """Such as "quarter turns and flips"."""
+        turns = {2: "half turns", 4: "quarter turns"}.get(self.angles, f"{self.angles} angles")
+        return " and ".join([turns] * (self.angles > 1) + ["flips"] * self.flips) or "no turns"
+
     def __len__(self) -> int:
         return self.angles * (1 + self.flips)
 
