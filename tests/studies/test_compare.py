@@ -7,7 +7,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 import nptn_jax
 from nptn_jax._src.analysis import advice
-from nptn_jax._src.studies import compare, statistics
+from nptn_jax._src.studies import catalog, compare, statistics
 from nptn_jax._src.transformations.augmentation import by_name
 from nptn_jax._src.transformations.groups import Group
 
@@ -103,6 +103,15 @@ def test_a_clearly_better_method_gets_its_verdict():
 )
 def test_a_variant_is_labelled_in_words(name, label):
     assert compare._variants([name], {})[name]["label"] == label
+
+
+def test_the_default_group_network_is_the_one_of_our_study_unless_the_user_shapes_one():
+    *_, usual = compare._variants(None, {}).values()
+    studied = catalog.get("real_images").variants["group_c4"]
+    assert (usual["model"], usual["label"]) == (studied["model"], studied["label"])
+    for shape in ({"model": "resnet"}, {"channels": 8}, {"model_options": {"depth": 14}}):
+        *_, fitted = compare._variants(None, shape).values()
+        assert (fitted["layer"], fitted.get("model")) == ("p4", None)
 
 
 TILES = np.random.default_rng(0).integers(256, size=(16, 8, 8), dtype=np.uint8), np.arange(16) % 2

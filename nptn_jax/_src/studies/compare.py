@@ -38,7 +38,6 @@ _LAYERS = {
     "p4": "Group convolution of quarter turns, pooled in each layer",
     "p4m": "Group convolution of quarter turns and flips, pooled in each layer",
 }
-_USUAL, _FOR_PRETRAINED = ("conv", "nptn", "tn_turns", "p4"), ("conv", "nptn")
 _MULTIPLY_ADDS_A_SECOND = 2e10  # of one core in training, within a factor of two
 _SECONDS_A_RUN = 8  # to compile, score and save
 
@@ -68,12 +67,20 @@ def _variant(name: str, shared_augment: Any) -> dict[str, Any]:
     return {"layer": "conv", "augment": shared | augment, "label": label}
 
 
+def _usual_variants(settings: Mapping[str, Any]) -> list[str]:
+    if settings.get("pretrained"):
+        return ["conv", "nptn"]
+    # The group ResNet is a network of its own. Only the pooled layer fits one that a user shapes.
+    is_shaped = settings.keys() & {"model", "model_options", "channels"}
+    return ["conv", "nptn", "tn_turns", "p4" if is_shaped else "group_c4"]
+
+
 def _variants(given: Any, settings: Mapping[str, Any]) -> Mapping[str, Any]:
     if isinstance(given, Mapping):
         return given
     if given is None and settings.get("layer"):
         raise InputError("compare chooses the layers itself; name yours in variants")
-    layers = given or (_FOR_PRETRAINED if settings.get("pretrained") else _USUAL)
+    layers = given or _usual_variants(settings)
     layers = [layers] if isinstance(layers, str) else layers
     return {name.rpartition(":")[2]: _variant(name, settings.get("augment")) for name in layers}
 
