@@ -12,6 +12,7 @@ from nptn_jax import InputError, Transformation
 from nptn_jax._src.analysis import advice, findings
 from nptn_jax._src.studies import compare
 from nptn_jax._src.training.range_search import RangeSearch
+from nptn_jax._src.transformations.groups import Group
 from tests.helpers import assert_close, devices
 
 
@@ -108,6 +109,16 @@ def test_the_advice_is_the_group_that_is_free(verdicts, group):
         findings.Finding(name, verdict, "", 0, 0, 0, 0, 0) for name, verdict in verdicts.items()
     ]
     assert str(advice.fitting_group(rows)) == group
+
+
+def test_the_advised_group_resnet_has_at_most_four_orientations():
+    group = Group.named("d4")
+    assert advice.variants(group) == ["conv", "conv_d4", "tn_d4", "group_c4"]
+    flags = [shlex.split(line) for line in advice.markdown(group, []).splitlines() if "{" in line]
+    assert flags == [
+        ["--layer=tn", '--layer_options={"group": "d4"}'],
+        ["--model=group_resnet", '--model_options={"group": "c4"}'],
+    ]
 
 
 def test_a_search_resumes_bit_for_bit(found, tmp_path):

@@ -14,9 +14,16 @@ def fitting_group(found: Sequence[Finding]) -> Group | None:
     return Group(4 if turns else 1, "flip" in free) if turns or "flip" in free else None
 
 
+def _resnet_group(group: Group) -> Group:
+    """At most four orientations: with eight, the group ResNet costs four times the ConvNet."""
+    return group if len(group) <= 4 else Group(4)
+
+
 def variants(group: Group | None) -> list[str]:
     """For `compare`: a ConvNet, and three ways to give it the group."""
-    return ["conv", *(f"{way}_{group}" for way in ("conv", "tn", "group"))] if group else []
+    if group is None:
+        return []
+    return ["conv", f"conv_{group}", f"tn_{group}", f"group_{_resnet_group(group)}"]
 
 
 def markdown(group: Group | None, found: Sequence[Finding]) -> str:
@@ -28,8 +35,10 @@ def markdown(group: Group | None, found: Sequence[Finding]) -> str:
         if each.name == "rotation" and each.verdict == "free" and group.angles > 1
     )
     return (
-        f"A TN of the group **{group}** ({group.in_words}) fits these images.{finer} To build it in:\n\n"
-        f'    --layer=tn --layer_options=\'{{"group": "{group}"}}\'\n\n'
-        "To test whether that or group convolution pays, give `nptn compare` your data and:\n\n"
+        f"The group **{group}** ({group.in_words}) fits these images.{finer} To build it in, "
+        f"give `nptn train` a TN, or a group ResNet of {_resnet_group(group).in_words}:\n\n"
+        f'    --layer=tn --layer_options=\'{{"group": "{group}"}}\'\n'
+        f'    --model=group_resnet --model_options=\'{{"group": "{_resnet_group(group)}"}}\'\n\n'
+        "To test whether either pays, give `nptn compare` your data and:\n\n"
         f"    --variants={','.join(variants(group))}\n"
     )
