@@ -198,7 +198,22 @@ def test_a_folder_without_runs_is_named(tmp_path, nptn):
 )
 def test_a_failed_network_puts_its_panel_on_a_log_scale(errors, scale):
     rows = [results.Row(str(error), values=[error]) for error in errors]
-    assert results.study_figure("", "error", [("", rows)]).axes[0].get_xscale() == scale
+    ax = results.study_figure("", "error", [("", rows)]).axes[0]
+    assert (ax.get_xscale(), "log scale" in ax.get_xlabel()) == (scale, scale == "log")
+
+
+def test_a_figure_explains_its_colours_and_its_empty_rows():
+    rows = [
+        results.Row("a", "baseline", [1.0]),
+        results.Row("b", "control", [2.0]),
+        results.Row("c", published=1.0),
+        results.Row("d", "quoted", published=1.0),
+    ]
+    figure = results.study_figure("", "error", [("", rows)])
+    labels = [text.get_text() for text in figure.axes[0].get_yticklabels()]
+    assert labels == ["a", "b", "c, not run", "d"]
+    keys = [text.get_text() for text in figure.legends[0].get_texts()]
+    assert keys[2:] == ["Baseline", "Control", "Published"]
 
 
 def test_a_studys_own_length_leads_longer_and_shorter_runs(tmp_path, nptn):

@@ -25,7 +25,7 @@ _PAPER: dict[str, Any] = {
 
 class Row(NamedTuple):
     label: str
-    kind: str = "variant"
+    kind: str = "variant"  # one of _KINDS, or "quoted" for a value that is only published
     values: Sequence[float] = ()  # one a seed
     published: float | None = None
     unfinished: bool = False
@@ -51,18 +51,25 @@ def _scale(ax: Any, rows: Sequence[Row]) -> None:
         ax.set_xscale("log")
         ax.xaxis.set(major_locator=LogLocator(subs=(1, 3)), minor_formatter=NullFormatter())
         ax.xaxis.set_major_formatter("{x:g}")
+        ax.set_xlabel(f"{ax.get_xlabel()}, log scale")
     else:
         ax.locator_params(axis="x", nbins=4)
+
+
+def _label(row_of_each_panel: Sequence[Row]) -> str:
+    first = row_of_each_panel[0]
+    is_drawn = first.kind == "quoted" or any(row.values for row in row_of_each_panel)
+    return style.plain(first.label) + ", not run" * (not is_drawn)
 
 
 def study_figure(
     title: str, metric: str, panels: Sequence[tuple[str, Sequence[Row]]]
 ) -> style.Figure:
     """Each panel has a name, and the same rows."""
-    labels = [style.plain(row.label) for row in panels[0][1]]
+    labels = [_label(same) for same in zip(*(rows for _, rows in panels), strict=True)]
     columns = min(len(panels), _MOST_COLUMNS)
     label_width = 0.07 * max(0, max(map(len, labels)) - 20)
-    size = (max(2.4, 6.5 / columns) + label_width / columns, 1.5 + 0.3 * len(labels))
+    size = (max(2.4, 6.5 / columns) + label_width / columns, 1.7 + 0.3 * len(labels))
     figure, axes = style.panels(-(-len(panels) // columns), columns, size, sharey=True)
     for ax in axes.flat[len(panels) :]:
         ax.set_visible(False)
@@ -78,12 +85,18 @@ def study_figure(
 
     rows = [row for _, rows in panels for row in rows]
     keys = {"Ours: mean ± deviation": _OURS, "One seed": _SEED}
+    for kind, line in (("baseline", ":"), ("control", "")):
+        if any(row.values and row.kind == kind for row in rows):
+            keys[kind.title()] = _OURS | {
+                "color": style.color(_KINDS.index(kind)),
+                "linestyle": line,
+            }
     if any(row.published is not None for row in rows):
-        keys["Paper"] = _PAPER
+        keys["Published"] = _PAPER
     if any(row.values and row.unfinished for row in rows):
         keys["Unfinished"] = _OURS | {"markerfacecolor": "white"}
     handles = [Line2D([], [], **{"color": style.color(0), **look}) for look in keys.values()]
-    figure.legend(handles, list(keys), loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(handles, list(keys), loc="outside lower center", ncols=3, frameon=False)
     figure.suptitle(style.plain(title), fontsize="medium")
     return figure
 

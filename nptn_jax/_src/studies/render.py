@@ -35,7 +35,7 @@ _COSTS = {
     "Step (ms)": ("step_ms", "{:,.1f}"),
     "Run (s)": ("train_seconds", "{:,.0f}"),
 }
-_ONLY_IF_FILLED = ("Paper", "Tuned", "Multiply-adds", "Step (ms)", "Run (s)", *_OTHER_SCORES)
+_ONLY_IF_FILLED = ("Published", "Tuned", "Multiply-adds", "Step (ms)", "Run (s)", *_OTHER_SCORES)
 _LATEX = {sign: "\\" + sign for sign in "%_&#${}"} | {
     "±": r"$\pm$",
     "°": r"$^\circ$",
@@ -71,7 +71,7 @@ def _cell_text(table: Table, cell: Cell) -> dict[str, str]:
     spread = "" if cell.deviation is None else f" ± {number(study.metric, cell.deviation)}"
     unfinished = f" of {cell.seeds_planned}, unfinished" if count and cell.unfinished else ""
     row = {
-        "Paper": number(study.metric, cell.paper),
+        "Published": number(study.metric, cell.paper),
         "Ours": number(study.metric, cell.mean) + spread or "not run",
         "Seeds": f"{count}{unfinished}",
     }
@@ -101,12 +101,12 @@ def _text_rows(table: Table, escape: Callable[[str], str]) -> tuple[list[str], l
     for name, value in study.quoted.items():
         quoted = {
             "Network": escape(name),
-            "Paper": number(study.metric, value),
+            "Published": number(study.metric, value),
             "Ours": "quoted only",
         }
         rows.append({"condition": first, **quoted})
     columns = ["condition"] * bool(study.condition_title)
-    columns += ["Network", "Tuned", "Paper", "Ours", "Seeds", *_COSTS, "Difference", "Verdict"]
+    columns += ["Network", "Tuned", "Published", "Ours", "Seeds", *_COSTS, "Difference", "Verdict"]
     columns += _OTHER_SCORES
     columns = [c for c in columns if c not in _ONLY_IF_FILLED or any(row.get(c) for row in rows)]
     header = [escape(study.condition_title) if c == "condition" else c for c in columns]

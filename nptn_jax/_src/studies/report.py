@@ -103,7 +103,8 @@ def table_figure(table: Table) -> Any:
             label = str(study.all_variants[variant]["label"])
             rows.append(results.Row(label, kind, cell.values, cell.paper, cell.unfinished))
         for name, value in study.quoted.items():
-            rows.append(results.Row(f"{name} (quoted)", published=None if number else value))
+            published = None if number else value
+            rows.append(results.Row(f"{name} (quoted)", "quoted", published=published))
         panels[condition] = str(settings["label"]), rows
     return results.study_figure(title, render.metric_title(study), list(panels.values()))
 

@@ -12,7 +12,7 @@ study = Study(
     optional={
         "controls": networks.controls(10),
         "rivals": {
-            "stn": {"label": "STN, our version", "model": "stn", "layer": "conv"},
+            "stn": {"label": "Spatial transformer, our version", "model": "stn", "layer": "conv"},
             "scattering": {"label": "Scattering, our version", "model": "scattering"},
             "hnet": {"label": "H-Net, our version", "model": "hnet"},
             "tigranet": {
@@ -26,11 +26,11 @@ study = Study(
     condition_title="Split",
     presets={"cpu": (100, 5), "paper": (100, 5)},
     published={"conv": [80.1, None], "nptn_3_3": [96.2, None]},
-    quoted={"STN": 45.1, "DeepScat": 87.3, "HarmNet": 94.0, "TIGraNet": 95.1},
+    quoted={"Spatial transformer": 45.1, "Scattering": 87.3, "H-Net": 94.0, "TIGraNet": 95.1},
     claims=[
         Claim("The NPTN beats the ConvNet on ETH-80", ("nptn_3_3",), ("image",)),
         Claim("The NPTN beats TIGraNet's quoted accuracy", ("nptn_3_3",), ("image",), "TIGraNet"),
     ],
     note="The paper ran only the NPTN; its ConvNet value is quoted too. "
-    "The split by object is ours.",
+    "It calls the rivals STN, DeepScat and HarmNet. The split by object is ours.",
 )
