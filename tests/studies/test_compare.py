@@ -95,6 +95,7 @@ def test_a_clearly_better_method_gets_its_verdict():
     ("name", "label"),
     [
         ("conv_d1", "ConvNet, trained on flips"),
+        ("conv_d8", "ConvNet, trained on any angle and flips"),
         ("tn_d4", "TN of quarter turns and flips"),
         ("tn_c8", "TN of 8 angles"),
         ("group_c4", "Group convolution of quarter turns"),

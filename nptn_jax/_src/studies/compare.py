@@ -63,8 +63,8 @@ def _variant(name: str, shared_augment: Any) -> dict[str, Any]:
         raise InputError(f"there is no {name}: half turns alone are no built-in transformation")
     augment = (turns if group.angles > 1 else {}) | ({"flip": 1} if group.flips else {})
     shared = augmentation.as_dict(shared_augment)
-    label = f"ConvNet, trained on {group.in_words}"
-    return {"layer": "conv", "augment": shared | augment, "label": label}
+    moves = "any angle" + " and flips" * group.flips if "rotation" in augment else group.in_words
+    return {"layer": "conv", "augment": shared | augment, "label": f"ConvNet, trained on {moves}"}
 
 
 def _usual_variants(settings: Mapping[str, Any]) -> list[str]:
