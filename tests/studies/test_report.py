@@ -202,6 +202,14 @@ def test_a_failed_network_puts_its_panel_on_a_log_scale(errors, scale):
     assert (ax.get_xscale(), "log scale" in ax.get_xlabel()) == (scale, scale == "log")
 
 
+def test_a_legend_of_long_labels_stays_on_its_figure():
+    lines = {f"NPTN ({n} channels, 3 filters a node), untrained": {9: [1.0]} for n in range(4)}
+    figure = results.size_figure("", "error", {"": lines})
+    (legend,) = figure.legends
+    assert len(legend.get_texts()) == 4
+    assert legend.get_window_extent().width <= figure.bbox.width
+
+
 def test_a_figure_explains_its_colours_and_its_empty_rows():
     rows = [
         results.Row("a", "baseline", [1.0]),

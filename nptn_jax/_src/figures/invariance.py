@@ -39,7 +39,7 @@ def _finish(figure: style.Figure, ax: Any, networks: Sequence[Seeds]) -> style.F
     sizes = " or ".join(f"{n:,}" for n in sorted({seeds[0]["images"] for seeds in networks}))
     bands = "; bands are ± one deviation over seeds" * any(len(seeds) > 1 for seeds in networks)
     figure.suptitle(f"{sizes} test images{bands}", fontsize="small")
-    style.legend_below(figure, ax, 4 if figure.get_figwidth() > 9 else 2)
+    style.legend_below(figure, ax)
     return figure
 
 

@@ -44,8 +44,12 @@ def panels(
 
 
 def legend_below(figure: Figure, ax: Any, columns: int = 4) -> None:
-    handles, labels = ax.get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
+    """In fewer columns if the labels would run off the figure."""
+    keys = ax.get_legend_handles_labels()
+    legend = figure.legend(*keys, loc="outside lower center", ncols=columns, frameon=False)
+    if columns > 1 and legend.get_window_extent().width > figure.bbox.width:
+        legend.remove()
+        legend_below(figure, ax, (columns + 1) // 2)
 
 
 def encoded(figure: Figure, format: str) -> bytes:
