@@ -28,7 +28,7 @@ def learning_curves(histories: Mapping[str, Sequence[Mapping[str, Any]]]) -> sty
                     )
         ax.set(xlabel="Epoch", ylabel=title, ylim=(0, None))
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    style.legend_below(figure, axes[0, 0], 2)
+    style.legend_below(figure, style.keys_of(axes[0, 0]), 2)
     return figure
 
 

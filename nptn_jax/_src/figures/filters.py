@@ -80,6 +80,6 @@ def winner_maps(name: str, x: Any, winners: Any, count: int) -> style.Figure:
         Patch(color=color, label=f"filter {g}") for g, color in enumerate(colors[:_MOST_FILTERS])
     ]
     keys.append(Patch(color="0.95", label="flat patch"))
-    figure.legend(handles=keys, loc="outside lower center", ncols=5, frameon=False)
+    style.legend_below(figure, keys, 5)
     figure.suptitle(f"{style.plain(name)}: the winning filter", fontsize="medium")
     return figure

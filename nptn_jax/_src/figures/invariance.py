@@ -39,7 +39,7 @@ def _finish(figure: style.Figure, ax: Any, networks: Sequence[Seeds]) -> style.F
     sizes = " or ".join(f"{n:,}" for n in sorted({seeds[0]["images"] for seeds in networks}))
     bands = "; bands are ± one deviation over seeds" * any(len(seeds) > 1 for seeds in networks)
     figure.suptitle(f"{sizes} test images{bands}", fontsize="small")
-    style.legend_below(figure, ax)
+    style.legend_below(figure, style.keys_of(ax))
     return figure
 
 
@@ -96,5 +96,5 @@ def win_shares(networks: Sequence[Seeds]) -> style.Figure:
         ax.set(xlabel="Share of the busiest filter (1: collapsed)", xlim=(0, 1.02))
         ax.set_title(title, fontsize="medium")
     axes[0, 0].set_ylabel("Share of nodes at or below")
-    style.legend_below(figure, axes[0, 0], 2)
+    style.legend_below(figure, style.keys_of(axes[0, 0]), 2)
     return figure

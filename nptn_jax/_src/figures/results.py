@@ -95,8 +95,8 @@ def study_figure(
         keys["Published"] = _PAPER
     if any(row.values and row.unfinished for row in rows):
         keys["Unfinished"] = _OURS | {"markerfacecolor": "white"}
-    handles = [Line2D([], [], **{"color": style.color(0), **look}) for look in keys.values()]
-    figure.legend(handles, list(keys), loc="outside lower center", ncols=3, frameon=False)
+    looks = ({"color": style.color(0), "label": label, **look} for label, look in keys.items())
+    style.legend_below(figure, [Line2D([], [], **look) for look in looks], 3)
     figure.suptitle(style.plain(title), fontsize="medium")
     return figure
 
@@ -126,7 +126,7 @@ def size_figure(
         ax.xaxis.set_minor_locator(NullLocator())
         ax.set_title(style.plain(name) * (len(panels) > 1), fontsize="medium")
     axes[0, 0].set_ylabel(metric)
-    style.legend_below(figure, axes[0, 0], 3)
+    style.legend_below(figure, style.keys_of(axes[0, 0]), 3)
     figure.suptitle(f"{style.plain(title)}; mean ± deviation over seeds", fontsize="medium")
     return figure
 

@@ -1,6 +1,7 @@
 """The look that all figures share, and how they are saved."""
 
 import io
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,13 +44,16 @@ def panels(
     return figure, axes
 
 
-def legend_below(figure: Figure, ax: Any, columns: int = 4) -> None:
-    """In fewer columns if the labels would run off the figure."""
-    keys = ax.get_legend_handles_labels()
-    legend = figure.legend(*keys, loc="outside lower center", ncols=columns, frameon=False)
+def keys_of(ax: Any) -> list[Any]:
+    return ax.get_legend_handles_labels()[0]
+
+
+def legend_below(figure: Figure, keys: Sequence[Any], columns: int = 4) -> None:
+    """Of labelled artists; in fewer columns if the labels would run off the figure."""
+    legend = figure.legend(handles=keys, loc="outside lower center", ncols=columns, frameon=False)
     if columns > 1 and legend.get_window_extent().width > figure.bbox.width:
         legend.remove()
-        legend_below(figure, ax, (columns + 1) // 2)
+        legend_below(figure, keys, (columns + 1) // 2)
 
 
 def encoded(figure: Figure, format: str) -> bytes:
