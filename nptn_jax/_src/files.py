@@ -18,7 +18,7 @@ PathLike = str | os.PathLike[str]
 
 # Of every JSON record, checkpoint and export. A change of meaning needs a new number, and a
 # migration in runs/migrate.py.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def absolute(path: PathLike) -> Path:

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import nptn_jax
-from nptn_jax._src.runs import migrate, workdir
+from nptn_jax._src.runs import workdir
 from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.studies import catalog, plan
 from nptn_jax._src.studies.stored_runs import StoredRuns
-from nptn_jax._src.training.resolve import components_of, resolve
+from nptn_jax._src.training.resolve import resolve
 from tests.fixtures.format_1 import commands
 from tests.helpers import ROOT, assert_close
 
@@ -85,6 +85,10 @@ def test_every_released_network_trains_to_the_same_end(name, resumed, networks, 
     assert run.result["implementation"] in (expected["implementation"], "cpu")
 
 
+def resolved(spec, config):
+    return dataclasses.replace(spec, config=resolve(config, spec.image_shape, spec.num_train))
+
+
 def test_the_committed_runs_are_found_by_their_studies():
     paths = sorted((ROOT / "experiments" / "results").glob("*/*/result.json"))
     assert len(paths) >= 176
@@ -110,11 +114,11 @@ def test_the_committed_runs_are_found_by_their_studies():
             planned = dataclasses.replace(planned, validation_fraction=0.1)
         if planned.augment == "auto":
             planned = dataclasses.replace(planned, validation_fraction=0.15)
-        paper = place["name"] not in ("rotated_digits", "transfer")
-        if spec.first_format == 1 and not paper:  # The paper's studies keep their recipe anyway.
-            planned = migrate.format_1_config(planned, components_of(planned), spec.image_shape)
-        again = dataclasses.replace(spec, config=resolve(planned, spec.image_shape, spec.num_train))
-        assert StoredRuns(path.parents[1]).folder_for(run, again)[0] == path.parent
+        stored = StoredRuns(path.parents[1])
+        again = resolved(spec, planned)
+        for earlier in stored.earlier_defaults(run, again, run.settings | dict(run.trial or {})):
+            again = resolved(spec, dataclasses.replace(planned, **earlier))
+        assert stored.folder_for(run, again)[0] == path.parent
 
 
 def test_a_run_keeps_its_attributes():
@@ -142,23 +146,24 @@ def begun(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*weights of step")
 @pytest.mark.parametrize(
-    "name",
+    ("name", "resumes"),
     [
-        *("copies", "own_strided"),
+        ("copies", False),
+        ("own_strided", True),
         *(
-            pytest.param(name, marks=pytest.mark.slow)
-            for name in (
-                "twelve_bits",
-                "dark_files",
-                "transparent",
-                "colour_from_grey",
-                "odd_group_cnn",
-                "strided_p4",
-            )
+            pytest.param(name, resumes, marks=pytest.mark.slow)
+            for name, resumes in {
+                "twelve_bits": False,
+                "dark_files": False,
+                "transparent": False,
+                "colour_from_grey": False,
+                "odd_group_cnn": True,
+                "strided_p4": True,
+            }.items()
         ),
     ],
 )
-def test_a_run_predicts_and_ends_as_it_began_though_the_defaults_have_changed(name, begun):
+def test_a_run_predicts_as_it_did_and_resumes_if_its_images_are_the_same(name, resumes, begun):
     settings = commands.settings(name, begun)
     expected, data = json.loads((begun / name / "expected.json").read_text()), settings["dataset"]
     run = nptn_jax.load_run(begun / name, model=commands.Strided)
@@ -169,25 +174,25 @@ def test_a_run_predicts_and_ends_as_it_began_though_the_defaults_have_changed(na
         assert_close(
             [row[2] for row in nptn_jax.predict_files(run, data)], expected["probabilities"]
         )
+    if not resumes:
+        with pytest.raises(nptn_jax.InputError, match=r"splits it otherwise.*--init_from"):
+            nptn_jax.train(begun / name, progress=False, **settings)
+        return
     run = nptn_jax.train(begun / name, progress=False, **settings)
     assert_same_metrics(run, expected["metrics"])
-    assert run.result["num_test"] == expected["num_test"]
-    scores = nptn_jax.evaluate(run, data)
-    assert scores.left_out == run.result.get("test_trained_on", 0)
-    assert bool(scores.left_out) == ("were trained on" in repr(run)) == (name == "copies")
-    if not scores.left_out:
-        assert scores.loss == pytest.approx(run.result["test_loss"], rel=1e-4)
+    assert nptn_jax.evaluate(run, data).loss == pytest.approx(run.result["test_loss"], rel=1e-4)
+    assert_close(
+        nptn_jax.load_run(run.workdir, model=commands.Strided).predict(images), run.predict(images)
+    )
 
 
-def test_a_study_ends_as_it_began_and_more_seeds_get_todays_recipe_in_a_table_of_their_own(begun):
-    def losses():
-        return sorted(workdir.read_result(p)["test_loss"] for p in begun.glob("study/a-*"))
-
-    report = nptn_jax.run_study(commands.study(), begun / "study", progress=False)
-    assert_close(losses(), json.loads((begun / "study" / "expected.json").read_text()), 1e-3)
-    assert [row["seeds"] for row in report.rows] == [2]
+def test_a_study_finishes_its_begun_runs_and_starts_others_with_todays_defaults(begun):
     report = nptn_jax.run_study(commands.study(3), begun / "study", progress=False)
-    assert ([row["seeds"] for row in report.rows], len(losses())) == ([3, 2], 5)
+    results = [workdir.read_result(path) for path in sorted(begun.glob("study/a-*"))]
+    assert [result["config"]["model"] for result in results] == [*["two_layer"] * 2, "small_resnet"]
+    expected = json.loads((begun / "study" / "expected.json").read_text())
+    assert_close(sorted(result["test_loss"] for result in results[:2]), expected, 1e-3)
+    assert sorted(row["seeds"] for row in report.rows) == [1, 2]
 
 
 def test_an_old_runs_training_images_are_found_again_in_its_data():

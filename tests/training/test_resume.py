@@ -197,3 +197,16 @@ def test_a_failed_plot_leaves_a_finished_run_even_without_sigusr1(tmp_path, monk
     with pytest.warns(UserWarning, match="could not be drawn"):
         train(tmp_path)
     assert nptn_jax.load_run(tmp_path).result is not None
+
+
+def test_what_is_not_given_comes_from_the_run(tiny_run, tmp_path):
+    crash(tmp_path, 20)
+    assert_identical(nptn_jax.train(tmp_path, progress=False), tiny_run)
+
+
+def test_a_stored_name_of_code_is_not_imported_to_resume(run_copy):
+    record = json.loads((run_copy / "run.json").read_text())
+    record["config"]["model"] = "this:Net"
+    (run_copy / "run.json").write_text(json.dumps(record))
+    with pytest.raises(InputError, match="the model this:Net; give it again as model"):
+        nptn_jax.train(run_copy)

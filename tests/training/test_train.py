@@ -19,7 +19,7 @@ from tests.helpers import TINY, assert_close, cpu_only
 def test_a_finished_run_leaves_its_records(tiny_run):
     folder = tiny_run.workdir
     result = json.loads((folder / "result.json").read_text())
-    assert (result["format_version"], result["implementation"]) == (2, "cpu")
+    assert (result["format_version"], result["implementation"]) == (3, "cpu")
     assert (result["num_test"], result["num_filters"]) == (64, 3 * (2 + 2 * 16))
     assert result["config"].items() >= TINY.items()
     assert (

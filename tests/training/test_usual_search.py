@@ -66,7 +66,7 @@ def test_a_stored_config_means_what_it_meant(tmp_path):
 def test_a_study_augments_only_as_it_says(tmp_path):
     study = nptn_jax.Study(name="mine", variants={"one": {}}, settings={"dataset": DATA})
     runs = plan(study, preset="cpu")
-    _, found = Sweep(study, runs, tmp_path, None, LoopOptions()).located(runs[0])
+    _, found = Sweep(study, tmp_path, None, LoopOptions()).located(runs[0])
     assert found.spec.config.augment is None
 
 

@@ -133,7 +133,6 @@ class Dataset:
     validation: Part | None = None
     left_out: Mapping[str, int] = dataclasses.field(default_factory=dict)
     _settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # it was loaded with
-    _checksum: str | None = None  # in place of that of its content
     _source: "SourceData | None" = None  # that it was split from
 
     def __post_init__(self) -> None:
@@ -165,8 +164,6 @@ class Dataset:
     @functools.cached_property
     def checksum(self) -> str:
         """SHA-256 of the decoded content, so it does not depend on how the files were packed."""
-        if self._checksum:
-            return self._checksum
         digest = hashlib.sha256("\0".join(self.class_names).encode(errors="surrogateescape"))
         for name, part in self.parts().items():
             digest.update(f"{name} {len(part)} {part.image_shape}".encode())
@@ -195,15 +192,11 @@ def channel_statistics(part: Part) -> tuple[list[float], list[float]]:
 
 
 class SourceData(NamedTuple):
-    """What a reader found: any of the parts "train", "validation" and "test".
-
-    `whole` has all images in their files' order, if the parts lie within the classes.
-    """
+    """What a reader found: any of the parts "train", "validation" and "test"."""
 
     name: str
     class_names: tuple[str, ...]
     parts: dict[str, Part]
-    whole: Part | None = None
 
     def usual_preparation(self, image_size: int | None, cut: bool = False) -> Preparation:
         first = self.parts.get("train") or next(iter(self.parts.values()))

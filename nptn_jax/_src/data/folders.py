@@ -152,4 +152,4 @@ def load(root: Path) -> SourceData:
     within_classes = folders == {"train": root} and len(set(inner)) > 1  # as in cats/test/1.png
     of_file = np.array(inner if within_classes else part_names)
     parts = {str(part): everything.subset(of_file == part) for part in dict.fromkeys(of_file)}
-    return SourceData(str(root), class_names, parts, everything if within_classes else None)
+    return SourceData(str(root), class_names, parts)

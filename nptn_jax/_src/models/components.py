@@ -18,6 +18,11 @@ BUILTIN = {"model": names.MODELS, "layer": names.LAYERS, "method": names.METHODS
 _LINEN_FIELDS = ("parent", "name")
 
 
+def is_ours(role: str, name: str) -> bool:
+    """Whether a stored name stands for code of this package."""
+    return name in BUILTIN[role] or hasattr(references.public_object(name), "apply")
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Component:
     """A class or function, the name that a run stores for it, and its further arguments."""
@@ -53,7 +58,7 @@ class Component:
 
     @property
     def is_ours(self) -> bool:
-        return self.name in BUILTIN[self.role] or references.public_object(self.name) is not None
+        return is_ours(self.role, self.name)
 
     @functools.cached_property
     def checksum(self) -> str | None:

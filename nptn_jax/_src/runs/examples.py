@@ -16,7 +16,7 @@ from nptn_jax._src.data import load, selection, sources
 from nptn_jax._src.data.dataset import Dataset, Part, SourceData
 from nptn_jax._src.errors import InputError, check_choice, check_names
 from nptn_jax._src.names import DATASETS, DIGIT_TASKS, TABLES
-from nptn_jax._src.runs import migrate, trained_images
+from nptn_jax._src.runs import trained_images
 from nptn_jax._src.runs.run import Run
 from nptn_jax._src.runs.trained_images import TrainedImages
 
@@ -63,13 +63,7 @@ def _as_own(run: Run, found: SourceData, source: Any) -> Dataset | None:
     # A Dataset that was loaded before the run began was split without regard to its ancestors.
     for barred in (inherited, selection.NO_IMAGES)[: 1 + bool(inherited.size)]:
         with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
-            if spec.first_format == 1:
-                whole = getattr(source, "_source", None) or found
-                data = migrate.format_1_data(whole, settings, run.image_shape)
-            else:
-                data = selection.without_trained(
-                    selection.select(found, settings, barred), inherited
-                )
+            data = selection.without_trained(selection.select(found, settings, barred), inherited)
             if data.checksum == spec.data_checksum:
                 return data
     return None

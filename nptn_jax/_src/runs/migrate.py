@@ -1,25 +1,24 @@
-"""All that is known of earlier formats: how to read their files, and to finish their runs.
+"""All that is known of earlier formats: how their files become today's.
 
-Format 1 had other defaults. A run that began in it keeps them, as `first_format` says.
+A migrated record states every setting. Two of its keys say how it differs from a new run:
+`retired_rules` names behaviour of layers that no setting reaches, on which its predictions depend.
+`earlier_defaults` names the settings whose defaults have changed since, so that a study still
+knows the run as its own.
 """
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import inspect
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from flax import linen as nn
-
-from nptn_jax._src import files, names
-from nptn_jax._src.config import Config, DataSettings, make_config
-from nptn_jax._src.data import selection, splits
-from nptn_jax._src.data.dataset import Dataset, Part, SourceData, fixed_order
-from nptn_jax._src.models.components import Components, component_of, label
+from nptn_jax._src import names
+from nptn_jax._src.config import Config, make_config
+from nptn_jax._src.models.components import Components, component_of, is_ours, label
 from nptn_jax._src.transformations import catalog
 from nptn_jax._src.transformations.groups import Element, Rotation, elements_of
 
@@ -31,6 +30,9 @@ _MODELS_WITH_CENTERED_WINDOWS = ("two_layer", "eth80", "stn", "seven_layer")
 _LATER_SETTINGS: dict[str, Any] = {"eval_every": 1, "warmup_epochs": 0.0, "label_smoothing": 0.0}
 _LATER_SETTINGS |= {"balance": "none"}
 _MOVED_ELEMENTS = ("_src.layers.transformations:", "_src.transformations.groups:")
+_OF_SOURCE_ALONE = "+source"  # marks a checksum of format 1, which did not see a class's helpers
+_RECIPE = ("optimizer", "learning_rate", "schedule", "weight_decay", "clip_norm")
+_SIZES = ("channels", "pool", "depth", "widths")
 
 
 def _as_in_format_1(config: dict[str, Any], model: str, layer: Any, shape: Sequence[int]) -> Any:
@@ -57,10 +59,27 @@ def _study_position(position: dict[str, Any], config: dict[str, Any]) -> dict[st
     return {"overrides": overrides, "tuned": {}, "defined_at": 0} | position
 
 
-def run_record(record: dict[str, Any]) -> dict[str, Any]:
-    """The content of a run.json or a result.json, in today's format."""
-    if record["format_version"] == files.FORMAT_VERSION:
-        return record
+def _retired_rules(config: dict[str, Any]) -> list[str]:
+    """A user's network may hold any of our layers, whose options no setting reaches."""
+    if not all(is_ours(role, config[role]) for role in ("model", "layer") if config[role]):
+        return ["interpolated_templates", "uncentered_windows", "unstandardized_statistics"]
+    return ["interpolated_templates"] if config["layer"] in ("tn_rotations", "nptn_jax:TN") else []
+
+
+def _defaults_of_format_1(config: dict[str, Any]) -> list[str]:
+    changed = ["batch_statistics", "model_options", "layer_options"]
+    if config["model"] == "two_layer" and config["dataset"] not in names.DATASETS:
+        changed += ["model", *_SIZES, *_RECIPE]
+    if config.get("pretrained") and config["layer"] == "nptn":
+        changed += ["layer", "num_transforms"]
+    if config.get("pretrained"):
+        changed += ["image_size", *_RECIPE]
+    if config["model"] == "tigranet":
+        changed += ["learning_rate"]
+    return changed
+
+
+def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
     config, record = _LATER_SETTINGS | dict(record["config"]), dict(record)
     config |= _as_in_format_1(
         config, config["model"], config["layer"], record.get("image_shape", ())
@@ -78,6 +97,27 @@ def run_record(record: dict[str, Any]) -> dict[str, Any]:
     return record | {"format_version": 2, "first_format": 1, "fill": fill, "class_counts": []}
 
 
+def _from_format_2(record: dict[str, Any]) -> dict[str, Any]:
+    record, config = dict(record), Config.usual() | dict(record["config"])
+    retired, changed = [], []
+    if record.pop("first_format") == 1:
+        retired, changed = _retired_rules(config), _defaults_of_format_1(config)
+        record["checksums"] = {
+            role: checksum + _OF_SOURCE_ALONE for role, checksum in record["checksums"].items()
+        }
+    record |= {"config": config, "retired_rules": retired, "earlier_defaults": changed}
+    return record | {"format_version": 3}
+
+
+def run_record(record: dict[str, Any]) -> dict[str, Any]:
+    """The content of a run.json or a result.json, in today's format."""
+    if record["format_version"] < 2:
+        record = _from_format_1(record)
+    if record["format_version"] < 3:
+        record = _from_format_2(record)
+    return record
+
+
 def _interpolated(element: Element) -> Element:
     """Format 1 turned a TN's templates as it turned images."""
     if not isinstance(element, Rotation):
@@ -86,86 +126,38 @@ def _interpolated(element: Element) -> Element:
     return elements_of(turn)[0]
 
 
-def format_1_interceptor(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
-    """For the layers inside a user's network, which no setting reaches."""
-    module = context.module
-    if (
-        type(module) is nn.Dropout
-        and context.method_name == "__call__"
-        and module.has_rng("params")
-    ):
-        off = args[1] if len(args) > 1 else kwargs.get("deterministic", module.deterministic)
-        if not off and module.rate and kwargs.get("rng") is None:  # One key served a whole batch.
-            kwargs = kwargs | {"rng": module.make_rng(module.rng_collection)}
-    if context.method_name == "_elements":
-        return tuple(map(_interpolated, method(*args, **kwargs)))
-    changed = context.method_name in ("_is_centered", "_standardizes")
-    return False if changed else method(*args, **kwargs)
+# By a rule's name: the method of our layers that it changes, and what it makes of the result.
+RETIRED_RULES: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "interpolated_templates": ("_elements", lambda elements: tuple(map(_interpolated, elements))),
+    "uncentered_windows": ("_is_centered", lambda _: False),
+    "unstandardized_statistics": ("_standardizes", lambda _: False),
+}
 
 
-def format_1_command(settings: dict[str, Any]) -> dict[str, Any]:
-    """The given settings, with the defaults that chose format 1's network and image size."""
-    dataset = settings.get("dataset", "mnist_sample")
-    name = dataset.name if isinstance(dataset, Dataset) else dataset
-    built_in = isinstance(name, str) and name in names.DATASETS
-    if not settings.get("pretrained"):
-        return (
-            settings if built_in or settings.get("init_from") else {"model": "two_layer"} | settings
-        )
-    usual: dict[str, Any] = {"layer": "nptn", "warmup_epochs": 0}
-    if not isinstance(dataset, Dataset):
-        usual["image_size"] = 64 if built_in else 128
-    if settings.get("optimizer", "adamw") != "sgd":
-        usual["learning_rate"] = 1e-3
-    return usual | settings
+@functools.cache
+def interceptor(rules: tuple[str, ...]) -> Callable[..., Any] | None:
+    """For `nn.intercept_methods`: it makes our layers follow these retired rules."""
+    changes = dict(RETIRED_RULES[rule] for rule in rules)
+
+    def intercept(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
+        result = method(*args, **kwargs)
+        return changes[context.method_name](result) if context.method_name in changes else result
+
+    return intercept if rules else None
 
 
-def format_1_config(config: Config, code: Components, image_shape: Sequence[int]) -> Config:
-    """What a command meant in format 1."""
-    layer = code.layer and code.layer.name
-    settings = _as_in_format_1(vars(config), code.model.name, layer, image_shape)
-    if code.model.name == "tigranet":
-        settings["learning_rate"] = config.learning_rate or 1e-4
-    return dataclasses.replace(config, **settings)
-
-
-def format_1_checksums(code: Components) -> dict[str, str]:
-    """Of the text of a user's class or function alone."""
-    sums = {}
-    for part in (part for part in code.parts if not part.is_ours):
-        with contextlib.suppress(OSError, TypeError):
-            text = inspect.getsource(part.target)
-            sums[part.role] = hashlib.sha256(text.encode()).hexdigest()[:16]
-    return sums
-
-
-def format_1_data(
-    found: SourceData, config: DataSettings, image_shape: Sequence[int] | None = None
-) -> Dataset:
-    """Its splits knew no copies or groups, and it brought images to `image_shape` in two steps."""
-
-    def hold_out(part: Part, fraction: float) -> tuple[Part, Part]:
-        return splits.hold_out(part, fraction, np.arange(len(part)))
-
-    def at_most(_: str, part: Part) -> Part:
-        count = config.max_examples or len(part)
-        return part.subset(fixed_order(len(part))[:count]) if len(part) > count else part
-
-    def converted(_: str, part: Part) -> Part:
-        if part.image_shape == preparation.shape:
-            return part
-        return Part.of(part.images, part.labels).prepared(preparation)
-
-    if found.whole:  # It merged the parts within the classes.
-        found = found._replace(parts={"train": found.whole})
-    found = found._replace(
-        parts={k: dataclasses.replace(p, groups=None) for k, p in found.parts.items()}
-    )
-    preparation = found.usual_preparation(config.image_size, cut=True)
-    data = selection.split(found.prepared(preparation), config, hold_out)
-    data = selection.with_parts(data, at_most)
-    preparation = dataclasses.replace(preparation, shape=tuple(image_shape or preparation.shape))
-    return selection.with_parts(data, converted, _checksum=data.checksum)
+def changed_checksums(
+    stored: Mapping[str, str], now: Mapping[str, str], code: Components | None
+) -> list[str]:
+    """The keys of a run's checksums that no longer hold, each computed as the run computed it."""
+    now = dict(now)
+    for part in code.parts if code else ():
+        if stored.get(part.role, "").endswith(_OF_SOURCE_ALONE):
+            now[part.role] = stored[part.role]  # Without its source, no edit can be seen.
+            with contextlib.suppress(OSError, TypeError):
+                text = inspect.getsource(part.target)
+                now[part.role] = hashlib.sha256(text.encode()).hexdigest()[:16] + _OF_SOURCE_ALONE
+    return [key for key, checksum in stored.items() if now.get(key, checksum) != checksum]
 
 
 def wrote_outputs(folder: Path) -> bool:

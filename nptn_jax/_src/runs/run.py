@@ -283,10 +283,7 @@ def _load(folder: Path, given: dict[str, Any]) -> Run:
     spec = stored_spec(folder)
     components = Components.stored(spec.config, given)
     spec = dataclasses.replace(spec, components=components)
-    now = (
-        migrate.format_1_checksums(components) if spec.first_format == 1 else components.checksums()
-    )
-    for role in (role for role in now if spec.checksums.get(role, now[role]) != now[role]):
+    for role in migrate.changed_checksums(spec.checksums, components.checksums(), components):
         warnings.warn(
             f"the {role} {getattr(spec.config, role)} has been edited since the run in {folder} "
             "began; to try the new code, train in a new workdir",

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from nptn_jax._src import files, references
+from nptn_jax._src import references
 from nptn_jax._src.config import MAX_IMAGE_SIDE, Config, NetworkSettings, ResolvedConfig
 from nptn_jax._src.data.preparation import FILTERS, Preparation
 from nptn_jax._src.errors import check_choice, check_count, check_names, check_number
@@ -59,7 +59,7 @@ class RunSpec:
 
     `checksums` are of the user's "model", "layer", "method" and "augment", and of the "weights"
     that it starts from. `fill` is what its transformations uncover.
-    `first_format` is the format in which the run began, and whose defaults it keeps.
+    `retired_rules` and `earlier_defaults` are empty but for a migrated run; see migrate.py.
     """
 
     config: ResolvedConfig
@@ -70,10 +70,11 @@ class RunSpec:
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
     checksums: Mapping[str, str] = dataclasses.field(default_factory=dict, hash=False)
-    first_format: int = files.FORMAT_VERSION
     fill: str = "black"
     class_counts: tuple[int, ...] = ()  # of the training images
     averaging: Averaging | None = None
+    retired_rules: tuple[str, ...] = ()
+    earlier_defaults: tuple[str, ...] = ()
     components: Components | None = None
     verdict: Verdict | None = None  # while it trains on a GPU
 
@@ -86,6 +87,7 @@ class RunSpec:
         if not len(record["mean"]) == len(record["deviation"]) == preparation.shape[-1]:
             raise ValueError("mean and deviation must have one value for each channel")
         check_choice("fill", record["fill"], FILLS)
+        check_names("retired rule", record["retired_rules"], migrate.RETIRED_RULES)
         return cls(
             config,
             str(record["data_checksum"]),
@@ -95,10 +97,11 @@ class RunSpec:
             tuple(check_number("mean", value) for value in record["mean"]),
             tuple(check_number("deviation", value, 0) for value in record["deviation"]),
             dict(record["checksums"]),
-            check_count("first_format", record["first_format"], 1, files.FORMAT_VERSION),
             record["fill"],
             tuple(check_count("class_counts", count, 0) for count in record["class_counts"]),
             Averaging(**record["averaging"]) if record.get("averaging") else None,
+            tuple(record["retired_rules"]),
+            tuple(record["earlier_defaults"]),
         )
 
     def record(self) -> dict[str, Any]:
@@ -106,7 +109,8 @@ class RunSpec:
         preparation = {k: v for k, v in vars(self.preparation).items() if k != "shape"}
         extras = {
             "checksums": self.checksums,
-            "first_format": self.first_format,
+            "retired_rules": self.retired_rules,
+            "earlier_defaults": self.earlier_defaults,
             "fill": self.fill,
             "class_counts": self.class_counts,
         }
@@ -140,7 +144,7 @@ class RunSpec:
     def network(self) -> Network:
         settings = self.config.only(NetworkSettings)
         components = self.components or Components.stored(settings, {})
-        interceptor = migrate.format_1_interceptor if self.first_format == 1 else None
+        interceptor = migrate.interceptor(self.retired_rules)
         sizes = len(self.class_names), self.image_shape
         return _shared(Network(components, settings, *sizes, interceptor, self.verdict))
 
@@ -171,20 +175,28 @@ class RunSpec:
         return ranges
 
 
-def differences(stored: RunSpec, wanted: RunSpec) -> list[str]:
-    """What tells two runs apart. Data and first weights are known by content, so they may move."""
+def differing_settings(stored: RunSpec, wanted: RunSpec) -> list[str]:
+    """Data and first weights are known by content, so they may move."""
     old, new = vars(stored.config), vars(wanted.config)
-    places = ["dataset", *["init_from", "pretrained"] * ("weights" in stored.checksums)]
-    lines = [
-        f"{k}: {old[k]} there, {new[k]} here" for k in old if old[k] != new[k] and k not in places
-    ]
+    places = ["dataset"]
+    if "weights" in stored.checksums and "weights" in wanted.checksums:
+        places += ["init_from", "pretrained"]
+    return [name for name in old if old[name] != new[name] and name not in places]
+
+
+def changed_checksums(stored: RunSpec, wanted: RunSpec) -> list[str]:
+    return migrate.changed_checksums(stored.checksums, wanted.checksums, wanted.components)
+
+
+def differences(stored: RunSpec, wanted: RunSpec) -> list[str]:
+    """What tells two runs apart, in words."""
+    old, new = vars(stored.config), vars(wanted.config)
+    lines = [f"{k}: {old[k]} there, {new[k]} here" for k in differing_settings(stored, wanted)]
     changes = {k: f"the code of the {k} has changed" for k in ("model", "layer", "method")} | {
         "augment": "the code of a transformation has changed",
         "weights": "the weights that it starts from have changed",
     }
-    lines += [
-        text for k, text in changes.items() if stored.checksums.get(k) != wanted.checksums.get(k)
-    ]
+    lines += [changes.get(key, key) for key in changed_checksums(stored, wanted)]
     if stored.data_checksum != wanted.data_checksum:
         there, here = (
             f"{s.config.dataset} (checksum {s.data_checksum[:12]})" for s in (stored, wanted)

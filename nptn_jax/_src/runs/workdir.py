@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,25 @@ def read_spec(workdir: Path) -> RunSpec | None:
     return None
 
 
+def different_run(workdir: Path, changes: Iterable[str]) -> InputError:
+    listed = "".join(f"\n  {line}" for line in changes)
+    return InputError(f"the workdir {workdir} holds a different run; choose another.{listed}")
+
+
+def check_same(workdir: Path, stored: RunSpec, wanted: RunSpec) -> None:
+    """Refuses to go on with a stored run as another one, and names the way on."""
+    changes = differences(stored, wanted)
+    if len(changes) == 1 and stored.data_checksum != wanted.data_checksum:
+        changes.append(
+            "Its images or their parts are not those that it began with: either the data has "
+            "changed, or this release reads or splits it otherwise (see CHANGELOG.md). The run "
+            "still opens, predicts and exports. To go on from its weights, train in a new workdir "
+            f"with {shlex.quote(f'--init_from={workdir}')}"
+        )
+    if changes:
+        raise different_run(workdir, changes)
+
+
 def claim(workdir: Path, spec: RunSpec) -> None:
     """Makes the folder this run's, unless it holds another."""
     stored = read_spec(workdir)
@@ -57,9 +77,8 @@ def claim(workdir: Path, spec: RunSpec) -> None:
             raise InputError(
                 f"the workdir {workdir} holds {taken[0]} but no {SPEC}; choose another"
             )
-    elif changes := differences(stored, spec):
-        listed = "".join(f"\n  {line}" for line in changes)
-        raise InputError(f"the workdir {workdir} holds a different run; choose another.{listed}")
+    else:
+        check_same(workdir, stored, spec)
     if stored is None or not (workdir / RESULT).exists():
         files.write_record(workdir / SPEC, spec.record())
 

@@ -103,6 +103,19 @@ def _say_duration(runs: list[tuple[Path, Job]]) -> None:
     )
 
 
+def _check_one_recipe(folder: Path, located: Located) -> None:
+    """Refuses to pool folds that began with an earlier default and folds that would not."""
+    for variant, runs in located.items():
+        earlier = [job.spec for _, job in runs if job.spec.earlier_defaults]
+        if 0 < len(earlier) < len(runs):
+            config, names = earlier[0].config, earlier[0].earlier_defaults
+            kept = ", ".join(f"{name}={getattr(config, name)}" for name in names)
+            raise InputError(
+                f"some folds of {variant} in {folder} began with defaults that have changed since "
+                f"({kept}). Give those settings to finish them, or choose a new workdir"
+            )
+
+
 def _pooled(study: Study, located: Located) -> comparison.Pooled:
     found, costs = {}, {}
     for variant, runs in located.items():
@@ -194,8 +207,12 @@ def compare(
     check_count("shard", shard, 0, check_count("num_shards", num_shards) - 1)
     parallel.on_first_host(lambda: outputs.check(folder, comparison.FILES))
     planned: list[PlannedRun] = plan(study, preset="cpu")
-    sweep = Sweep(study, planned, folder / "folds", data_dir, LoopOptions())
+    sweep = Sweep(study, folder / "folds", data_dir, LoopOptions())
     runs = [sweep.located(run) for run in planned]
+    located = {
+        v: [r for r, p in zip(runs, planned, strict=True) if p.variant == v] for v in study.variants
+    }
+    _check_one_recipe(folder, located)
     if progress and parallel.is_first_host():
         _say_duration(runs[shard::num_shards])
     options: dict[str, Any] = {"num_shards": num_shards, "shard": shard, "progress": progress}
@@ -204,8 +221,5 @@ def compare(
         (path / records.RESULT).exists() for path, _ in runs
     ):
         return None
-    located = {
-        v: [r for r, p in zip(runs, planned, strict=True) if p.variant == v] for v in study.variants
-    }
     with files.lock(folder / ".report.lock"):
         return comparison.write(_pooled(study, located), folder)

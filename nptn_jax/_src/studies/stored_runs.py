@@ -4,13 +4,13 @@ import contextlib
 import glob
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
-from nptn_jax._src import files
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.runs import workdir
-from nptn_jax._src.runs.spec import RunSpec, differences
+from nptn_jax._src.runs.spec import RunSpec, changed_checksums, differences, differing_settings
 from nptn_jax._src.studies.plan import PlannedRun
 from nptn_jax._src.training import parallel
 
@@ -27,24 +27,32 @@ class StoredRuns:
                 if spec := workdir.read_spec(path):
                     yield path, spec
 
-    def first_format(self, planned: Sequence[PlannedRun]) -> int:
-        """An earlier one, if the study began in it with these seeds: it ends as it began.
+    def earlier_defaults(
+        self, run: PlannedRun, spec: RunSpec, given: Collection[str]
+    ) -> list[dict[str, Any]]:
+        """Settings with which `spec` may be a stored run, whose defaults have changed since.
 
-        With other seeds it is a new experiment, and gets today's defaults.
+        There are none if `spec` itself is stored. Settings that were `given` never yield.
         """
+        # Migration adds options beside the given ones, so those are compared afterwards.
+        fixed = {name for name in given if not name.endswith("_options")}
 
-        def find() -> int:
-            earliest = files.FORMAT_VERSION
-            for name, seeds in {run.name: run.seeds for run in planned}.items():
-                for path, spec in self._named(name):
-                    if spec.first_format < files.FORMAT_VERSION:
-                        place = (workdir.read_result(path) or {}).get("study", {})
-                        if place.get("seeds", seeds) != seeds:
-                            return files.FORMAT_VERSION
-                        earliest = spec.first_format
-            return earliest
+        def find() -> str:
+            found = []
+            for _, other in self._named(run.name):
+                if not differences(other, spec):
+                    return "[]"
+                changed = differing_settings(other, spec)
+                if changed and set(changed) <= set(other.earlier_defaults) - fixed:
+                    found.append({name: getattr(other.config, name) for name in changed})
+            return json.dumps(found)
 
-        return parallel.on_first_host(find)
+        return json.loads(parallel.on_first_host(find))
+
+    def holds(self, run: PlannedRun, spec: RunSpec) -> bool:
+        return parallel.on_first_host(
+            lambda: any(not differences(other, spec) for _, other in self._named(run.name))
+        )
 
     def folder_for(self, run: PlannedRun, spec: RunSpec) -> tuple[Path, bool]:
         """The run's folder, old or new; and whether a run of other code or weights has its name."""
@@ -54,7 +62,7 @@ class StoredRuns:
             same = [path.name for path, other in stored if not differences(other, spec)]
             text = json.dumps(spec.record(), sort_keys=True).encode()
             name = same[0] if same else f"{run.name}-{hashlib.sha256(text).hexdigest()[:8]}"
-            return [name, any(other.checksums != spec.checksums for _, other in stored)]
+            return [name, any(changed_checksums(other, spec) for _, other in stored)]
 
         name, has_rival = parallel.on_first_host(find)
         return self._folder / name, has_rival

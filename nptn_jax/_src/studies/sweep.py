@@ -68,14 +68,12 @@ class Sweep:
     def __init__(
         self,
         study: Study,
-        planned: list[PlannedRun],
         folder: Path,
         data_dir: Any,
         options: LoopOptions,
     ) -> None:
         self._study, self._folder, self._data_dir, self._options = study, folder, data_dir, options
         self._stored = StoredRuns(folder)
-        self._first_format = self._stored.first_format(planned)
         self._found: tuple[Any, SourceData] | None = None
         self._selected: tuple[Any, Dataset] | None = None  # of those, with its checksum
         # By cell: each finished trial's result, with its values.
@@ -106,7 +104,21 @@ class Sweep:
         self._read(source, config.only(DataSettings), self._data_dir)
 
     def _job(self, run: PlannedRun, tuned: Mapping[str, Any]) -> Job:
-        config, source = given_config({**run.settings, **tuned}, self._first_format)
+        """A stored run keeps the defaults that it began with, and a new one gets today's."""
+        given = {**run.settings, **tuned}
+        job = self._job_of(run, given)
+        for earlier in self._stored.earlier_defaults(run, job.spec, given):
+            for name in earlier.keys() & given.keys():  # the model's and the layer's options
+                earlier[name] = {**(earlier[name] or {}), **(given[name] or {})}
+            with contextlib.suppress(InputError):
+                begun = self._job_of(run, given | earlier)
+                if self._stored.holds(run, begun.spec):
+                    spec = dataclasses.replace(begun.spec, earlier_defaults=tuple(earlier))
+                    return begun._replace(spec=spec)
+        return job
+
+    def _job_of(self, run: PlannedRun, settings: dict[str, Any]) -> Job:
+        config, source = given_config(settings)
         found, loaded = (
             self._read(source, config.only(DataSettings), self._data_dir),
             isinstance(source, Dataset),
@@ -123,8 +135,8 @@ class Sweep:
         if run.overrides["smoke"]:
             count = max(config.max_examples or 0, len(found.class_names))
             config = dataclasses.replace(config, max_examples=count)
-        job = make_job(config, source, self._data_dir, self._first_format, self._read, self._select)
-        if tunes and job.spec.first_format == files.FORMAT_VERSION:
+        job = make_job(config, source, self._data_dir, self._read, self._select)
+        if tunes:
             _check_apart(job.data)
         return job
 
@@ -221,9 +233,8 @@ def run_study(
     """
     study, folder = catalog.get(name), files.workdir(workdir)
     runs = _plan(study, preset, selection)
-    whole = _plan(study, preset, selection | {"num_shards": 1, "shard": 0})
     parallel.on_first_host(lambda: outputs.check(folder, FILES))
-    sweep = Sweep(study, whole, folder, data_dir, LoopOptions(progress=progress))
+    sweep = Sweep(study, folder, data_dir, LoopOptions(progress=progress))
     if runs:  # Data that is missing should be said once, not for every run.
         sweep.read(runs[0])
     failures, first_error = [], None

@@ -11,7 +11,7 @@ import numpy as np
 import scipy
 from flax import traverse_util
 
-from nptn_jax._src import files, progress
+from nptn_jax._src import progress
 from nptn_jax._src.data import splits
 from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.models.network import Variables
@@ -75,11 +75,7 @@ def fit(features: np.ndarray, part: Part, num_classes: int, balanced: bool) -> d
 
 def with_fitted_head(job: Job, variables: Variables) -> Variables:
     spec, num_classes = job.spec, len(job.spec.class_names)
-    if (
-        not spec.config.pretrained
-        or num_classes == 1000
-        or spec.first_format < files.FORMAT_VERSION
-    ):
+    if not spec.config.pretrained or num_classes == 1000:
         return variables
     part = job.data.train.subset(splits.interleaved(job.data.train)[:_MOST_IMAGES])
     head = fit(_features(job, variables, part), part, num_classes, spec.config.balance != "none")

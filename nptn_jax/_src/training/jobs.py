@@ -4,12 +4,11 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from nptn_jax._src import files
 from nptn_jax._src.config import Config, DataSettings
 from nptn_jax._src.data import load, selection
 from nptn_jax._src.data.dataset import Dataset, SourceData
 from nptn_jax._src.errors import InputError
-from nptn_jax._src.runs import examples, migrate
+from nptn_jax._src.runs import examples
 from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.runs.trained_images import TrainedImages
 from nptn_jax._src.training import range_search, resolve
@@ -31,7 +30,6 @@ def make_job(
     config: Config,
     source: load.Source,
     data_dir: Any,
-    first_format: int = files.FORMAT_VERSION,
     read: Callable[[Any, DataSettings, Any], SourceData] = load.read,
     select: Callable[..., Dataset] = selection.select,
 ) -> Job:
@@ -43,16 +41,7 @@ def make_job(
         config, own = dataclasses.replace(config, **source._settings), source.train.preparation
         found = source._source or found
     else:
-        own = found.usual_preparation(config.image_size, cut=first_format == 1)
-
-    if first_format == 1:
-        size = (
-            origin.run.image_shape if origin and origin.run and not config.image_size else own.shape
-        )
-        data = migrate.format_1_data(
-            found, config.only(DataSettings), (*size[:2], len(origin.mean)) if origin else None
-        )
-        return Job(resolve.make_spec(config, data, origin, first_format), data, origin)
+        own = found.usual_preparation(config.image_size)
 
     searches = range_search.searches(config.augment)
     given_parts = source.parts() if isinstance(source, Dataset) else found.parts

@@ -14,7 +14,6 @@ from nptn_jax._src.errors import InputError, check_choice, check_names
 from nptn_jax._src.models.code_checksum import code_checksum
 from nptn_jax._src.models.components import Component, Components
 from nptn_jax._src.names import IMPLEMENTATIONS
-from nptn_jax._src.runs import migrate
 from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.setting_rules import AUTO
 from nptn_jax._src.training import optimizers
@@ -137,19 +136,11 @@ def resolve(config: Config, image_shape: Sequence[int], num_train: int) -> Resol
     return ResolvedConfig(**settings)
 
 
-def make_spec(
-    config: Config,
-    data: Dataset,
-    origin: Origin | None = None,
-    first_format: int = files.FORMAT_VERSION,
-) -> RunSpec:
+def make_spec(config: Config, data: Dataset, origin: Origin | None = None) -> RunSpec:
     """The run of `config` on `data`. One that continues another normalises as that one did."""
     config = dataclasses.replace(config, dataset=data.name, **data._settings)
     code, preparation = components_of(config), data.train.preparation
     checksums = code.checksums() | ({"weights": origin.checksum} if origin else {})
-    if first_format == 1:
-        config = migrate.format_1_config(config, code, preparation.shape)
-        code, checksums = components_of(config), migrate.format_1_checksums(code)
     if (count := code.model.options.get("num_classes")) not in (None, len(data.class_names)):
         raise InputError(
             f"the model has {count} classes, and {data.name} has {len(data.class_names)}"
@@ -180,7 +171,6 @@ def make_spec(
         resolved,
         *of_data,
         checksums,
-        first_format,
         usual_fill(pixels),
         tuple(counts.tolist()),
         components=code,

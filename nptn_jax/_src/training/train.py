@@ -19,7 +19,7 @@ from nptn_jax._src.errors import InputError, check_names
 from nptn_jax._src.models.checks import check_trainable
 from nptn_jax._src.models.costs import count_costs
 from nptn_jax._src.names import DATASETS
-from nptn_jax._src.runs import checkpoints, environment, migrate, trained_images, weights
+from nptn_jax._src.runs import checkpoints, environment, trained_images, weights
 from nptn_jax._src.runs import workdir as records
 from nptn_jax._src.runs.run import Run
 from nptn_jax._src.runs.spec import RunSpec
@@ -29,6 +29,7 @@ from nptn_jax._src.training import (
     pictures,
     range_search,
     resolve,
+    resuming,
     run_verdict,
 )
 from nptn_jax._src.training import tensorboard as scalars
@@ -38,29 +39,25 @@ from nptn_jax._src.training.origin import starting_variables
 from nptn_jax._src.training.usual_search import usual_job
 
 
-def given_config(
-    settings: dict[str, Any], first_format: int = files.FORMAT_VERSION
-) -> tuple[Config, load.Source]:
+def given_config(settings: dict[str, Any]) -> tuple[Config, load.Source]:
     """The config of these settings, which may hold objects, and where its data comes from."""
     settings = {name: value for name, value in settings.items() if value is not None}
-    settings = migrate.format_1_command(settings) if first_format == 1 else settings
     settings = continuing.with_inherited_settings(settings)
     source = settings.get("dataset", Config.usual()["dataset"])
     return make_config(settings | {"dataset": load.source_name(source)}), source
 
 
 def job_in(folder: Path, settings: dict[str, Any], data_dir: Any) -> Job:
-    """The job of these settings, with the defaults that a run in `folder` began with."""
+    """The job of these settings. A run in `folder` gives the others, or else today's defaults."""
     check_names("setting", settings, Config.names())
-    began = parallel.on_first_host(lambda: getattr(records.read_spec(folder), "first_format", None))
-    config, source = given_config(settings, first_format := began or files.FORMAT_VERSION)
+    if stored := resuming.run_in(folder):
+        settings = resuming.with_stored_settings(folder, stored.config, settings)
+    config, source = given_config(settings)
     resolve.components_of(config)  # A mistake here should not wait for the data.
     is_path = config.dataset not in (*DATASETS, "arrays")
     if is_path and folder.is_relative_to(files.absolute(str(config.dataset))):
         raise InputError(f"the workdir {folder} is inside the dataset, and would become a class")
-    if first_format == files.FORMAT_VERSION:
-        return usual_job(config, source, data_dir)
-    return make_job(config, source, data_dir, first_format)
+    return make_job(config, source, data_dir) if stored else usual_job(config, source, data_dir)
 
 
 def train(
@@ -78,7 +75,8 @@ def train(
 ) -> Run:
     """Trains a network on all devices, as `nptn train` does.
 
-    Calling it again resumes an unfinished run, and returns a finished one.
+    Calling it again resumes an unfinished run, and returns a finished one. Settings that are not
+    given are then the run's own.
 
     Args:
         workdir: The run's folder.
@@ -130,12 +128,10 @@ def _usable_result(folder: Path, spec: RunSpec) -> dict[str, Any] | None:
 
 
 def _counts(job: Job) -> dict[str, Any]:
-    """Of each part's images, and of the trained-on ones that were left out of it or are in it."""
+    """Of each part's images, and of the trained-on ones that were left out of it."""
     trained, parts = job.trained, job.data.parts()
     counts: dict[str, Any] = {f"num_{name}": len(part) for name, part in parts.items()}
     counts |= {f"{name}_left_out": count for name, count in job.data.left_out.items()}
-    seen = {name: int(parts[name].is_among(trained.all).sum()) for name in list(parts)[1:]}
-    counts |= {f"{name}_trained_on": count for name, count in seen.items() if count}
     if job.data.train.groups is not None:
         counts["groups"] = {name: part.num_groups for name, part in parts.items()}
     return counts | ({} if trained.complete else {"trained_images_known": False})
@@ -145,6 +141,7 @@ def train_job(
     folder: Path, job: Job, options: LoopOptions, study: dict[str, Any] | None = None
 ) -> Run:
     """Trains in `folder`. `study` is recorded as the run's place in a study."""
+    job = resuming.as_stored(folder, job)
     if (verdict := run_verdict.agreed(folder)) is not None:
         job = job._replace(spec=dataclasses.replace(job.spec, verdict=verdict))
     spec = job.spec
@@ -156,7 +153,7 @@ def train_job(
     frozen = spec.config.batch_statistics == "frozen"
     if frozen and not job.origin:
         raise InputError("frozen batch_statistics need first weights: pretrained or init_from")
-    if spec.first_format == files.FORMAT_VERSION:
+    if not (folder / records.RESULT).exists():
         check_trainable(spec.network, spec.config.batch_size == 1 and not frozen)
     if job.origin and not folder.exists():  # Weights that do not fit must claim no folder.
         zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), spec.network.variable_shapes)
