@@ -261,12 +261,22 @@ def test_each_orientation_is_pillows(orientation, tmp_path):
     np.testing.assert_array_equal(read(content, expected.shape, tmp_path), expected)
 
 
-def test_further_pages_are_named_in_training_and_prediction(tiny_run, tmp_path):
-    content = encoded(PIXELS, "TIFF", save_all=True, append_images=[Image.new("L", (2, 2))])
-    write_files(tmp_path, classes() | {"a/pages.tif": content})
+@pytest.mark.parametrize("format", ["TIFF", "GIF", "PNG", "WEBP"])
+def test_further_pages_are_refused_by_name_in_training_and_prediction(format, tiny_run, tmp_path):
+    content = encoded(PIXELS, format, save_all=True, append_images=[Image.fromarray(~PIXELS)])
+    write_files(tmp_path, classes() | {f"a/pages.{format}": content})
     for use in (load_dataset, lambda folder: predict_files(tiny_run, folder)):
-        with pytest.warns(UserWarning, match=r"pages\.tif: only the first"):
+        with pytest.raises(
+            InputError, match=rf"pages\.{format} cannot be used: it is an? \w+ of 2"
+        ):
             use(tmp_path)
+
+
+def test_an_image_that_cannot_be_read_is_refused_unless_it_has_a_readable_copy(tmp_path):
+    with pytest.warns(UserWarning, match="skipped 1 file"):
+        load_dataset(write_files(tmp_path, classes() | {"a/0.CR2": b"raw"}))
+    with pytest.raises(InputError, match=r"phone\.HEIC is an image in a format that cannot"):
+        load_dataset(write_files(tmp_path, {"b/phone.HEIC": b"?"}))
 
 
 def test_a_dark_16_bit_file_among_8_bit_ones_is_refused(tiny_run, tmp_path):

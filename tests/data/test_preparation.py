@@ -1,5 +1,7 @@
 """An image is prepared in one way, and keeps what tells the classes apart."""
 
+import functools
+
 import imagecodecs
 import jax
 import numpy as np
@@ -9,7 +11,6 @@ from flax import linen as nn
 
 import nptn_jax
 from nptn_jax import InputError, load_dataset
-from nptn_jax._src.data import images as image_files
 from tests.helpers import assert_close, encoded, write_files
 
 RANDOM = np.random.default_rng(0)
@@ -23,8 +24,8 @@ class Linear(nn.Module):
         return nn.Dense(2, kernel_init=nn.initializers.zeros)(x.reshape(x.shape[0], -1))
 
 
-def train(folder, dataset):
-    return nptn_jax.train(folder, dataset=dataset, model=Linear, epochs=3, progress=False)
+def train(folder, dataset, epochs=3):
+    return nptn_jax.train(folder, dataset=dataset, model=Linear, epochs=epochs, progress=False)
 
 
 def folder_of(root, images, write=lambda path, image: path.write_bytes(encoded(image)), kind="png"):
@@ -105,25 +106,6 @@ def test_images_that_all_come_out_alike_are_refused():
         load_dataset((specks, LABELS), image_size=1)
 
 
-DEEP = RANDOM.integers(4096, size=(5, 7, 5), dtype=np.uint16)
-
-
-@pytest.mark.parametrize(
-    ("stored", "options", "expected"),
-    [
-        (65535 - DEEP[..., 0], {"photometric": "miniswhite"}, DEEP[..., :1]),
-        (DEEP[..., :3], {"photometric": "minisblack", "planarconfig": "contig"}, DEEP[..., :3]),
-        (DEEP[..., :3], {"photometric": "rgb", "compression": "lzw"}, DEEP[..., :3]),
-        (DEEP.transpose(2, 0, 1), {"photometric": "minisblack", "planarconfig": "separate"}, DEEP),
-        (DEEP.transpose(2, 0, 1), {"imagej": True, "metadata": {"axes": "CYX"}}, DEEP),
-        (np.float32(DEEP[..., 0]) - 9, {"byteorder": ">"}, DEEP[..., :1] - 9.0),
-    ],
-)
-def test_a_tiff_is_read_truly(stored, options, expected, tmp_path):
-    tifffile.imwrite(tmp_path / "a.tif", stored, **options)
-    np.testing.assert_array_equal(image_files.decode(tmp_path / "a.tif").pixels, expected)
-
-
 def test_16_bit_colours_and_a_fourth_band_that_is_tagged_as_alpha_are_kept(tmp_path):
     bands = RANDOM.integers(1, 4096, size=(10, 5, 7, 4), dtype=np.uint16)
     colours = {
@@ -135,3 +117,89 @@ def test_16_bit_colours_and_a_fourth_band_that_is_tagged_as_alpha_are_kept(tmp_p
     ):
         image = load_dataset(folder).test.images[0]
         assert any(np.array_equal(image, original[..., :count]) for original in bands)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
+@pytest.mark.parametrize("marker", ["sparse", "mask", "mostly empty"])
+def test_a_fourth_channel_of_a_tiff_is_a_band_whatever_it_looks_like(marker, dtype, tmp_path):
+    bands = RANDOM.integers(1, 200, size=(10, 6, 8, 4)).astype(dtype)
+    if marker == "mask":
+        bands[..., 3] = 1 if dtype == np.float32 else np.iinfo(dtype).max
+    bands[:, 1:, :, 3] = 0
+    bands[2:, :, :, 3] *= marker != "mostly empty"
+    write = functools.partial(tifffile.imwrite, photometric="rgb")
+    data = load_dataset(folder_of(tmp_path, bands, write, "tif"))
+    rows = [int(name[-6:-4]) for name in data.train.names]
+    np.testing.assert_array_equal(data.train.images, bands[rows])
+
+
+def test_a_sparse_fourth_channel_of_a_png_is_a_band_and_a_tiffs_cut_out_is_not(tmp_path):
+    bands = RANDOM.integers(1, 200, size=(10, 6, 8, 4), dtype=np.uint8)
+    bands[:, 1:, :, 3] = 0
+    assert load_dataset(folder_of(tmp_path / "png", bands)).image_shape == (6, 8, 4)
+    bands[:, 1:], bands[:, :1, :, 3] = 0, 255
+    folder = folder_of(tmp_path / "tif", bands, tifffile.imwrite, "tif")
+    assert load_dataset(folder).image_shape == (6, 8, 3)
+
+
+def spoiled(kind):
+    """Reflectances whose class is a column, with pixels that lie far from them."""
+    values = np.float32(0.2 * SIGNAL)
+    if kind == "border":
+        values[::3, :2] = -9999
+    elif kind == "rays":
+        values[:, 5, 5] = RANDOM.uniform(1e3, 1e6, 40)
+    elif kind == "both ends":
+        values[:8, 5, 4:] = -9999, 65535
+    else:
+        values[:8, 5, 5] = kind
+    return values
+
+
+@pytest.mark.parametrize("kind", [-9999, np.finfo("f4").min, 1e20, "border", "rays", "both ends"])
+def test_no_few_pixels_flatten_the_rest(kind, tmp_path):
+    values = spoiled(kind)
+    run = train(tmp_path / "run", (values, LABELS), epochs=30)
+    assert run.result["test_error"] == 0
+    assert np.ptp(run.normalize(values[..., None])[:, 3, :2]) > 0.4
+    model = nptn_jax.export(run, tmp_path / "export") / "model.jaxexport"
+    exported = jax.export.deserialize(bytearray(model.read_bytes()))
+    assert_close(exported.call(values[..., None]), run.predict(values))
+
+
+def test_a_few_bright_pixels_may_still_hold_the_class():
+    values = RANDOM.normal(100, 5, (40, 16, 16)).astype(np.uint16)
+    values[:, 8, 8] = 2000 + 2000 * LABELS + RANDOM.integers(50, size=40)
+    part = load_dataset((values, LABELS)).train
+    spots = part.preparation.pixels(part.images)[:, 8, 8, 0]
+    assert spots[part.labels == 1].min() > spots[part.labels == 0].max() + 10
+
+
+def test_sparse_marks_keep_their_values_beside_a_mark_for_no_data():
+    values = np.zeros((40, 16, 16), np.float32)
+    values[:, 8], values[:, 0, 0] = RANDOM.random((40, 16)), -9999
+    part = load_dataset((values, LABELS)).train
+    marks, given = part.preparation.pixels(part.images)[:, 8].ravel(), part.images[:, 8].ravel()
+    assert np.corrcoef(marks, given)[0, 1] > 0.98
+    assert np.ptp(marks) > 50
+
+
+def test_a_stray_pixel_in_one_part_puts_it_on_no_other_scale():
+    parts = {"x_train": SIGNAL[:30], "y_train": LABELS[:30], "y_test": LABELS[30:]}
+    test = SIGNAL[30:].copy()
+    test[0, 0, 0] = -9999
+    assert load_dataset(parts | {"x_test": test}).test.images.min() == -9999
+
+
+@pytest.mark.parametrize("side", [6, 600])
+def test_a_run_takes_all_files_of_its_own_data_with_or_without_the_cache(
+    side, tmp_path, monkeypatch
+):
+    """One class is faint. Shrinking the large images narrows their values far."""
+    rain = np.float32(RANDOM.random((12, side, side)) * np.tile([2, 120], 6)[:, None, None])
+    folder = folder_of(tmp_path / "rain", rain, tifffile.imwrite, "tif")
+    options = {"model": Linear, "epochs": 1, "image_size": 6, "progress": False}
+    run = nptn_jax.train(tmp_path / "run", dataset=folder, **options)
+    monkeypatch.setenv("NPTN_CACHE_DIR", str(tmp_path / "empty_cache"))
+    assert len(nptn_jax.predict_files(run, folder)) == 12
+    assert nptn_jax.evaluate(run).error == run.result["test_error"]

@@ -1,6 +1,7 @@
 """Real TFDS, on sets prepared here."""
 
 import importlib.util
+import io
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from PIL import Image
 
 import nptn_jax
 from nptn_jax import InputError, load_dataset
-from tests.helpers import TINY, eth80_files, finish, start, write_files
+from tests.helpers import TINY, encoded, eth80_files, finish, start, write_files
 
 
 @pytest.fixture(scope="module")
@@ -122,3 +123,40 @@ sys.exit(nptn_jax.cli.main(["train", "--workdir=w", "--dataset=tfds:eth80/image"
 """
     _, error = finish(start("-c", code, cwd=write_files(tmp_path, eth80_files())), 2)
     assert "pip install array_record" in error
+
+
+def test_its_files_go_through_our_decoder_and_its_validation_split_is_kept(tmp_path):
+    import tensorflow_datasets as tfds
+
+    def file(i):
+        image = Image.new("RGB", (8, 8), (200, 10 * i, 50))
+        if i % 2:
+            return io.BytesIO(encoded(image.convert("CMYK"), "JPEG", quality=100))
+        return io.BytesIO(encoded(image.convert("P", palette=Image.Palette.ADAPTIVE)))
+
+    with tfds.core.registered.skip_registration():
+
+        class Modes(tfds.core.GeneratorBasedBuilder):
+            VERSION = tfds.core.Version("1.0.0")
+
+            def _info(self):
+                label = tfds.features.ClassLabel(num_classes=2)
+                features = {"image": tfds.features.Image(), "label": label}
+                return tfds.core.DatasetInfo(
+                    builder=self, features=tfds.features.FeaturesDict(features)
+                )
+
+            def _split_generators(self, _):
+                numbers = {"train": range(6), "validation": range(6, 10), "test": range(10, 12)}
+                return {split: self._generate_examples(part) for split, part in numbers.items()}
+
+            def _generate_examples(self, numbers):
+                return ((i, {"image": file(i), "label": i % 2}) for i in numbers)
+
+    Modes(data_dir=tmp_path, file_format="array_record").download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )
+    data = load_dataset("tfds:modes", data_dir=tmp_path)
+    assert [len(part) for part in data.parts().values()] == [6, 4, 2]
+    colours = sorted(data.train.images[:, 0, 0].tolist(), key=lambda colour: colour[1])
+    np.testing.assert_allclose(colours, [[200, 10 * i, 50] for i in range(6)], atol=2)

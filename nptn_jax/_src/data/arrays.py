@@ -13,8 +13,8 @@ import numpy as np
 
 from nptn_jax._src.config import MAX_IMAGE_SIDE, DataSettings
 from nptn_jax._src.data.dataset import Part, SourceData
-from nptn_jax._src.data.images import MAX_BANDS
 from nptn_jax._src.data.originals import ArrayImages
+from nptn_jax._src.data.picture import MAX_BANDS
 from nptn_jax._src.errors import InputError
 
 MAX_NPZ_BYTES = 2**36
@@ -53,16 +53,19 @@ def _holds_8_bits(array: np.ndarray, white: int) -> bool:
 
 def _originals(arrays: dict[str, np.ndarray]) -> dict[str, ArrayImages]:
     """As uint8 where that loses nothing."""
-    tops = {}
+    tops, usual_tops = {}, {}
     for key, array in arrays.items():
         if array.dtype.kind not in "buif" or not array.size:
             raise InputError(f"{key} must hold numbers, and has {array.dtype} {array.shape}")
         tops[key] = max(abs(float(array.min())), abs(float(array.max())))
         if not np.isfinite(tops[key]):
             raise InputError(f"{key} must hold finite numbers, and has {tops[key]}")
+        sample = np.float64(array[:: max(1, len(array) // 256)])
+        usual_tops[key] = float(np.median(abs(sample).reshape(len(sample), -1).max(axis=1)))
     fractions = [key for key, a in arrays.items() if a.dtype.kind in "bf" and 0 < tops[key] < 1.01]
     in_bytes = [key for key, array in arrays.items() if array.dtype == np.uint8]
-    if (fractions and max(tops.values()) > 16) or (in_bytes and max(tops.values()) > 1024):
+    highest = max(usual_tops.values())  # A few stray pixels make no other scale.
+    if (fractions and highest > 16) or (in_bytes and highest > 1024):
         raise InputError(f"the parts' pixels are on different scales: they reach {tops}")
     arrays = {key: a[..., None] if a.ndim == 3 else a for key, a in arrays.items()}
     for white in (1, 255, 65535)[not fractions :]:

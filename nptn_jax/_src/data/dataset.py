@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nptn_jax._src.data.originals import ArrayImages, Originals, fingerprint
-from nptn_jax._src.data.preparation import Preparation, Range, range_between
+from nptn_jax._src.data.preparation import Preparation
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.text import counted
 
@@ -102,6 +102,11 @@ class Part:
         return [str(self._originals.name_of(row)) for row in self._rows]
 
     @property
+    def original_sizes(self) -> np.ndarray:
+        """(N, 2): each image's height and width, before it was prepared."""
+        return self._originals.sizes()[self._rows]
+
+    @property
     def original_fingerprints(self) -> np.ndarray:
         """(N,): equal for copies of an image."""
         return self._originals.fingerprints(self.preparation)[self._rows]
@@ -173,11 +178,6 @@ class Dataset:
         return digest.hexdigest()
 
 
-def value_range(part: Part) -> Range:
-    ends = np.array([(x.min(axis=(0, 1, 2)), x.max(axis=(0, 1, 2))) for x in part.chunks()])
-    return range_between(ends[:, 0].min(axis=0), ends[:, 1].max(axis=0))
-
-
 def channel_statistics(part: Part) -> tuple[list[float], list[float]]:
     """Each channel's mean and deviation, on the scale 0 to 255. A constant channel gets 1."""
     steps = 257 if part.preparation.is_deep else 1  # of one grey level
@@ -198,9 +198,9 @@ class SourceData(NamedTuple):
     class_names: tuple[str, ...]
     parts: dict[str, Part]
 
-    def usual_preparation(self, image_size: int | None, cut: bool = False) -> Preparation:
+    def usual_preparation(self, image_size: int | None) -> Preparation:
         first = self.parts.get("train") or next(iter(self.parts.values()))
-        return first._originals.usual_preparation(image_size, cut)
+        return first._originals.usual_preparation(image_size)
 
     def prepared(self, preparation: Preparation) -> "SourceData":
         return self._replace(parts={k: p.prepared(preparation) for k, p in self.parts.items()})

@@ -1,6 +1,5 @@
 """ETH-80 (Leibe and Schiele, 2003): 41 views of 10 objects in each of 8 classes."""
 
-import io
 import re
 import warnings
 from pathlib import Path
@@ -74,7 +73,7 @@ def load(root: Path | None, split: str) -> Dataset:
     grey, pixels = Preparation((50, 50, 1)), []
     for name, png in views.items():
         with images.naming(name):
-            pixels.append(grey.prepare(images.by_pillow(io.BytesIO(png))))
+            pixels.append(grey.prepare(images.decode(png)))
     objects = np.array([name.split("-")[0] for name in views]) if split == "object" else None
     everything = Part.of(np.stack(pixels), [identify(name)[0] for name in views], objects)
     held = is_test(list(views), split)

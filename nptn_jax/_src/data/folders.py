@@ -109,7 +109,7 @@ def _list_classes(folder: Path) -> dict[str, list[str]]:
                 skipped.append(path)
     if not classes:
         raise InputError(f"{folder} must hold a folder of images for each class, and holds none")
-    listing.warn_of_skipped(skipped)
+    listing.check_skipped(skipped)
     return classes
 
 

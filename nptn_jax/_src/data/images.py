@@ -1,32 +1,29 @@
-"""Decodes an image file to its own values, at its own size."""
+"""Decodes an image file to its own values, at its own size. Every source's files come here."""
 
 import contextlib
-import math
-from collections.abc import Iterator
+import io
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin
 
+from nptn_jax._src.data import tiffs
+from nptn_jax._src.data.picture import PAGES_AS_BANDS, PILLOW, TRUE_AXES, Picture, upright
 from nptn_jax._src.errors import InputError
 
-File = str | Path | IO[bytes]
-MAX_BANDS = 16
-MAX_PIXELS = 178_956_970  # Pillow's limit
+File = str | Path | bytes  # a path, or the file's content
+Decoder = Callable[[IO[bytes], str], Picture]
 
-# By EXIF orientation: anticlockwise quarter turns, after a mirroring or not. Pillow's own
-# exif_transpose rewrites the EXIF, and fails on any odd field.
-_UPRIGHT = {2: (0, True), 3: (2, False), 4: (2, True), 5: (1, True), 6: (3, False)}
-_UPRIGHT |= {7: (3, True), 8: (1, False)}
 # Colour profiles and editing histories outgrow Pillow's limit of 1 MiB.
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 32 * 2**20)
-
-
-class Picture(NamedTuple):
-    pixels: np.ndarray  # (H, W, C), upright, of any type of number
-    has_alpha: bool = False  # The file calls the last channel opacity.
-    has_more: bool = False  # It has further frames or pages, which are not read.
+_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_JPEG_2000 = (b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51")
+_DEEP_PNG_COLOURS = (b"\x10\2", b"\x10\4", b"\x10\6")  # bit depth and colour type
+_PPM_HEADER = re.compile(rb"P([36])" + rb"(?:\s|#[^\n]*\n)+(\d+)" * 3 + rb"\s")
+_HEADER_BYTES = 4096
 
 
 @contextlib.contextmanager
@@ -35,14 +32,15 @@ def naming(name: object) -> Iterator[None]:
         yield
     except MemoryError:
         raise
+    except InputError as error:
+        raise InputError(f"{name} cannot be used: {error}") from error
     except Exception as error:  # The decoders raise many types for damaged files.
         raise InputError(f"{name} is not a readable image: {error}") from error
 
 
-def _upright(pixels: np.ndarray, orientation: Any) -> np.ndarray:
-    turns, mirrored = _UPRIGHT.get(orientation, (0, False))
-    pixels = np.atleast_3d(pixels)
-    return np.rot90(pixels[:, ::-1] if mirrored else pixels, turns)
+def _opened(file: File) -> IO[bytes]:
+    """Given a path, Pillow maps an uncompressed TIFF into memory, and then turns it wrongly."""
+    return io.BytesIO(file) if isinstance(file, bytes) else open(file, "rb")
 
 
 def _is_grey(image: Image.Image) -> bool:
@@ -53,78 +51,89 @@ def _is_deep(image: Image.Image) -> bool:
     return image.mode == "F" or image.mode.startswith("I")
 
 
-def by_pillow(file: File) -> Picture:
-    """It reads only the high bytes of 16-bit colours, and only a TIFF's first page."""
-    with Image.open(file) as image:
-        more = getattr(image, "is_animated", False) and image.format != "MPO"  # a JPEG's previews
+def _orientation(image: Image.Image) -> Any:
+    return image.getexif().get(ExifTags.Base.Orientation)
+
+
+def _check_one_frame(image: Image.Image, reading: str) -> None:
+    # A JPEG's further frames are previews, and a TIFF's pages have been looked at before.
+    has_frames = image.format not in ("MPO", "TIFF") and getattr(image, "is_animated", False)
+    if has_frames and reading == TRUE_AXES:
+        raise InputError(
+            f"it is an animation of {image.n_frames} frames, and one file must be one image. "  # type: ignore[attr-defined]
+            "Save each frame that you want as a file of its own"
+        )
+
+
+def _by_pillow(stream: IO[bytes], reading: str) -> Picture:
+    """It reads only the high bytes of 16-bit colours."""
+    with Image.open(stream) as image:
+        _check_one_frame(image, reading)
         image.load()  # It turns a TIFF upright, and removes its orientation.
         alpha = image.has_transparency_data and not _is_deep(image)
         mode = ("L" if _is_grey(image) else "RGB") + "A" * alpha
         pixels = np.asarray(image if _is_deep(image) else image.convert(mode))
-        return Picture(
-            _upright(pixels, image.getexif().get(ExifTags.Base.Orientation)), alpha, more
-        )
+        return Picture(upright(pixels, _orientation(image)), alpha)
 
 
-def _by_tifffile(path: str | Path) -> Picture:
-    """Samples, channels and pages of one size all become bands."""
-    import tifffile
-
-    with tifffile.TiffFile(path) as tiff:
-        series, kinds = tiff.series[0], tifffile.PHOTOMETRIC
-        page: Any = series.keyframe
-        plain = page.photometric in (kinds.MINISWHITE, kinds.MINISBLACK, kinds.RGB)
-        premultiplied = page.extrasamples == (1,) and page.dtype == np.uint8
-        if not plain or premultiplied or page.bitspersample in (1, 2, 4):
-            return by_pillow(path)
-        plane = page.imagelength, page.imagewidth
-        if math.prod(plane) > MAX_PIXELS or series.size > MAX_BANDS * math.prod(plane):
-            raise ValueError(
-                f"it has shape {series.shape}, and the limits are {MAX_PIXELS:,} pixels and "
-                f"{MAX_BANDS} bands"
-            )
-        axes = [series.axes.index(name) for name in "YX"]
-        pixels = np.moveaxis(series.asarray(), axes, (0, 1)).reshape(*plane, -1)
-        if page.photometric == kinds.MINISWHITE:
-            pixels = (1 if pixels.dtype.kind == "f" else 2**page.bitspersample - 1) - pixels
-        alpha = page.extrasamples in ((1,), (2,)) and pixels.shape[-1] in (2, 4)
-        orientation = page.tags.valueof("Orientation")
-        return Picture(_upright(pixels, orientation), alpha, len(tiff.series) > 1)
+def _by_tifffile(stream: IO[bytes], reading: str) -> Picture:
+    return tiffs.read(stream, reading) or _by_pillow(stream, reading)
 
 
-def _by_libpng(path: str | Path) -> Picture:
+def _by_imagecodecs(stream: IO[bytes], reading: str) -> Picture:
+    """For a PNG or JPEG 2000 whose colours may have more than 8 bits."""
     import imagecodecs
 
-    with Image.open(path) as image:  # It refuses too many pixels.
-        orientation = image.getexif().get(ExifTags.Base.Orientation)
-    pixels = imagecodecs.png_decode(Path(path).read_bytes())
-    return Picture(_upright(pixels, orientation), pixels.shape[-1] in (2, 4))
+    with Image.open(stream) as image:  # It refuses too many pixels.
+        _check_one_frame(image, reading)
+        orientation, is_png = _orientation(image), image.format == "PNG"
+    stream.seek(0)
+    pixels = (imagecodecs.png_decode if is_png else imagecodecs.jpeg2k_decode)(stream.read())
+    if pixels.dtype == np.uint8:  # Pillow knows the palettes and colour spaces of these.
+        return _by_pillow(stream, reading)
+    pixels = upright(pixels, orientation)
+    return Picture(pixels, pixels.shape[-1] in (2, 4))
 
 
-def _decoder(path: str | Path) -> Any:
-    with open(path, "rb") as file:
-        header = file.read(26)
-    if header[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"):
+def _as_wide_grey(stream: IO[bytes], reading: str) -> Picture:
+    """For a deep PPM. Pillow keeps the depth of a grey file, which has the same layout."""
+    content = stream.read()
+    header = _PPM_HEADER.match(content)
+    assert header is not None
+    kind, width, height, white = map(int, header.groups())
+    grey = b"P%d %d %d %d\n" % (kind - 1, 3 * width, height, white) + content[header.end() :]
+    return Picture(_by_pillow(io.BytesIO(grey), reading).pixels.reshape(height, width, 3))
+
+
+def _decoder(stream: IO[bytes], reading: str) -> Decoder:
+    header = stream.read(_HEADER_BYTES)
+    stream.seek(0)
+    if reading == PILLOW:
+        return _by_pillow
+    if header.startswith(_TIFF):
         return _by_tifffile
-    deep_colours = header.startswith(b"\x89PNG") and header[24:] in (
-        b"\x10\2",
-        b"\x10\4",
-        b"\x10\6",
-    )
-    return _by_libpng if deep_colours else by_pillow
+    if header.startswith(b"\x89PNG") and header[24:26] in _DEEP_PNG_COLOURS:
+        return _by_imagecodecs
+    if reading == PAGES_AS_BANDS:
+        return _by_pillow
+    if header.startswith(_JPEG_2000):
+        return _by_imagecodecs
+    ppm = _PPM_HEADER.match(header)
+    return _as_wide_grey if ppm and int(ppm[4]) > 255 else _by_pillow
 
 
-def decode(path: str | Path) -> Picture:
-    return _decoder(path)(path)
+def decode(file: File, reading: str = TRUE_AXES) -> Picture:
+    with _opened(file) as stream:
+        return _decoder(stream, reading)(stream, reading)
 
 
-def plain_shape(path: str | Path) -> tuple[int, int, int] | None:
+def plain_shape(file: File) -> tuple[int, int, int] | None:
     """(H, W, 1 or 3) of an opaque 8-bit image, from its header. None for any other image."""
-    if _decoder(path) is not by_pillow:
-        return None
-    with Image.open(path) as image:
-        if image.has_transparency_data or _is_deep(image):
+    with _opened(file) as stream:
+        if _decoder(stream, TRUE_AXES) is not _by_pillow:
             return None
-        turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        height, width = image.size if turned else image.size[::-1]
-        return height, width, 1 if _is_grey(image) else 3
+        with Image.open(stream) as image:
+            if image.has_transparency_data or _is_deep(image):
+                return None
+            height, width = image.size if _orientation(image) in (5, 6, 7, 8) else image.size[::-1]
+            return height, width, 1 if _is_grey(image) else 3

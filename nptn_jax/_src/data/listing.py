@@ -5,11 +5,17 @@ import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from nptn_jax._src.errors import InputError
 from nptn_jax._src.text import counted
 
 SUFFIXES = {
     *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
     *(".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
+}
+# Images that cannot be read here. Skipping those would leave out part of the data.
+_UNREAD_SUFFIXES = {
+    *(".arw", ".cr2", ".czi", ".dcm", ".dng", ".exr", ".fits", ".heic", ".heif", ".jxl"),
+    *(".lif", ".mrc", ".nd2", ".nef", ".nii", ".svs"),
 }
 _CLUTTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir")
 
@@ -31,8 +37,17 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
-def warn_of_skipped(paths: Sequence[Path]) -> None:
-    if paths:
-        skipped = counted(len(paths), "file")
-        message = f"skipped {skipped} of another type or in another place, such as {paths[0]}"
-        warnings.warn(message, stacklevel=3)
+def check_skipped(paths: Sequence[Path]) -> str:
+    """Says which files are not read. Refuses an image among them that has no readable copy."""
+    for path in (path for path in paths if path.suffix.lower() in _UNREAD_SUFFIXES):
+        endings = (*SUFFIXES, *map(str.upper, SUFFIXES))
+        if not any(path.with_suffix(ending).exists() for ending in endings):
+            raise InputError(
+                f"{path} is an image in a format that cannot be read. Convert such files to PNG "
+                "or TIFF, or move them out of the folder"
+            )
+    if not paths:
+        return ""
+    files = f"{counted(len(paths), 'file')} of another type or in another place"
+    warnings.warn(f"skipped {files}, such as {paths[0]}", stacklevel=3)
+    return f"{files}, such as {paths[0].name}"

@@ -5,9 +5,9 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import itertools
 import math
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 
 from nptn_jax._src.data import decoded, images, survey
-from nptn_jax._src.data.images import Picture
+from nptn_jax._src.data.picture import TRUE_AXES, Picture
 from nptn_jax._src.data.preparation import Preparation
 from nptn_jax._src.errors import InputError
 
@@ -36,13 +36,21 @@ def _blaming(name: object) -> Iterator[None]:
         raise InputError(f"{name} does not fit: {error}") from error
 
 
+def _check_scale(preparation: Preparation, array: np.ndarray, rows: np.ndarray) -> None:
+    """By a sample. Resizing narrows the values, so deep images are checked once prepared."""
+    preparation.check_scale(array[rows[:: max(1, len(rows) // 64)]])
+
+
 class Originals(abc.ABC):
     def name_of(self, row: int) -> object:
         return f"image {row}"
 
     @abc.abstractmethod
-    def usual_preparation(self, image_size: int | None, cut: bool = False) -> Preparation:
-        """`cut` asks for one that cuts all values to 8 bits."""
+    def usual_preparation(self, image_size: int | None) -> Preparation: ...
+
+    @abc.abstractmethod
+    def sizes(self) -> np.ndarray:
+        """(N, 2): the height and width of all originals."""
 
     @abc.abstractmethod
     def prepared(self, rows: np.ndarray, preparation: Preparation) -> tuple[np.ndarray, np.ndarray]:
@@ -64,11 +72,14 @@ class ArrayImages(Originals):
     def name_of(self, row: int) -> object:
         return super().name_of(row) if self.names is None else self.names[row]
 
-    def usual_preparation(self, image_size: int | None, cut: bool = False) -> Preparation:
+    def usual_preparation(self, image_size: int | None) -> Preparation:
         *size, channels = self.array.shape[1:]
-        deep = self.array.dtype != np.uint8 and not cut
+        deep = self.array.dtype != np.uint8
         shape = (*(image_size or side for side in size), channels)
-        return Preparation(shape, value_range=() if deep else None, cuts_to_8_bits=cut)
+        return Preparation(shape, value_range=() if deep else None)
+
+    def sizes(self) -> np.ndarray:
+        return np.broadcast_to(self.array.shape[1:3], (len(self.array), 2))
 
     def _values(self, rows: np.ndarray, preparation: Preparation) -> tuple[np.ndarray, np.ndarray]:
         """As `prepared`, in the preparation's units and at their own size."""
@@ -84,14 +95,16 @@ class ArrayImages(Originals):
     def prepared(self, rows: np.ndarray, preparation: Preparation) -> tuple[np.ndarray, np.ndarray]:
         with _blaming("the array of images"):
             array, rows = self._values(rows, preparation)
-        preparation.check_scale(array[rows[:: max(1, len(rows) // 64)]])
-        if (array.dtype != np.uint8, array.shape[1:]) == (preparation.is_deep, preparation.shape):
-            return array, rows
-        store = _allocate((len(rows), *preparation.shape), preparation.dtype)
-        with _blaming("an image"):
-            for i, row in enumerate(rows):
-                store[i] = preparation.prepare(Picture(array[row]))
-        return store, np.arange(len(rows))
+        if array.dtype == np.uint8:
+            _check_scale(preparation, array, rows)
+        if (array.dtype != np.uint8, array.shape[1:]) != (preparation.is_deep, preparation.shape):
+            store = _allocate((len(rows), *preparation.shape), preparation.dtype)
+            with _blaming("an image"):
+                for i, row in enumerate(rows):
+                    store[i] = preparation.prepare(Picture(array[row], array.shape[-1] == 4))
+            array, rows = store, np.arange(len(rows))
+        _check_scale(preparation, array, rows)
+        return array, rows
 
     @functools.cached_property
     def _fingerprints(self) -> np.ndarray:
@@ -121,26 +134,53 @@ class DecodedImages(Originals):
         self._opened: dict[Preparation, tuple[np.ndarray, np.ndarray]] = {}
 
     @abc.abstractmethod
-    def pictures(self, cut: bool) -> Iterator[Picture]: ...
+    def files(self) -> Iterator[images.File | np.ndarray]:
+        """Each image's file, or its values (H, W, C) if it is stored as those."""
 
-    def notes(self, cut: bool) -> Iterator[np.ndarray]:
-        return map(survey.note_of, self.pictures(cut))
+    def _picture(self, row: int, file: images.File | np.ndarray, reading: str) -> Picture:
+        with images.naming(self.name_of(row)):
+            return Picture(file) if isinstance(file, np.ndarray) else images.decode(file, reading)
 
-    def usual_preparation(self, image_size: int | None, cut: bool = False) -> Preparation:
-        notes = self._cached((*self._source, "notes", cut), lambda: self.notes(cut))
-        return survey.usual_preparation(notes, image_size, self.name_of, cut)
+    def _pictures(self, reading: str) -> Iterator[Picture]:
+        return (self._picture(row, file, reading) for row, file in enumerate(self.files()))
+
+    def _note(self, row: int, file: images.File | np.ndarray) -> np.ndarray:
+        with images.naming(self.name_of(row)):
+            shape = None if isinstance(file, np.ndarray) else images.plain_shape(file)
+        if shape:
+            return survey.note_of_shape(shape)
+        return survey.note_of(self._picture(row, file, TRUE_AXES))
+
+    @functools.cached_property
+    def _notes(self) -> np.ndarray:
+        source = (*self._source, "notes", survey.NOTE)
+        return self._cached(source, lambda: itertools.starmap(self._note, enumerate(self.files())))
+
+    def usual_preparation(self, image_size: int | None) -> Preparation:
+        return survey.usual_preparation(self._notes, image_size, self.name_of)
+
+    def sizes(self) -> np.ndarray:
+        return self._notes["size"]
 
     def each(self, preparation: Preparation) -> Iterator[tuple[Picture, np.ndarray]]:
         """Each original, and the image that it becomes."""
-        for row, picture in enumerate(self.pictures(preparation.cuts_to_8_bits)):
+        for row, picture in enumerate(self._pictures(preparation.reading)):
             with _blaming(self.name_of(row)):
-                if preparation.is_deep:
+                if picture.pixels.dtype == np.uint8:
                     preparation.check_scale(picture.pixels)
-                yield picture, preparation.prepare(picture)
+                image = preparation.prepare(picture)
+            yield picture, image
+
+    def checked(self, preparation: Preparation) -> Iterator[np.ndarray]:
+        """The prepared images, with no cache. One that is on another scale is refused by name."""
+        for row, (_, image) in enumerate(self.each(preparation)):
+            with _blaming(self.name_of(row)):
+                preparation.check_scale(image)
+            yield image
 
     def _open(self, preparation: Preparation) -> tuple[np.ndarray, np.ndarray]:
         """All prepared images, and the originals' fingerprints."""
-        key = dataclasses.replace(preparation, value_range=() if preparation.is_deep else None)
+        key = preparation.without_scale()
         found: list[np.uint64] = []
 
         def prepare() -> Iterator[np.ndarray]:
@@ -149,18 +189,18 @@ class DecodedImages(Originals):
                 yield image
 
         def fingerprints() -> Iterable[np.uint64]:
-            return found or (fingerprint(p.pixels) for p in self.pictures(key.cuts_to_8_bits))
+            return found or (fingerprint(p.pixels) for p in self._pictures(key.reading))
 
         if key not in self._opened:
             store = self._cached((*self._source, key), prepare)
-            source = (*self._source, "fingerprints", key.cuts_to_8_bits)
+            source = (*self._source, "fingerprints", key.reading)
             self._opened[key] = store, np.array(self._cached(source, fingerprints))
         return self._opened[key]
 
     def prepared(self, rows: np.ndarray, preparation: Preparation) -> tuple[np.ndarray, np.ndarray]:
         store = self._open(preparation)[0]
         if preparation.is_deep:  # The cache serves every range.
-            preparation.check_scale(store[rows[:: max(1, len(rows) // 64)]])
+            _check_scale(preparation, store, rows)
         return store, rows
 
     def fingerprints(self, preparation: Preparation) -> np.ndarray:
@@ -180,22 +220,5 @@ class ImageFiles(DecodedImages):
     def name_of(self, row: int) -> object:
         return self.paths[row]
 
-    def _picture(self, path: str | Path, cut: bool) -> Picture:
-        with images.naming(path):
-            return images.by_pillow(path) if cut else images.decode(path)
-
-    def pictures(self, cut: bool) -> Iterator[Picture]:
-        longer = []
-        for path in self.paths:
-            yield (picture := self._picture(path, cut))
-            longer += [path] * picture.has_more
-        if longer:
-            others = f" and {len(longer) - 1:,} more" * (len(longer) > 1)
-            message = f"{longer[0]}{others}: only the first of several pages or frames is read"
-            warnings.warn(message, stacklevel=2)
-
-    def notes(self, cut: bool) -> Iterator[np.ndarray]:
-        for path in self.paths:
-            with images.naming(path):
-                shape = images.plain_shape(path)
-            yield survey.note_of_shape(shape) if shape else survey.note_of(self._picture(path, cut))
+    def files(self) -> Iterator[images.File]:
+        return iter(self.paths)

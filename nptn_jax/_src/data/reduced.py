@@ -1,6 +1,5 @@
 """EuroSAT and Kather's colorectal histology at a reduced size: real images that have no "up"."""
 
-import io
 import re
 import zipfile
 from collections.abc import Callable
@@ -46,7 +45,7 @@ def _block_means(archive: zipfile.ZipFile, names: list[str], side: int, block: i
     means = np.empty((len(names), side, side, 3), np.uint8)
     for row, name in enumerate(bar(names, "Reducing")):
         with images.naming(name):
-            pixels = images.by_pillow(io.BytesIO(archive.read(name))).pixels
+            pixels = images.decode(archive.read(name)).pixels
         if pixels.shape != (side * block, side * block, 3):
             raise ValueError(f"{name} is not an RGB image of {side * block} pixels a side")
         means[row] = np.rint(pixels.reshape(side, block, side, block, 3).mean(axis=(1, 3)))

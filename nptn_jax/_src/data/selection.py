@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from nptn_jax._src.config import DataSettings
-from nptn_jax._src.data import splits
-from nptn_jax._src.data.dataset import Dataset, Part, SourceData, value_range
+from nptn_jax._src.data import splits, value_scale
+from nptn_jax._src.data.dataset import Dataset, Part, SourceData
 from nptn_jax._src.data.preparation import Preparation
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.names import DATASETS
@@ -78,8 +78,8 @@ def with_validation(data: Dataset, fraction: float) -> Dataset:
 def prepared(data: Dataset, preparation: Preparation) -> Dataset:
     """A range of values that is still open becomes that of the training images."""
     if preparation.value_range == ():
-        measured = value_range(data.train.prepared(preparation))
-        preparation = dataclasses.replace(preparation, value_range=measured)
+        train = data.train.prepared(preparation)
+        preparation = value_scale.measured(preparation, train.chunks(), len(train))
     if preparation == data.train.preparation:
         return data
     return with_parts(data, lambda _, part: part.prepared(preparation))

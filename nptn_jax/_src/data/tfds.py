@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import difflib
 import importlib.util
-import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,14 +12,11 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from nptn_jax._src.config import MAX_IMAGE_SIDE, DataSettings
-from nptn_jax._src.data import decoded, survey, tfds_eth80  # noqa: F401 (registers the builder)
+from nptn_jax._src.data import decoded, tfds_eth80  # noqa: F401 (registers the builder)
 from nptn_jax._src.data.dataset import Part, SourceData
-from nptn_jax._src.data.images import Picture
 from nptn_jax._src.data.originals import DecodedImages
 from nptn_jax._src.data.preparation import Preparation
 from nptn_jax._src.errors import InputError, check_choice
-
-_SIZE_SAMPLE = 1000  # images that decide the common size of a set with mixed sizes
 
 
 @contextlib.contextmanager
@@ -89,14 +85,19 @@ def _splits(info: Any, settings: DataSettings) -> dict[str, str]:
             ) from error
     if splits["train"] == splits.get("test"):
         raise InputError(f"train_split and test_split are both {test!r}")
+    is_unused = not any("validation" in split or split == "all" for split in splits.values())
+    if "validation" in info.splits and is_unused:
+        splits["validation"] = "validation"
     return splits
 
 
 def _values(builder: Any, split: str, key: str) -> Iterator[Any]:
+    """Images stay encoded, but for those of floats, which TFDS packs into PNGs in its own way."""
     decoders = {
         name: tfds.decode.SkipDecoding()
         for name, feature in builder.info.features.items()
-        if name != key and isinstance(feature, tfds.features.Image)
+        if isinstance(feature, tfds.features.Image)
+        and (name != key or feature.np_dtype != np.float32)
     }
     if builder.info.file_format in tfds.core.FileFormat.with_random_access():
         source = builder.as_data_source(split, decoders=decoders)
@@ -109,24 +110,22 @@ class _SplitImages(DecodedImages):
         super().__init__((builder.data_dir, split, key), version, count)
         self._builder, self._split, self._key = builder, split, key
 
-    def pictures(self, cut: bool) -> Iterator[Picture]:
-        with _explained(f"tfds:{self._builder.name}"):
-            yield from map(Picture, _values(self._builder, self._split, self._key))
+    def name_of(self, row: int) -> object:
+        return f"{self._split} image {row}"
 
-    def usual_preparation(self, image_size: int | None, cut: bool = False) -> Preparation:
+    def files(self) -> Iterator[Any]:
+        with _explained(f"tfds:{self._builder.name}"):
+            yield from _values(self._builder, self._split, self._key)
+
+    def usual_preparation(self, image_size: int | None) -> Preparation:
         """A set of one size keeps it."""
-        shape = tuple(self._builder.info.features[self._key].shape)
-        sample = itertools.islice(self.notes(cut), _SIZE_SAMPLE if None in shape else 1)
-        usual = survey.usual_preparation(np.array(list(sample)), image_size, self.name_of, cut)
+        usual = super().usual_preparation(image_size)
+        shape = tuple(self._builder.info.features[self._key].shape)[:2]
         if image_size or None in shape:
-            return (
-                dataclasses.replace(usual, shape=(*usual.shape[:2], 3))
-                if cut and usual.shape[2] > 1
-                else usual
-            )
+            return usual
         if max(shape) > MAX_IMAGE_SIDE:
             raise InputError(f"the images are over {MAX_IMAGE_SIDE} pixels; set image_size")
-        return dataclasses.replace(usual, shape=shape)
+        return dataclasses.replace(usual, shape=(*shape, usual.shape[2]))
 
 
 def _part(builder: Any, split: str, image_key: str, label_key: str) -> Part:

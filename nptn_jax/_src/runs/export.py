@@ -33,11 +33,13 @@ def _artifact(run: Run) -> jax.export.Exported:
 
 def _preprocessing(run: Run) -> dict[str, Any]:
     preparation = run._spec.preparation
-    values = {k: v for k, v in vars(preparation).items() if k != "cuts_to_8_bits"}
-    inside = "Inside the model, any value_range becomes 0 to 255, and then (x - mean) / deviation."
+    inside = (
+        "Inside the model, any compression is applied, any value_range becomes 0 to 255, and then "
+        "(x - mean) / deviation."
+    )
     return {
         "steps": [*preparation.steps(), inside],
-        **values,
+        **vars(preparation),
         "dtype": preparation.dtype.name,
         **{key: getattr(run._spec, key) for key in ("mean", "deviation", "class_names")},
     }

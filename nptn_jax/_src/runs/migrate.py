@@ -18,6 +18,7 @@ from typing import Any
 
 from nptn_jax._src import names
 from nptn_jax._src.config import Config, make_config
+from nptn_jax._src.data.picture import PAGES_AS_BANDS, PILLOW
 from nptn_jax._src.models.components import Components, component_of, is_ours, label
 from nptn_jax._src.transformations import catalog
 from nptn_jax._src.transformations.groups import Element, Rotation, elements_of
@@ -105,6 +106,9 @@ def _from_format_2(record: dict[str, Any]) -> dict[str, Any]:
         record["checksums"] = {
             role: checksum + _OF_SOURCE_ALONE for role, checksum in record["checksums"].items()
         }
+    preparation = dict(record["preparation"])
+    preparation["reading"] = PILLOW if preparation.pop("cuts_to_8_bits") else PAGES_AS_BANDS
+    record |= {"preparation": preparation}
     record |= {"config": config, "retired_rules": retired, "earlier_defaults": changed}
     return record | {"format_version": 3}
 

@@ -23,7 +23,7 @@ def _image_files(path: Path) -> list[Path]:
     visible = list(listing.visible_files(path))
     if not (found := list(filter(listing.is_image, visible))):
         raise InputError(f"{path} holds no image")
-    listing.warn_of_skipped([file for file in visible if not listing.is_image(file)])
+    listing.check_skipped([file for file in visible if not listing.is_image(file)])
     return found
 
 
@@ -48,7 +48,7 @@ def predict_files(
     top = int(top) if isinstance(top, str) and top.isdecimal() else top
     count = len(run.class_names) if top == "all" else check_count("top", top)
     size = batch_size(len(found), run.image_shape)
-    prepared = (image for _, image in ImageFiles(None, found).each(run._spec.preparation))
+    prepared = ImageFiles(None, found).checked(run._spec.preparation)
     names = iter(bar(found, "Predicting"))
     while batch := list(itertools.islice(prepared, size)):
         for probabilities in run._outputs(np.stack(batch)):

@@ -9,6 +9,7 @@ import jax
 
 from nptn_jax._src import references
 from nptn_jax._src.config import MAX_IMAGE_SIDE, Config, NetworkSettings, ResolvedConfig
+from nptn_jax._src.data.picture import READINGS
 from nptn_jax._src.data.preparation import FILTERS, Preparation
 from nptn_jax._src.errors import check_choice, check_count, check_names, check_number
 from nptn_jax._src.models.components import Components, label
@@ -41,6 +42,12 @@ def _stored_preparation(record: dict[str, Any]) -> Preparation:
     check_count("background", preparation.background, 0, 255)
     check_choice("filter", preparation.filter, FILTERS)
     check_number("crop", preparation.crop or 1, 0)
+    check_choice("reading", preparation.reading, READINGS)
+    check_number("faintest", preparation.faintest or 0)
+    if preparation.compression is not None:
+        for (centre, width, reach), _ in zip(preparation.compression, range(channels), strict=True):
+            check_number("compression", centre)
+            check_number("compression", min(width, reach), 0)
     if preparation.value_range is not None:
         for (low, high), _ in zip(preparation.value_range, range(channels), strict=True):
             check_number("value_range", high, check_number("value_range", low))

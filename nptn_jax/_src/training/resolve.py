@@ -178,4 +178,6 @@ def make_spec(config: Config, data: Dataset, origin: Origin | None = None) -> Ru
 
 
 def _same_scale(one: Preparation, other: Preparation) -> bool:
-    return bool(one.white and other.white) or one.value_range == other.value_range
+    if one.white and other.white:
+        return True
+    return (one.value_range, one.compression) == (other.value_range, other.compression)
