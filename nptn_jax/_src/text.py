@@ -26,4 +26,4 @@ class ShownAsMarkdown:
 
 def counted(count: int, noun: str) -> str:
     """A number and its noun, as "1 row" or "1,200 rows"."""
-    return f"{count:,} {noun}" + "s" * (count != 1)
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
