@@ -33,7 +33,8 @@ class DataSettings(Settings):
     label_key: str | None = setting(str, "The column or TFDS feature of the labels.", reader=True)
     group_key: str | None = setting(
         str,
-        "The column of the groups, such as patients, that no split divides; or none.",
+        "The column of the groups, such as patients, that no split divides; or none. The default "
+        "is whichever columns tie images together. Levels of folders are folder1, folder2, etc.",
         reader=True,
     )
     part_key: str | None = setting(
@@ -133,6 +134,11 @@ class TrainingSettings(Settings):
     """Where the weights start, and how they are trained."""
 
     init_from: str | None = setting(str, "A run whose weights to start from.")
+    new_groups: bool | None = setting(
+        bool,
+        "The groups are not those of the earlier run, even where their names are equal.",
+        False,
+    )
     pretrained: str | None = setting(
         str, "timm's weights for resnet18, 34 or 50: a name on the model hub, or a folder."
     )

@@ -1,9 +1,14 @@
 """No split divides a group."""
 
+import csv
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from nptn_jax import InputError, load_dataset
+from nptn_jax._src.data import cells, splits
+from nptn_jax._src.data.dataset import Part
 from tests.helpers import encoded, shared, write_files
 
 
@@ -59,3 +64,147 @@ def test_signals_and_measurements_get_a_message():
         load_dataset((np.random.default_rng(0).normal(size=(40, 128, 3)), np.arange(40) % 2))
     with pytest.raises(InputError, match="31 different labels for 40 images"):
         load_dataset((noise(40), 20 + np.arange(40) % 31))
+
+
+PATIENT = np.arange(120) // 6
+LABEL = np.random.default_rng(0).permutation(20)[PATIENT] % 2
+OTHERS = {
+    "sex": np.array(["f", "m"])[PATIENT % 2],
+    "machine": PATIENT % 3,
+    "age": 50 + PATIENT % 11,
+    "position": np.arange(120) % 6,
+    "bytes": np.random.default_rng(0).integers(1000, size=120),
+    "code": LABEL + 7,
+    "remark": np.where(np.arange(120) % 17, "fine", np.arange(120).astype(str)),
+    "cut": np.char.add("s", (np.arange(120) // 3).astype(str)),
+}
+
+
+@pytest.fixture
+def table(tmp_path):
+    write_files(tmp_path, {f"{i}.png": encoded(x) for i, x in enumerate(noise(120))})
+
+    def load(columns, labels=LABEL, **settings):
+        rows = zip([f"{i}.png" for i in range(120)], labels, *columns.values(), strict=True)
+        with (tmp_path / "t.csv").open("w", encoding="utf-8") as file:
+            csv.writer(file).writerows([["file", "label", *columns], *rows])
+        return load_dataset(tmp_path / "t.csv", **settings)
+
+    return load
+
+
+def patients_on_both_sides(data, patients=PATIENT):
+    train, test = ({patients[int(Path(n).stem)] for n in p.names} for p in (data.train, data.test))
+    return train & test
+
+
+@pytest.mark.parametrize("name", ["patient_name", "who", "Maus-Nr.", "患者", ""])
+@pytest.mark.parametrize("others", [{}, OTHERS], ids=["alone", "among others"])
+def test_a_column_that_ties_images_is_kept_whole_whatever_it_is_called(name, others, table):
+    data = table(others | {name: PATIENT})
+    assert data.train.num_groups + data.test.num_groups == 20
+    assert not patients_on_both_sides(data)
+    assert data.train.group_columns == (name or f"unnamed{len(others) + 3}",)
+    assert all(f"{other} (" in repr(data) for other in others)
+
+
+@pytest.mark.parametrize("name", ["sex", "machine", "bytes", "code", "remark"])
+def test_a_property_makes_no_groups_and_is_named(name, table):
+    data = table({name: OTHERS[name]})
+    assert data.checksum == table({}).checksum
+    assert f"not used as groups: {name} (" in repr(data)
+
+
+def test_four_patients_or_one_with_most_images_are_groups_too(table):
+    for patients in (np.arange(120) // 30, np.maximum(0, PATIENT - 11)):
+        data = table({"who": patients}, patients % 2)
+        assert not patients_on_both_sides(data, patients)
+
+
+def test_the_coarser_of_two_columns_wins_even_over_one_with_a_known_name(table):
+    for labels in (LABEL, np.arange(120) % 2):
+        data = table({"slide": np.arange(120) // 2, "who": PATIENT}, labels)
+        assert data.train.group_columns == ("who",)
+
+
+def test_columns_that_cannot_both_be_kept_whole_are_asked_about(table):
+    columns, labels = {"who": PATIENT, "session": np.arange(120) % 6}, noise(120)[:, 0, 0] % 2
+    with pytest.raises(InputError, match=r"grouped by who \(20 values.*or session.*group_key"):
+        table(columns, labels)
+    assert not patients_on_both_sides(table(columns, labels, group_key="who"))
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        ("P{:03}", "p{}", "P-{:02}", " P {} "),
+        ("{}", "{:04}", "{}.0", "'{}"),
+        ("1{:03}", "1,{:03}", "1 {:03}", "1{:03}.00"),
+        ("Zoë {}", "ZOE_{}", "zoe{}", "Ｚｏｅ {}"),
+    ],
+)
+def test_an_identifier_is_one_patient_however_it_is_spelled(spellings, table):
+    data = table({"who": [spellings[i % 4].format(patient) for i, patient in enumerate(PATIENT)]})
+    assert data.checksum == table({"who": PATIENT}).checksum
+
+
+def test_identifiers_that_differ_stay_apart():
+    texts = ["1-11", "11-1", "111", "10", "1", "100", "A1", "B1", "1A", "A+", "कि", "की"]
+    assert len(set(map(cells.identifier, texts))) == len(texts)
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        ({"patient": np.where(PATIENT, PATIENT.astype(str), "NA")}, "no patient for 6 of its"),
+        ({"who": np.where(PATIENT, PATIENT.astype(str), "1.23E+11")}, "spreadsheet has rounded"),
+        ({"who": np.where(np.arange(120) % 6, "", PATIENT.astype(str))}, "as merged cells have"),
+        ({"who": PATIENT, "split": ["train", "test"] * 60}, r"share the groups .*\(by who\)"),
+    ],
+)
+def test_groups_that_cannot_be_trusted_are_refused(column, message, table):
+    with pytest.raises(InputError, match=message):
+        table(column)
+
+
+@pytest.mark.parametrize("name", ["P{}".format, lambda p: chr(97 + p) * 3], ids=["P3", "ddd"])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        *("{c}/{p}", "{c}/images/{p}", "{c}/{c}/{p}", "{c}/{zoom}/{p}", "{c}/{p}/{zoom}"),
+        *("{c}/{p}/cut{cut}", "{c}/{sometimes}{p}", "{c}/a/b/{zoom}/{p}/tiles"),
+    ],
+)
+def test_patients_folders_are_found_at_any_depth(layout, name, tmp_path):
+    def folder(i):
+        c = "ab"[LABEL[i]]
+        values = {"zoom": ("40X", "100X")[i % 2], "cut": i % 6, "sometimes": "raw/" * LABEL[i]}
+        return layout.format(c=c, p=name(PATIENT[i]), **values)
+
+    files = {f"{folder(i)}/{i}.png": encoded(x) for i, x in enumerate(noise(120))}
+    data = load_dataset(write_files(tmp_path / "tiles", files))
+    assert not patients_on_both_sides(data)
+    assert data.train.num_groups + data.test.num_groups == 20
+    if "sometimes" not in layout:  # A table of the same files needs no column for them.
+        rows = [f"tiles/{file},{file[0]}" for file in files]
+        (tmp_path / "t.csv").write_text("\n".join(["file,label", *rows]))
+        assert not patients_on_both_sides(load_dataset(tmp_path / "t.csv"))
+
+
+def test_any_array_beside_the_labels_may_be_the_groups():
+    arrays = {"images": noise(120), "labels": LABEL, "sex": OTHERS["sex"], "who": PATIENT / 1}
+    data = load_dataset(arrays)
+    assert (data.train.group_columns, data.train.num_groups) == (("who",), 16)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_fold_is_empty(seed):
+    random = np.random.default_rng(seed)
+    count = random.integers(5, 8)
+    sizes = random.integers(8, 16, count) if seed else [8, 15, 14, 14, 13, 0, 0][:count]
+    groups = np.repeat(np.arange(count), sizes)
+    labels = np.array([0, 0, 1, 0, 1, 1, 0])[groups]
+    part = Part.of(noise(len(groups))[..., None], labels, groups)
+    folds = splits.folds_of(part, 5)
+    assert set(folds) == set(range(5))
+    assert len(set(zip(groups, folds, strict=True))) == len(set(groups))

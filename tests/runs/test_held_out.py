@@ -109,3 +109,54 @@ def test_eth80_by_object_validates_on_whole_objects(tmp_path, monkeypatch):
     folder = write_files(tmp_path, eth80_files())
     data = load_dataset("eth80", data_dir=folder, split="object", validation_fraction=0.1)
     assert [len(set(part.groups)) for part in data.parts().values()] == [16, 8, 8]
+
+
+def table(folder, name, rows, header="who", spelling="P{:02}"):
+    """Of the images `rows`. Each of ten patients has the images i, i + 10 and so on."""
+    lines = [f"{i}.png,{LABELS[i]},{spelling.format(i % 10)}" for i in rows]
+    write_files(folder, {f"{i}.png": encoded(IMAGES[i]) for i in rows})
+    (folder / name).write_text("\n".join([f"file,label,{header}", *lines]))
+    return folder / name
+
+
+@pytest.fixture(scope="module")
+def grouped(tmp_path_factory):
+    """It trains on eight of ten patients. Its table is gone."""
+    folder = tmp_path_factory.mktemp("grouped")
+    run = train(folder / "run", dataset=table(folder / "data", "first.csv", range(40)))
+    shutil.rmtree(folder / "data")
+    return run
+
+
+def test_new_images_of_trained_patients_are_not_held_out(grouped, tmp_path):
+    exported = nptn_jax.load_run(nptn_jax.export(grouped, tmp_path / "export"), model=Linear)
+    for run, header in ((grouped, "who"), (exported, "renamed")):
+        scores = evaluate(run, table(tmp_path, "later.csv", range(40, 50), header, "p-{}"))
+        assert (scores.num_images, scores.left_out) == (2, 8)
+        assert "Left out: 8 new images of groups" in repr(scores)
+    assert b"P0" not in (exported.workdir / "fingerprints.safetensors").read_bytes()
+
+
+def test_they_are_known_in_folders_too(grouped, tmp_path):
+    files = {f"{LABELS[i]}/P{i % 10}/{i}.png": encoded(IMAGES[i]) for i in range(40, 60)}
+    assert evaluate(grouped, write_files(tmp_path, files)).left_out == 16
+
+
+def test_other_patients_of_the_same_names_have_a_way_through(grouped, tmp_path):
+    later = table(tmp_path, "other.csv", range(40, 60))
+    scores = evaluate(grouped, later, new_groups=True)
+    assert (scores.num_images, scores.left_out, scores.predictions[0]["group"]) == (20, 0, "P00")
+    held_out = {row["group"] for row in evaluate(grouped, later).predictions}
+    trained = table(
+        tmp_path, "trained.csv", [i for i in range(40, 60) if f"P{i % 10:02}" not in held_out]
+    )
+    with pytest.raises(InputError, match=r"are of groups that .* set new_groups"):
+        evaluate(grouped, trained)
+    with pytest.raises(InputError, match=r"left to hold out.*set new_groups"):
+        train(tmp_path / "child", dataset=trained, init_from=grouped)
+    child = train(tmp_path / "child", dataset=trained, init_from=grouped, new_groups=True)
+    assert evaluate(child).num_images == child.result["num_test"] == 4
+
+
+def test_images_without_groups_are_scored_with_that_said(grouped):
+    assert "these images name none" in repr(evaluate(grouped, (IMAGES[40:], LABELS[40:])))

@@ -157,8 +157,9 @@ def evaluate(*, workdir: str, output: str | None, **options: Any) -> None:
 def predict(*paths: str, workdir: str, **options: Any) -> None:
     """Classify image files, and write CSV to standard output: path,label,probability.
 
-    Example:
-      nptn predict --workdir=runs/mine new.jpg more_photos/ > labels.csv
+    Examples:
+      nptn predict --workdir=runs/mine new.jpg more_photos/ > predicted.csv
+      nptn predict --workdir=runs/mine files.csv > predicted.csv
     """
     rows = nptn_jax.predict_files(_open(workdir, options), paths, **options)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not in a notebook.
@@ -314,7 +315,7 @@ _COMMANDS = [
             Flag("translation", int, "Shift by up to these pixels, in place of the run's own."),
             Flag("transformation", str, "A built-in one, or your own as module:name."),
             Flag("output", str, "The folder to write into, in place of WORKDIR/evaluation."),
-            *config_flags(["image_key", "label_key", "group_key", "part_key"]),
+            *config_flags(["image_key", "label_key", "group_key", "part_key", "new_groups"]),
             *_AVERAGING,
             _DATA_DIR,
             *_CODE,
@@ -325,10 +326,11 @@ _COMMANDS = [
         [
             _RUN,
             Flag("top", str, "Rows for each image: its most likely classes, or all.", "1"),
+            *config_flags(["image_key"]),
             *_AVERAGING,
             *_CODE,
         ],
-        "FILE_OR_FOLDER...",
+        "FILE_FOLDER_OR_TABLE...",
         1,
         math.inf,
     ),

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from nptn_jax._src.config import MAX_IMAGE_SIDE, DataSettings
+from nptn_jax._src.data import cells, groups
 from nptn_jax._src.data.dataset import Part, SourceData
 from nptn_jax._src.data.originals import ArrayImages
 from nptn_jax._src.data.picture import MAX_BANDS
@@ -60,7 +61,7 @@ def _originals(arrays: dict[str, np.ndarray]) -> dict[str, ArrayImages]:
         tops[key] = max(abs(float(array.min())), abs(float(array.max())))
         if not np.isfinite(tops[key]):
             raise InputError(f"{key} must hold finite numbers, and has {tops[key]}")
-        sample = np.float64(array[:: max(1, len(array) // 256)])
+        sample = array[:: max(1, len(array) // 256)].astype(np.float32)
         usual_tops[key] = float(np.median(abs(sample).reshape(len(sample), -1).max(axis=1)))
     fractions = [key for key, a in arrays.items() if a.dtype.kind in "bf" and 0 < tops[key] < 1.01]
     in_bytes = [key for key, array in arrays.items() if array.dtype == np.uint8]
@@ -106,7 +107,13 @@ def _as_labels(key: str, labels: np.ndarray, count: int) -> np.ndarray:
             f"{key} must hold one label for each of {count} images, got {labels.shape}"
         )
     if labels.dtype.kind in "SUO":
-        return _as_text(labels)
+        texts = _as_text(labels)
+        names = set(texts.tolist())
+        for reason in filter(
+            None, (cells.why_not_one_label(name, names) for name in sorted(names))
+        ):
+            raise InputError(f"a label of {key} {reason}. Give each image one class")
+        return texts
     if (
         labels.dtype.kind not in "buif"
         or not (np.isfinite(labels) & (labels == np.trunc(labels))).all()
@@ -136,21 +143,40 @@ def _classes(labels: list[np.ndarray], names: Any) -> tuple[np.ndarray, tuple[st
     return np.arange(len(names)), names
 
 
-def _beside(labels_key: str, word: str, arrays: Mapping[str, Any], count: int) -> Any:
-    """The key that is named like the labels', such as groups_train, and its texts or None."""
-    key = re.sub("labels|(?<![a-z])y(?![a-z])", word, labels_key)
-    if key not in arrays:
-        return key, None
-    values = _as_text(np.squeeze(_as_array(key, arrays[key])))
-    if values.shape != (count,) or np.isin(values, ("", "nan", "None")).any():
+def _key_beside(labels_key: str, word: str) -> str:
+    """The key that is named like the labels', such as groups_train beside y_train."""
+    return re.sub("labels|(?<![a-z])y(?![a-z])", lambda _: word, labels_key)
+
+
+def _texts(key: str, arrays: Mapping[str, Any], count: int) -> np.ndarray:
+    values = np.squeeze(_as_array(key, arrays[key]))
+    if values.shape != (count,):
         raise InputError(f"{key} must hold one name for each of {count} images")
-    return key, values
+    return _as_text(values)
+
+
+def _column_words(arrays: Mapping[str, Any], counts: Mapping[str, int]) -> list[str]:
+    """Such as "patient", if patient_train and patient_test have a value for each image.
+
+    `counts` are the parts' sizes, by the key of their labels.
+    """
+    before, _, after = _key_beside(next(iter(counts)), "\0").partition("\0")
+    matches = (re.fullmatch(f"{before}(.+){after}", key) for key in arrays)
+    return [
+        word
+        for word in (match[1] for match in matches if match and match[0] not in counts)
+        if word not in ("filenames", "class_names")
+        and all(
+            np.shape(arrays.get(_key_beside(y, word), ())) in ((count,), (count, 1))
+            for y, count in counts.items()
+        )
+    ]
 
 
 def from_arrays(
     arrays: Mapping[str, Any], settings: DataSettings, name: str = "arrays"
 ) -> SourceData:
-    image_size, group_key = settings.image_size, (settings.group_key or "groups").lower()
+    image_size = settings.image_size
     arrays = {key.lower(): value for key, value in arrays.items()}
     keys = {}
     for part, spellings in _KEYS.items():
@@ -175,20 +201,27 @@ def from_arrays(
     labels = {y: _as_labels(y, _as_array(y, arrays[y]), len(raw[x])) for x, y in keys.values()}
     values, class_names = _classes(list(labels.values()), arrays.get("class_names"))
     parts, read = {}, {"class_names"}.union(*keys.values())
+    counts = {y: len(raw[x]) for x, y in keys.values()}
+    words = _column_words(arrays, counts)
     for part, (x, y) in keys.items():
-        key, groups = _beside(y, group_key, arrays, len(raw[x]))
-        names_key, names = _beside(y, "filenames", arrays, len(raw[x]))
-        if groups is None and group_key != "none" and (settings.group_key or "groups" in arrays):
-            raise InputError(f"the groups of {x} must be named {key}, and there is no such array")
-        read |= {key, names_key}
+        names_key, columns = _key_beside(y, "filenames"), {w: _key_beside(y, w) for w in words}
+        names = _texts(names_key, arrays, counts[y]) if names_key in arrays else None
         originals = dataclasses.replace(pixels[x], names=names)
-        parts[part] = Part.of(originals, np.searchsorted(values, labels[y]), groups)
-    if unread := {
-        key for key in arrays.keys() - read if group_key != "none" or "groups" not in key
-    }:
-        message = f"{name}: {', '.join(sorted(unread))} not read; a test part is x_test and y_test"
-        warnings.warn(f"{message}, and group_key names the groups", stacklevel=2)
-    return SourceData(name, class_names, parts)
+        parts[part] = Part.of(originals, np.searchsorted(values, labels[y])).with_columns(
+            {word: _texts(key, arrays, counts[y]) for word, key in columns.items()}
+        )
+        read |= {names_key, *columns.values()}
+    unread = sorted(arrays.keys() - read)
+    for key in filter(groups.names_groups, unread if settings.group_key != "none" else ()):
+        expected = " and ".join(_key_beside(y, "groups") for y in counts)
+        raise InputError(
+            f"{key} seems to name groups, and is not a name for each image of every part, as in "
+            f"{expected}. Complete it, or set group_key to none"
+        )
+    if unread:
+        message = f"{name}: {', '.join(unread)} not read; a test part is x_test and y_test"
+        warnings.warn(message, stacklevel=2)
+    return SourceData(name, class_names, parts, {"not read": ", ".join(unread)} if unread else {})
 
 
 def _declared_shapes(path: Path) -> dict[str, tuple[int, ...]]:

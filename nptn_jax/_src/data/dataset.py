@@ -5,11 +5,12 @@ import functools
 import hashlib
 import itertools
 import mmap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from nptn_jax._src.data import cells
 from nptn_jax._src.data.originals import ArrayImages, Originals, fingerprint
 from nptn_jax._src.data.preparation import Preparation
 from nptn_jax._src.errors import InputError
@@ -23,6 +24,23 @@ def fixed_order(count: int) -> np.ndarray:
     return np.random.RandomState(0).permutation(count)
 
 
+def _fingerprints(texts: np.ndarray) -> np.ndarray:
+    return np.fromiter(map(functools.cache(cells.fingerprint), texts.tolist()), np.uint64)
+
+
+class Columns:
+    """What else a source says of each image, by name: texts (N,), and their hashes."""
+
+    def __init__(self, texts: Mapping[str, Sequence[str] | np.ndarray] | None = None) -> None:
+        self.texts = {name: np.array(values, object) for name, values in (texts or {}).items()}
+        self._hashed: dict[str, np.ndarray] = {}
+
+    def fingerprints(self, name: str) -> np.ndarray:
+        if name not in self._hashed:
+            self._hashed[name] = _fingerprints(self.texts[name])
+        return self._hashed[name]
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Part:
     """Training, validation or test examples. Their images are prepared when first needed.
@@ -30,6 +48,7 @@ class Part:
     Attributes:
         labels: (N,), each an index into the class names.
         groups: (N,) names of what each image shows or came from, such as its patient; or None.
+        group_columns: The columns of the source that those groups come from.
     """
 
     labels: np.ndarray
@@ -38,6 +57,8 @@ class Part:
     _rows: np.ndarray  # in the originals, which parts may share
     _split_keys: np.ndarray  # random numbers; examples with the lowest are held out first
     _preparation: Preparation | None = None
+    _columns: Columns = Columns()  # of all originals
+    group_columns: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -52,14 +73,46 @@ class Part:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def with_columns(self, texts: Mapping[str, Sequence[str] | np.ndarray]) -> "Part":
+        """For a part that has all its originals, in their order."""
+        return dataclasses.replace(self, _columns=Columns(texts))
+
+    @property
+    def column_names(self) -> list[str]:
+        return list(self._columns.texts)
+
+    def column(self, name: str) -> np.ndarray:
+        return self._columns.texts[name][self._rows]
+
+    def column_fingerprints(self, name: str) -> np.ndarray:
+        """(N,): equal for all spellings of a value, and 0 where there is none."""
+        return self._columns.fingerprints(name)[self._rows]
+
+    def grouped(self, groups: np.ndarray | None, columns: tuple[str, ...] = ()) -> "Part":
+        return dataclasses.replace(self, groups=groups, group_columns=columns)
+
+    @property
+    def group_fingerprints(self) -> np.ndarray:
+        """(N, any): the hashes of each image's identifiers, as in `column_fingerprints`."""
+        if self.group_columns:
+            return np.stack(list(map(self.column_fingerprints, self.group_columns)), axis=1)
+        if self.groups is None:
+            return np.zeros((len(self), 0), np.uint64)
+        return _fingerprints(self.groups.astype(str))[:, None]
+
     @property
     def num_groups(self) -> int:
         return 0 if self.groups is None else len(np.unique(self.groups))
 
     def subset(self, index: np.ndarray | slice) -> "Part":
         groups = None if self.groups is None else self.groups[index]
-        chosen = self._rows[index], self._split_keys[index]
-        return Part(self.labels[index], groups, self._originals, *chosen, self._preparation)
+        return dataclasses.replace(
+            self,
+            labels=self.labels[index],
+            groups=groups,
+            _rows=self._rows[index],
+            _split_keys=self._split_keys[index],
+        )
 
     def prepared(self, preparation: Preparation) -> "Part":
         """The same examples, prepared anew from their originals."""
@@ -128,7 +181,8 @@ class Part:
 class Dataset:
     """What `load_dataset` returns. A part has `images` (N, H, W, C), `labels` and `groups`.
 
-    `left_out` counts, by part, the held-out images that were dropped as copies of trained ones.
+    `left_out` counts, by part, the held-out images that were dropped as copies of trained ones,
+    or as images of a trained-on group.
     """
 
     name: str
@@ -156,7 +210,17 @@ class Dataset:
             + f" in {counted(part.num_groups, 'group')}" * bool(part.num_groups)
             for name, part in self.parts().items()
         )
-        return f"Dataset({self.name}: {sizes}, {self.image_shape}, {len(self.class_names)} classes)"
+        lines = [
+            f"Dataset({self.name}: {sizes}, {self.image_shape}, {len(self.class_names)} classes)"
+        ]
+        if self.train.group_columns:
+            lines.append(f"groups: {' and '.join(self.train.group_columns)}")
+        return "\n  ".join(lines + [f"{heading}: {text}" for heading, text in self.notes.items()])
+
+    @property
+    def notes(self) -> dict[str, str]:
+        """What the reader passed over, such as columns and files, by a heading."""
+        return dict(self._source.notes) if self._source else {}
 
     def parts(self) -> dict[str, Part]:
         held_out = {} if self.validation is None else {"validation": self.validation}
@@ -197,6 +261,8 @@ class SourceData(NamedTuple):
     name: str
     class_names: tuple[str, ...]
     parts: dict[str, Part]
+    notes: Mapping[str, str] = {}  # on what was passed over, by a heading
+    has_class_folders: bool = False
 
     def usual_preparation(self, image_size: int | None) -> Preparation:
         first = self.parts.get("train") or next(iter(self.parts.values()))

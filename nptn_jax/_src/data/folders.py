@@ -5,6 +5,7 @@ folders that hold the same subfolders could be parts or classes, and are refused
 Hidden files are ignored, other files are skipped with a warning, and a corrupt image is an error.
 """
 
+import collections
 import hashlib
 import os
 import re
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nptn_jax._src.data import listing
+from nptn_jax._src.data import groups, listing
 from nptn_jax._src.data.dataset import Part, SourceData
 from nptn_jax._src.data.originals import ImageFiles
 from nptn_jax._src.errors import InputError
@@ -90,15 +91,13 @@ def _part_folders(root: Path) -> dict[str, Path]:
     parts = {str(_part_in_name(folder)): _unwrapped(folder) for folder in named}
     if len(parts) < len(named):
         raise InputError(f"{root} has two folders for one part: {', '.join(f.name for f in named)}")
-    if others := [folder.name for folder in subfolders if folder not in named]:
-        warnings.warn(f"{root} has parts, so these are not read: {', '.join(others)}", stacklevel=2)
     return parts
 
 
-def _list_classes(folder: Path) -> dict[str, list[str]]:
-    """The image files of each class that has any."""
+def _list_classes(folder: Path, skipped: list[Path]) -> dict[str, list[str]]:
+    """The image files of each class that has any. Other files are added to `skipped`."""
     classes: dict[str, list[str]] = {}
-    skipped = [e for e in listing.visible_entries(folder) if e.is_file() and listing.is_image(e)]
+    skipped += [e for e in listing.visible_entries(folder) if e.is_file() and listing.is_image(e)]
     for subfolder in _subfolders(folder):
         for path in listing.visible_files(subfolder):
             if listing.is_image(path):
@@ -109,7 +108,6 @@ def _list_classes(folder: Path) -> dict[str, list[str]]:
                 skipped.append(path)
     if not classes:
         raise InputError(f"{folder} must hold a folder of images for each class, and holds none")
-    listing.check_skipped(skipped)
     return classes
 
 
@@ -119,23 +117,41 @@ def split_key(path: str) -> int:
     return int.from_bytes(hashlib.sha256(os.fsencode(name)).digest()[:4])
 
 
-def _groups(below: list[list[str]], labels: list[int], paths: list[str]) -> np.ndarray | None:
-    """From the folders `below` each file's class, if they look like groups: class/patient/1.png.
+def _without_wrappers(below: list[list[str]], owners: list[str]) -> list[list[str]]:
+    """The folders `below` each file's class, but for parts, and for those that only wrap others.
 
-    A name is one group in whichever class it occurs. A file outside them is a group by itself.
+    A wrapper, such as images/ or the class's name again, is all that its parent holds, and is
+    not numbered like a patient. `owners` are the files' classes.
     """
-    names = [
-        next((name for name in each if name.lower() not in PART_OF_NAME), "") for each in below
+    trails = [[name for name in each if name.lower() not in PART_OF_NAME] for each in below]
+    children = collections.defaultdict(set)
+    for owner, trail in zip(owners, trails, strict=True):
+        for level, name in enumerate([*trail, ""]):
+            children[owner, *trail[:level]].add(name)
+    return [
+        [
+            name
+            for level, name in enumerate(trail)
+            if level == len(trail) - 1
+            or len(children[owner, *trail[:level]]) > 1
+            or (_GROUP.match(name) and name != owner)
+        ]
+        for owner, trail in zip(owners, trails, strict=True)
     ]
-    pairs = {(label, name) for label, name in zip(labels, names, strict=True) if name}
-    if len(pairs) == len({label for label, _ in pairs}) or 2 * names.count("") > len(names):
-        return None
-    return np.array([name or path for name, path in zip(names, paths, strict=True)])
+
+
+def _passed_over(root: Path, folders: dict[str, Path], skipped: list[Path]) -> dict[str, str]:
+    unread = [listing.check_skipped(skipped)]
+    read = [folder.relative_to(root).parts[:1] for folder in folders.values()]
+    if others := [f.name for f in _subfolders(root) if all(read) and (f.name,) not in read]:
+        warnings.warn(f"{root} has parts, so these are not read: {', '.join(others)}", stacklevel=2)
+        unread.append(f"the folders {', '.join(others)}")
+    return {"not read": "; ".join(filter(None, unread))} if any(unread) else {}
 
 
 def load(root: Path) -> SourceData:
-    folders = _part_folders(root)
-    listings = {part: _list_classes(folder) for part, folder in folders.items()}
+    folders, skipped = _part_folders(root), list[Path]()
+    listings = {part: _list_classes(folder, skipped) for part, folder in folders.items()}
     class_names = tuple(sorted({name for classes in listings.values() for name in classes}))
     paths: list[str] = []
     labels, part_names, below = [], [], []
@@ -147,9 +163,11 @@ def load(root: Path) -> SourceData:
             part_names += [part] * len(files)
             below += [path.split(os.sep)[depth:-1] for path in files]
     keys = np.fromiter(map(split_key, paths), np.uint32)
-    everything = Part.of(ImageFiles(root, paths), labels, _groups(below, labels, paths), keys)
+    trails = _without_wrappers(below, [class_names[label] for label in labels])
+    everything = Part.of(ImageFiles(root, paths), labels, split_keys=keys)
+    everything = everything.with_columns(groups.folder_columns(trails))
     inner = [PART_OF_NAME.get(each[0].lower(), "train") if each else "train" for each in below]
     within_classes = folders == {"train": root} and len(set(inner)) > 1  # as in cats/test/1.png
     of_file = np.array(inner if within_classes else part_names)
     parts = {str(part): everything.subset(of_file == part) for part in dict.fromkeys(of_file)}
-    return SourceData(str(root), class_names, parts)
+    return SourceData(str(root), class_names, parts, _passed_over(root, folders, skipped), True)

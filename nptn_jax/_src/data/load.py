@@ -1,6 +1,5 @@
 """From the value of `--dataset` to a Dataset."""
 
-import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +10,7 @@ from nptn_jax._src.data import (
     cifar10,
     eth80,
     folders,
+    groups,
     mnist,
     reduced,
     rotated_mnist,
@@ -55,9 +55,10 @@ def _builtin(name: str, settings: DataSettings, data_dir: PathLike | None) -> Da
     return readers[name](root)
 
 
-def _read(source: Any, settings: DataSettings, data_dir: PathLike | None) -> SourceData:
+def read_source(source: Any, settings: DataSettings, data_dir: PathLike | None) -> SourceData:
+    """All that a source holds, before its columns are made into groups."""
     if isinstance(source, Dataset):
-        return SourceData(source.name, source.class_names, source.parts())
+        return SourceData(source.name, source.class_names, source.parts(), source.notes)
     if isinstance(source, tuple):
         if len(source) != 2:
             raise InputError(
@@ -68,7 +69,7 @@ def _read(source: Any, settings: DataSettings, data_dir: PathLike | None) -> Sou
         return arrays.from_arrays(source, settings)
     name = os.fspath(source_name(source))
     if name in DATASETS:
-        return _read(_builtin(name, settings, data_dir), settings, data_dir)
+        return read_source(_builtin(name, settings, data_dir), settings, data_dir)
     if name.startswith("tfds:"):
         from nptn_jax._src.data import tfds
 
@@ -88,13 +89,7 @@ def _read(source: Any, settings: DataSettings, data_dir: PathLike | None) -> Sou
 
 def read(source: Any, settings: DataSettings, data_dir: PathLike | None) -> SourceData:
     """All that a source holds, before any of it is held out."""
-    found = _read(source, settings, data_dir)
-    if settings.group_key == "none":
-        parts = {name: dataclasses.replace(p, groups=None) for name, p in found.parts.items()}
-        return found._replace(parts=parts)
-    if settings.group_key and any(part.groups is None for part in found.parts.values()):
-        raise InputError(f"group_key does not apply: {found.name} has no groups")
-    return found
+    return groups.assign(read_source(source, settings, data_dir), settings.group_key)
 
 
 def check_loaded_with(data: Dataset, settings: DataSettings) -> None:

@@ -13,10 +13,11 @@ from nptn_jax._src.config import DataSettings
 from nptn_jax._src.data import splits, value_scale
 from nptn_jax._src.data.dataset import Dataset, Part, SourceData
 from nptn_jax._src.data.preparation import Preparation
+from nptn_jax._src.data.seen import NONE_SEEN, Seen
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.names import DATASETS
 
-NO_IMAGES = np.zeros(0, np.uint64)
+_NEW_GROUPS = "If its groups only have the same names as that run's, set new_groups"
 
 
 def data_settings(settings: DataSettings) -> dict[str, Any]:
@@ -90,18 +91,22 @@ def _check_varied(name: str, fingerprints: np.ndarray, how: str) -> None:
         raise InputError(f"all training images of {name} are alike{how}, so nothing can be learned")
 
 
-def without_trained(data: Dataset, inherited: np.ndarray = NO_IMAGES) -> Dataset:
-    """Leaves out of the held-out parts the training images, and those with these fingerprints."""
-    trained = np.append(data.train.fingerprints, inherited)
-    seen = {name: part.is_among(trained) for name, part in list(data.parts().items())[1:]}
+def without_trained(data: Dataset, inherited: Seen = NONE_SEEN) -> Dataset:
+    """Leaves out of the held-out parts the training images, and what earlier runs have seen."""
+    trained = Seen(data.train.fingerprints.ravel()) | inherited
+    seen = {name: trained.covers(part) for name, part in list(data.parts().items())[1:]}
     counts = {name: int(mask.sum()) for name, mask in seen.items() if mask.any()}
     for name, count in counts.items():
-        by = " or of the run that is continued" * bool(inherited.size)
         message = f"{count:,} of the {len(seen[name]):,} {name} images of {data.name} are copies of"
-        message += f" its training images{by}"
+        message += " its training images"
+        if inherited.images.size:
+            message += ", or of images or groups that the continued run was trained on"
+        advice = f". {_NEW_GROUPS}" if inherited.groups.size else ""
         if seen[name].all():
-            raise InputError(f"{message}, so none is held out. Give a {name} part of other images")
-        warnings.warn(f"{message}, and are left out of the scores", stacklevel=2)
+            raise InputError(
+                f"{message}, so none is held out. Give a {name} part of other images{advice}"
+            )
+        warnings.warn(f"{message}, and are left out of the scores{advice}", stacklevel=2)
     if not counts:
         return data
     total = {name: data.left_out.get(name, 0) + count for name, count in counts.items()}
@@ -118,10 +123,12 @@ def _check_groups(found: SourceData) -> None:
     }
     for one, other in itertools.combinations(groups, 2):
         if shared := sorted(groups[one] & groups[other]):
+            columns = "".join(f" (by {name})" for name in found.parts[one].group_columns)
             raise InputError(
                 f"the {one} and {other} parts of {found.name} share the groups "
-                f"{', '.join(shared[:5])}, so scores would flatter. Give each group to one part. "
-                "If these are not groups such as patients, set group_key to none"
+                f"{', '.join(shared[:5])}{columns}, so scores would flatter. Give each group to "
+                "one part. If these are not groups such as patients, set group_key to another "
+                "column or to none"
             )
 
 
@@ -146,21 +153,22 @@ def _check_kind(found: SourceData) -> None:
         )
 
 
-def select(found: SourceData, settings: DataSettings, inherited: np.ndarray = NO_IMAGES) -> Dataset:
+def select(found: SourceData, settings: DataSettings, inherited: Seen = NONE_SEEN) -> Dataset:
     """The images that a run sees, of a source that is prepared.
 
-    `inherited` are the fingerprints of images that the run's first weights were trained on. Our
-    splits hold none of those out. Given parts may, so `without_trained` must follow.
+    `inherited` is what the run's first weights were trained on. Our splits hold none of that
+    out. Given parts may, so `without_trained` must follow.
     """
 
     def hold_out(part: Part, fraction: float) -> tuple[Part, Part]:
         _check_varied(found.name, part.original_fingerprints, "")
-        barred = part.is_among(inherited)
+        barred = inherited.covers(part)
         kept, held = splits.hold_out(part, fraction, splits.units_of(part), barred)
         if barred.any() and not len(held):
             raise InputError(
                 f"no image of {found.name} is left to hold out: the run that is continued was "
-                "trained on them. Give new images, or hold out the same ones in that run"
+                "trained on them, or on others of their groups. Add new ones, or train without "
+                "init_from" + (f". {_NEW_GROUPS}" if inherited.groups.size else "")
             )
         if part.groups is not None and not len(held):
             raise InputError(

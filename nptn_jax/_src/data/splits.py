@@ -62,12 +62,17 @@ def folds_of(part: Part, count: int) -> np.ndarray:
     if count > min(units.max() + 1, np.bincount(part.labels).max()):
         raise InputError(
             f"{count} folds are too many for {len(part):,} images in {units.max() + 1:,} groups"
+            + "".join(f" (by {name}; group_key changes that)" for name in part.group_columns[:1])
         )
     with warnings.catch_warnings(action="ignore"):  # of small classes, which a report names
         for fold, (_, held) in enumerate(
             StratifiedGroupKFold(count).split(units, part.labels, units)
         ):
             folds[held] = fold
+    for empty in np.setdiff1d(range(count), folds):  # scikit-learn can leave one so.
+        counts = np.bincount(folds[np.unique(units, return_index=True)[1]])
+        candidates = np.unique(units[folds == counts.argmax()])
+        folds[units == candidates[np.bincount(units)[candidates].argmin()]] = empty
     return folds
 
 

@@ -48,7 +48,8 @@ def _check_one_image(tiff: Any, axes: str) -> None:
         raise InputError(f"it is a stack of {len(whole)} images. {advice}")
     if tiff.is_ome and (series.kind != "ome" or any(page is None for page in series.pages)):
         raise InputError(
-            "its OME description names pages that are not in this file. Save each image whole, as one file"
+            "its OME description names pages that are not in this file. Save each image whole, "
+            "as one file"
         )
 
 

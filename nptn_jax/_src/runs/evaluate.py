@@ -36,6 +36,7 @@ def evaluate(
     translation: int | None = None,
     transformation: Callable[[jax.Array], jax.Array] | Transformation | str | None = None,
     average: str | int | None = None,
+    new_groups: bool = False,
     data_dir: files.PathLike | None = None,
     output: files.PathLike | None = None,
     **columns: str | None,
@@ -46,13 +47,15 @@ def evaluate(
         run: A `Run`, or the folder of a run or an export.
         dataset: As in `load_dataset`. Its test part is scored, or all of it if it has no parts.
             Classes are matched by name, and images are prepared as the run's were.
-        part: "test" or "validation", without any image that the run was trained on; or "train" or
-            "all", with those.
+        part: "test" or "validation", without any image or group that the run was trained on; or
+            "train" or "all", with those.
         rotation, translation: The ranges of random turns and shifts, in place of the run's own.
         transformation: Applied after those: a built-in's name or a `Transformation`, whose amounts
             the images take in turn; or a JAX function of float32 pixels (B, H, W, C) from 0 to 255.
             Your own may be given as `module:name`.
         average: A group or a number of draws, as in `Run.averaged`.
+        new_groups: The groups are not the run's, even where their names are equal, as when two
+            tables both number their patients from 1.
         data_dir: As in `load_dataset`.
         output: A folder for evaluation.json, predictions.csv, and the pictures of the confusion
             and the mistakes.
@@ -64,7 +67,8 @@ def evaluate(
     if config.translation >= min(run.image_shape[:2]):
         raise InputError(f"translation={config.translation} moves the images out of sight")
     change = None if transformation is None else _transformation(transformation, run)
-    scored, names, left_out, trained_on = StoredData(run, dataset, data_dir, columns).examples(part)
+    examples = StoredData(run, dataset, data_dir, columns, new_groups).examples(part)
+    scored = examples.part
 
     @jax.jit
     def score(variables: Any, images: jax.Array, labels: jax.Array, ids: jax.Array) -> Any:
@@ -87,7 +91,9 @@ def evaluate(
         [jax.device_get(score(variables, scored.take(i), scored.labels[i], i)) for i in progress],
         len(scored),
     )
-    evaluation = Evaluation(run.class_names, left_out, trained_on, found, scored, names)
+    evaluation = Evaluation(
+        run.class_names, examples.left_out, examples.trained_on, found, examples
+    )
     if output is not None:
         settings = {
             "part": part,

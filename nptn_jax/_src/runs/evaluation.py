@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from nptn_jax._src import files
-from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.runs import evaluator, outputs
+from nptn_jax._src.runs.examples import Examples
 from nptn_jax._src.text import ShownAsMarkdown, counted, literal, markdown_table
 
 _MOST_CLASSES_SHOWN, _MOST_MISTAKES_SHOWN = 30, 24
@@ -27,7 +27,8 @@ class Evaluation(ShownAsMarkdown):
             over 1,000.
         majority_accuracy: That of always guessing the largest class, in percent.
         class_names: The run's.
-        left_out: How many images were not scored, because the run was trained on them.
+        left_out: How many images were not scored, because the run was trained on them or their
+            group.
         trained_on: How many of the scored images it was trained on. That is 0 unless you asked for
             them, and None if the run has no record of its images.
     """
@@ -36,8 +37,7 @@ class Evaluation(ShownAsMarkdown):
     left_out: int
     trained_on: int | None
     _found: evaluator.Predictions
-    _part: Part
-    _names: list[str]
+    _examples: Examples
 
     @functools.cached_property
     def _scores(self) -> dict[str, float]:
@@ -58,7 +58,9 @@ class Evaluation(ShownAsMarkdown):
     @property
     def predictions(self) -> list[dict[str, Any]]:
         """The rows of predictions.csv, one for each image."""
-        return prediction_rows(self._found, self._names, self._part.groups, self.class_names)
+        return prediction_rows(
+            self._found, self._examples.names, self._examples.part.groups, self.class_names
+        )
 
     @functools.cached_property
     def mistakes(self) -> Any:
@@ -69,23 +71,41 @@ class Evaluation(ShownAsMarkdown):
         wrong = np.flatnonzero(found.predicted != found.labels)
         shown = wrong[np.argsort(-found.confidence[wrong], kind="stable")[:_MOST_MISTAKES_SHOWN]]
         captions = [
-            f"{Path(self._names[i]).name[-24:]}\n{classes[found.labels[i]][:24]}\n"
+            f"{Path(self._examples.names[i]).name[-24:]}\n{classes[found.labels[i]][:24]}\n"
             f"taken for {classes[found.predicted[i]][:14]}, {found.confidence[i]:.0%}"
             for i in shown
         ]
         title = f"The most confident of {len(wrong):,} mistakes" if len(wrong) else "No mistakes"
         return images.captioned(
-            title, self._part.preparation.pixels(self._part.take(shown)), captions
+            title, self._examples.part.preparation.pixels(self._examples.part.take(shown)), captions
         )
 
     @property
     def _provenance(self) -> str:
+        of_groups, sentences = self._examples.other_images_of_groups, []
         if self.trained_on is None:
-            return "The run has no record of all its training images, so some may be among these."
+            sentences.append(
+                "The run has no record of all its training images, so some may be among these."
+            )
         if self.trained_on:
-            return f"Not a held-out score: the run was trained on {self.trained_on:,} of them."
-        images = counted(self.left_out, "image")
-        return f"Left out: {images} that the run was trained on." * bool(self.left_out)
+            how = " or their groups" if of_groups else ""
+            sentences.append(
+                f"Not a held-out score: the run was trained on {self.trained_on:,} of them{how}."
+            )
+        if self.left_out > of_groups:
+            images = counted(self.left_out - of_groups, "image")
+            sentences.append(f"Left out: {images} that the run was trained on.")
+        if self.left_out and of_groups:
+            sentences.append(
+                f"Left out: {counted(of_groups, 'new image')} of groups, such as patients, that "
+                "the run was trained on. If those only have the same names, set new_groups."
+            )
+        if self._examples.groups_unchecked:
+            sentences.append(
+                "The run kept groups whole, and these images name none, so the score is held out "
+                "only if they are of other groups."
+            )
+        return " ".join(sentences)
 
     @property
     def num_images(self) -> int:

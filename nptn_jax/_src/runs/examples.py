@@ -12,8 +12,9 @@ import numpy as np
 
 from nptn_jax._src import files
 from nptn_jax._src.config import DataSettings
-from nptn_jax._src.data import load, selection, sources
+from nptn_jax._src.data import groups, load, selection, sources
 from nptn_jax._src.data.dataset import Dataset, Part, SourceData
+from nptn_jax._src.data.seen import Seen
 from nptn_jax._src.errors import InputError, check_choice, check_names
 from nptn_jax._src.names import DATASETS, DIGIT_TASKS, TABLES
 from nptn_jax._src.runs import trained_images
@@ -24,35 +25,47 @@ PARTS = ("test", "validation", "train", "all")
 
 
 class Examples(NamedTuple):
-    """`left_out` images were dropped, and `trained_on` kept, though the run has trained on them.
+    """The images to score, and how they relate to those that the run was trained on.
 
-    `trained_on` is None if the run has no record of its images.
+    Attributes:
+        left_out: How many were dropped, as trained on or of a trained-on group.
+        trained_on: How many such were kept. None if the run has no record of its images.
+        other_images_of_groups: How many of either are new images of trained-on groups.
+        groups_unchecked: The run kept groups whole, and these images name none.
     """
 
     part: Part
     names: list[str]
     left_out: int
     trained_on: int | None
+    other_images_of_groups: int = 0
+    groups_unchecked: bool = False
 
 
-def _read(run: Run, source: load.Source | None, data_dir: Any, columns: Any = ()) -> SourceData:
-    if source is None and run._spec.config.dataset == "arrays":
-        raise InputError(f"{run.workdir} was trained on arrays; pass them again as dataset")
-    source = run._spec.config.dataset if source is None else source
-    name = str(load.source_name(source))
+def _settings(run: Run, source: load.Source | None, columns: Any = ()) -> DataSettings:
+    """With which to read a source. None is the run's own."""
     own = run.config.only(DataSettings)
-    if name != own.dataset:  # Any size will do. A table's columns are probably named as before.
+    if source is not None and (name := str(load.source_name(source))) != own.dataset:
+        # Any size will do. A table's columns are probably named as before.
         alike = all(str(each).lower().endswith(TABLES) for each in (name, own.dataset))
         keys = {key: getattr(own, key) for key in ("image_key", "label_key") if alike}
         keys |= {"group_key": "none"} if own.group_key == "none" else {}
         own = DataSettings(dataset=name, image_size=own.image_size or 1, **keys)
     check_names("argument", columns, [key for key in DataSettings.names() if key.endswith("_key")])
-    own = dataclasses.replace(own, **{key: value for key, value in dict(columns).items() if value})
-    found = load.read(source, own, data_dir)
-    return found.prepared(run._spec.preparation)
+    return dataclasses.replace(own, **{key: value for key, value in dict(columns).items() if value})
 
 
-def _as_own(run: Run, found: SourceData, source: Any) -> Dataset | None:
+def _read(
+    run: Run, source: load.Source | None, settings: DataSettings, data_dir: Any
+) -> SourceData:
+    """The source, prepared as the run prepares images, and not yet grouped."""
+    if source is None and run._spec.config.dataset == "arrays":
+        raise InputError(f"{run.workdir} was trained on arrays; pass them again as dataset")
+    source = run._spec.config.dataset if source is None else source
+    return load.read_source(source, settings, data_dir).prepared(run._spec.preparation)
+
+
+def _as_own(run: Run, found: SourceData, source: Any, group_key: str | None) -> Dataset | None:
     """The run's parts, if this is its data as it was."""
     spec, settings = run._spec, run.config.only(DataSettings)
     if isinstance(source, Dataset) and source.checksum == spec.data_checksum:
@@ -60,10 +73,13 @@ def _as_own(run: Run, found: SourceData, source: Any) -> Dataset | None:
     if found.class_names != run.class_names:
         return None
     inherited = (trained_images.read(run.workdir) or TrainedImages()).inherited
+    if run.config.new_groups:
+        inherited = inherited.without_groups()
     # A Dataset that was loaded before the run began was split without regard to its ancestors.
-    for barred in (inherited, selection.NO_IMAGES)[: 1 + bool(inherited.size)]:
+    for barred in (inherited, Seen())[: 1 + bool(inherited.images.size)]:
         with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
-            data = selection.without_trained(selection.select(found, settings, barred), inherited)
+            selected = selection.select(groups.assign(found, group_key), settings, barred)
+            data = selection.without_trained(selected, inherited)
             if data.checksum == spec.data_checksum:
                 return data
     return None
@@ -80,23 +96,30 @@ def _is_at_hand(name: str, data_dir: Any) -> bool:
 
 
 def trained_on(run: Run, data_dir: Any, own: Dataset | None = None) -> TrainedImages:
-    """The run's record of them, or else those of its data, if that is still as it was."""
-    if stored := trained_images.read(run.workdir):
+    """The run's record of them. What an older record lacks is looked for in the run's data."""
+    stored, found = trained_images.read(run.workdir), None
+    if stored and stored.has_groups:
         return stored
     if own is None and _is_at_hand(run._spec.config.dataset, data_dir):
         with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
-            own = _as_own(run, _read(run, None, data_dir), None)
+            settings = _settings(run, None)
+            found = groups.assign(_read(run, None, settings, data_dir), settings.group_key)
+            own = None if stored else _as_own(run, found, None, settings.group_key)
+    if stored:
+        parts = own.parts() if own else found.parts if found else {}
+        return stored._replace(own=stored.own.with_their_groups(parts.values()))
     if own is None:
         return TrainedImages(complete=False)
-    return TrainedImages(own.train.fingerprints, complete=not run.config.init_from)
+    return TrainedImages(Seen.of(own.train), complete=not run.config.init_from)
 
 
 def check_recorded(run: Run, trained: TrainedImages, name: str) -> None:
     """Refuses data that lies where the run's did, and so surely holds images that it trained on."""
-    if not trained.own.size and name == run._spec.config.dataset != "arrays":
+    if not trained.own.images.size and name == run._spec.config.dataset != "arrays":
         raise InputError(
-            f"{name} has changed since {run.workdir} was trained on it, and that run has no record "
-            "of its images, so none is known to be held out. Give the new images alone"
+            f"{name} has changed since {run.workdir} was trained on it, or is split otherwise now, "
+            "and that run has no record of its images, so none is known to be held out. Give the "
+            "new images alone"
         )
 
 
@@ -126,16 +149,34 @@ class StoredData:
     """A source, prepared as a stored run prepares images. The default is the run's own."""
 
     def __init__(
-        self, run: Run, source: load.Source | None, data_dir: Any, columns: Any = ()
+        self,
+        run: Run,
+        source: load.Source | None,
+        data_dir: Any,
+        columns: Any = (),
+        new_groups: bool = False,
     ) -> None:
-        self._run, self._found = run, _read(run, source, data_dir, columns)
-        self._own = _as_own(run, self._found, source)
+        """With `new_groups`, a group is not known by its name, but only by a trained-on image."""
+        settings = _settings(run, source, columns)
+        self._run, self._found = run, _read(run, source, settings, data_dir)
+        self._own = _as_own(run, self._found, source, settings.group_key)
         if source is None and self._own is None:
             raise InputError(
-                f"{self._found.name} is not the data that {run.workdir} was run on any more; name "
-                "it as dataset to measure on it anyway"
+                f"{self._found.name} is not the data that {run.workdir} was run on any more, or "
+                "this release splits it otherwise; name it as dataset to measure on it anyway"
             )
         self._trained = trained_on(run, data_dir, self._own)
+        self._seen, self._groups_unchecked = self._trained.all, False
+        if new_groups or self._own:  # Its own held-out parts have no trained-on group.
+            self._seen = self._seen.without_groups()
+        if not self._own:
+            names = (*run._spec.group_columns, *filter(None, [run.config.group_key]))
+            known = groups.KnownGroups(names, self._trained.all.groups)
+            self._found = groups.assign(self._found, settings.group_key, known)
+            parts = list(self._found.parts.values())
+            is_asked = self._seen.groups.size and settings.group_key != "none"
+            self._groups_unchecked = bool(is_asked) and parts[0].groups is None
+            self._seen = self._seen.with_their_groups(parts)
 
     def _candidates(self, part: str) -> list[Part]:
         parts = self._own.parts() if self._own else self._found.parts
@@ -151,20 +192,29 @@ class StoredData:
         """In the run's class order. Of "test" and "validation", none that it was trained on."""
         check_choice("part", part, PARTS)
         run, name, candidates = self._run, self._found.name, self._candidates(part)
-        seen = np.concatenate([each.is_among(self._trained.all) for each in candidates])
+        seen = np.concatenate([self._seen.covers(each) for each in candidates])
+        same = np.concatenate([each.is_among(self._seen.images) for each in candidates])
         chosen, count = _in_class_order(run, self._found, _joined(candidates)), int(seen.sum())
         known, names = self._trained.complete, [n for each in candidates for n in each.names]
+        of_groups = int(np.sum(seen & ~same)), self._groups_unchecked
         if part in ("train", "all"):
-            return Examples(chosen, names, 0, count if known else None)
+            return Examples(chosen, names, 0, count if known else None, *of_groups)
         check_recorded(run, self._trained, name)
-        if seen.all():
+        if same.all():
             raise InputError(
                 f"{run.workdir} was trained on all {count:,} images to score in {name}, so none is "
                 "held out. To score them all the same, set part to all"
             )
-        earlier = self._own.left_out.get(part, 0) if self._own else 0
+        if seen.all() and chosen.groups is not None:
+            raise InputError(
+                f"all {count:,} images to score in {name} are of groups that {run.workdir} was "
+                f"trained on, such as {chosen.groups[0]}, so none is held out. If these "
+                "are other patients or the like with the same names, set new_groups. To score them "
+                "all the same, set part to all"
+            )
+        left_out = count + (self._own.left_out.get(part, 0) if self._own else 0)
         names = list(itertools.compress(names, ~seen))
-        return Examples(chosen.subset(~seen), names, earlier + count, 0 if known else None)
+        return Examples(chosen.subset(~seen), names, left_out, 0 if known else None, *of_groups)
 
     @property
     def for_training(self) -> Part:

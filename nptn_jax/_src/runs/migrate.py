@@ -108,7 +108,10 @@ def _from_format_2(record: dict[str, Any]) -> dict[str, Any]:
         }
     preparation = dict(record["preparation"])
     preparation["reading"] = PILLOW if preparation.pop("cuts_to_8_bits") else PAGES_AS_BANDS
-    record |= {"preparation": preparation}
+    record |= {"preparation": preparation, "group_columns": []}
+    if "groups" in record:
+        counts = ", ".join(f"{count:,} {part}" for part, count in record["groups"].items())
+        record["data_notes"] = {"groups": f"kept whole: {counts}"}
     record |= {"config": config, "retired_rules": retired, "earlier_defaults": changed}
     return record | {"format_version": 3}
 

@@ -7,19 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
-from nptn_jax._src.data import listing
+from nptn_jax._src.data import listing, table
 from nptn_jax._src.data.originals import ImageFiles
 from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.files import PathLike
+from nptn_jax._src.names import TABLES
 from nptn_jax._src.progress import bar
 from nptn_jax._src.runs.run import Run, as_run, batch_size
 
 
-def _image_files(path: Path) -> list[Path]:
+def _image_files(path: Path, image_key: str | None) -> list[Path]:
     if not path.exists():
         raise InputError(f"there is no file or folder {path}")
     if not path.is_dir():
-        return [path]
+        return table.files_of(path, image_key) if path.suffix.lower() in TABLES else [path]
     visible = list(listing.visible_files(path))
     if not (found := list(filter(listing.is_image, visible))):
         raise InputError(f"{path} holds no image")
@@ -33,17 +34,20 @@ def predict_files(
     *,
     top: int | str = 1,
     average: str | int | None = None,
+    image_key: str | None = None,
 ) -> list[tuple[str, str, float]]:
     """A row (path, class name, its probability) for each image, as `nptn predict` writes them.
 
     Args:
         run: A `Run`, or the folder of a run or an export.
-        paths: Image files, and folders to search for them.
+        paths: Image files, folders to search for them, and tables that name them.
         top: The rows for each image, most likely first: a number, or "all".
         average: A group or a number of draws, as in `Run.averaged`.
+        image_key: A table's column of files, if its name is not obvious.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    found = [file for path in given for file in _image_files(Path(os.path.expanduser(path)))]
+    expanded = (Path(os.path.expanduser(path)) for path in given)
+    found = [file for path in expanded for file in _image_files(path, image_key)]
     run, rows = as_run(run).averaged(average), []
     top = int(top) if isinstance(top, str) and top.isdecimal() else top
     count = len(run.class_names) if top == "all" else check_count("top", top)

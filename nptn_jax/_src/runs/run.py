@@ -238,9 +238,7 @@ class Run:
                 words = evaluator.in_words(scores, result[f"num_{part}"], imbalanced)
                 words[next(iter(words))] += _provenance(result, part)
                 rows |= {f"{part} {name}": text for name, text in words.items()}
-        if "groups" in result:
-            counts = ", ".join(f"{count:,} {part}" for part, count in result["groups"].items())
-            rows["groups"] = f"kept whole: {counts}"
+        rows |= {heading: str(text) for heading, text in result.get("data_notes", {}).items()}
         rows |= {"filters": f"{result['num_filters']:,}", "parameters": f"{result['num_params']:,}"}
         time = f"{counted(config.epochs, 'epoch')} in {result['train_seconds']:.0f} s"
         return rows | {"training": time, "implementation": str(result["implementation"])}

@@ -79,6 +79,7 @@ class RunSpec:
     checksums: Mapping[str, str] = dataclasses.field(default_factory=dict, hash=False)
     fill: str = "black"
     class_counts: tuple[int, ...] = ()  # of the training images
+    group_columns: tuple[str, ...] = ()
     averaging: Averaging | None = None
     retired_rules: tuple[str, ...] = ()
     earlier_defaults: tuple[str, ...] = ()
@@ -106,6 +107,7 @@ class RunSpec:
             dict(record["checksums"]),
             record["fill"],
             tuple(check_count("class_counts", count, 0) for count in record["class_counts"]),
+            tuple(map(str, record["group_columns"])),
             Averaging(**record["averaging"]) if record.get("averaging") else None,
             tuple(record["retired_rules"]),
             tuple(record["earlier_defaults"]),
@@ -120,6 +122,7 @@ class RunSpec:
             "earlier_defaults": self.earlier_defaults,
             "fill": self.fill,
             "class_counts": self.class_counts,
+            "group_columns": self.group_columns,
         }
         extras |= {"averaging": vars(self.averaging)} if self.averaging else {}
         return record | {"preparation": preparation} | extras

@@ -1,4 +1,4 @@
-"""The fingerprints of the images that a run, and the runs that it continues, were trained on."""
+"""Hashes of the images and groups that a run, and the runs that it continues, were trained on."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -6,24 +6,29 @@ from typing import NamedTuple
 import numpy as np
 
 from nptn_jax._src import files
-from nptn_jax._src.data.selection import NO_IMAGES
+from nptn_jax._src.data.seen import NOTHING, Seen
 from nptn_jax._src.runs import weights, workdir
 
 
 class TrainedImages(NamedTuple):
-    own: np.ndarray = NO_IMAGES
-    inherited: np.ndarray = NO_IMAGES
+    own: Seen = Seen()
+    inherited: Seen = Seen()
     complete: bool = True  # False if some run among them left no record of its images
+    has_groups: bool = True  # False if the record is older than the hashes of groups
 
     @property
-    def all(self) -> np.ndarray:
-        return np.union1d(self.own, self.inherited)
+    def all(self) -> Seen:
+        return self.own | self.inherited
 
 
 def write(folder: Path, trained: TrainedImages) -> None:
-    arrays = {"own": np.unique(trained.own), "inherited": np.unique(trained.inherited)}
+    arrays = {"complete": np.array([trained.complete])}
+    for name, seen in (("own", trained.own), ("inherited", trained.inherited)):
+        arrays[name] = np.unique(seen.images)
+        if trained.has_groups:
+            arrays[f"{name}_groups"] = np.unique(seen.groups)
     with files.atomic(folder / workdir.FINGERPRINTS) as scratch:
-        weights.write(scratch, arrays | {"complete": np.array([trained.complete])})
+        weights.write(scratch, arrays)
 
 
 def read(folder: Path) -> TrainedImages | None:
@@ -31,4 +36,8 @@ def read(folder: Path) -> TrainedImages | None:
         return None
     arrays = weights.read(path)
     with files.damaged(path):
-        return TrainedImages(arrays["own"], arrays["inherited"], bool(arrays["complete"][0]))
+        own, inherited = (
+            Seen(arrays[name], arrays.get(f"{name}_groups", NOTHING))
+            for name in ("own", "inherited")
+        )
+        return TrainedImages(own, inherited, bool(arrays["complete"][0]), "own_groups" in arrays)

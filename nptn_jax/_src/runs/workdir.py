@@ -94,6 +94,8 @@ def check_scores(result: dict[str, Any]) -> None:
         check_number(key, result[key])
     for count in [*result["class_counts"], *result.get("groups", {}).values()]:
         check_count("a count of images or groups", count, 0)
+    if not isinstance(result.get("data_notes", {}), dict):
+        raise ValueError("data_notes must be sentences by their heading")
     for key in ("num_filters", "num_params"):
         check_count(key, result[key], 0)
     for key in ("multiply_adds", "step_ms", "train_seconds"):

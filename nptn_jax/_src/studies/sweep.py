@@ -17,6 +17,7 @@ from nptn_jax._src import files, references
 from nptn_jax._src.config import DataSettings
 from nptn_jax._src.data import load
 from nptn_jax._src.data.dataset import Dataset, SourceData
+from nptn_jax._src.data.seen import Seen
 from nptn_jax._src.data.selection import data_settings, select
 from nptn_jax._src.errors import Diverged, InputError, NptnError, check_names
 from nptn_jax._src.runs import outputs
@@ -92,9 +93,9 @@ class Sweep:
             self._found, self._selected = (key, load.read(source, config, data_dir)), None
         return self._found[1]
 
-    def _select(self, found: SourceData, config: DataSettings, inherited: np.ndarray) -> Dataset:
+    def _select(self, found: SourceData, config: DataSettings, inherited: Seen) -> Dataset:
         preparation = next(iter(found.parts.values())).preparation
-        key = data_settings(config), preparation, inherited.tobytes()
+        key = data_settings(config), preparation, [hashes.tobytes() for hashes in inherited]
         if self._selected is None or self._selected[0] != key:
             self._selected = key, select(found, config, inherited)
         return self._selected[1]

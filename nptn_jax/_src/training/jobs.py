@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from nptn_jax._src.config import Config, DataSettings
 from nptn_jax._src.data import load, selection
 from nptn_jax._src.data.dataset import Dataset, SourceData
+from nptn_jax._src.data.seen import Seen
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.runs import examples
 from nptn_jax._src.runs.spec import RunSpec
@@ -23,7 +24,7 @@ class Job(NamedTuple):
     @property
     def trained(self) -> TrainedImages:
         earlier = self.origin.trained if self.origin else TrainedImages()
-        return TrainedImages(self.data.train.fingerprints, earlier.all, earlier.complete)
+        return TrainedImages(Seen.of(self.data.train), earlier.all, earlier.complete)
 
 
 def make_job(
@@ -54,7 +55,9 @@ def make_job(
         config = dataclasses.replace(config, validation_fraction=fraction)
         if isinstance(source, Dataset):
             source = selection.with_validation(source, fraction)
-    inherited = origin.trained.all if origin else selection.NO_IMAGES
+    inherited = origin.trained.all if origin else Seen()
+    if config.new_groups:
+        inherited = inherited.without_groups()
     if origin:
         own = origin.preparation_for(own, config.image_size)
     if origin and origin.run:

@@ -173,6 +173,7 @@ def make_spec(config: Config, data: Dataset, origin: Origin | None = None) -> Ru
         checksums,
         usual_fill(pixels),
         tuple(counts.tolist()),
+        data.train.group_columns,
         components=code,
     )
 

@@ -100,6 +100,7 @@ def as_stored(folder: Path, job: Job) -> Job:
         stored,
         config=job.spec.config,  # Its data and first weights may have moved.
         class_counts=job.spec.class_counts,
+        group_columns=job.spec.group_columns,
         components=job.spec.components,
     )
     return job._replace(spec=spec, data=selection.prepared(job.data, spec.preparation))

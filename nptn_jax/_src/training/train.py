@@ -15,6 +15,7 @@ import numpy as np
 from nptn_jax._src import files
 from nptn_jax._src.config import Config, make_config
 from nptn_jax._src.data import load
+from nptn_jax._src.data.account import account
 from nptn_jax._src.errors import InputError, check_names
 from nptn_jax._src.models.checks import check_trainable
 from nptn_jax._src.models.costs import count_costs
@@ -134,6 +135,7 @@ def _counts(job: Job) -> dict[str, Any]:
     counts |= {f"{name}_left_out": count for name, count in job.data.left_out.items()}
     if job.data.train.groups is not None:
         counts["groups"] = {name: part.num_groups for name, part in parts.items()}
+    counts["data_notes"] = account(job.data)
     return counts | ({} if trained.complete else {"trained_images_known": False})
 
 

@@ -1,0 +1,71 @@
+"""What the text of a cell means: no value, one label, or an identifier however it is spelled."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Collection
+
+# As R, pandas, SQL, Stata and spreadsheets write a missing value. "none" may well be a class.
+_NO_VALUE = re.compile(
+    r"None|(?i:<?n/?a>?|n\.a\.|nan|nat|null|\\n|tbd|unlabell?ed|[-–—?.]*"
+    r"|#(n/a|ref!|value!|name\?|null!|div/0!|num!))"
+)
+_ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
+
+
+def is_missing(text: str) -> bool:
+    return _NO_VALUE.fullmatch(text) is not None
+
+
+def is_rounded_number(text: str) -> bool:
+    """Whether a spreadsheet has cut a long number short, as in 1.23E+11."""
+    return _ROUNDED_NUMBER.fullmatch(text) is not None
+
+
+def plain_name(name: str) -> str:
+    """A column's name in lower case, without spaces or signs."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def label_key(label: str) -> str:
+    """Equal for labels that differ only in case, a doubt, or the spelling of a whole number."""
+    number = re.fullmatch(r"0*(\d+)(\.0+)?", label)
+    return number[1] if number else label.casefold().rstrip("? ")
+
+
+def why_not_one_label(label: str, labels: Collection[str]) -> str | None:
+    """`labels` are those of all images."""
+    if is_missing(label):
+        return f"{label!r} stands for a missing value" if label else "is empty"
+    pieces = [piece.strip(" '\"[](){}") for piece in re.split(r"[;|,/+&]| and | or ", label)]
+    known = [piece in labels for piece in pieces]
+    is_list = (";" in label or "|" in label) and any(known)
+    if len(pieces) > 1 and (all(known) or is_list or re.fullmatch(r"\[.*,.*\]", label)):
+        return f"{label!r} names several classes"
+    return None
+
+
+def identifier(text: str) -> str:
+    """Equal for spellings such as P007, p-7 and 'P 07'; 1001, 1,001 and 1001.0; Zoë and ZOE."""
+    text = text.strip("' ")
+    if re.fullmatch(r"\d{1,3}([,' ]\d{3})+(\.0+)?", text):
+        text = re.sub("[,' ]", "", text)
+    if re.fullmatch(r"\d+[.,]\d+", text):
+        text = text.rstrip("0")
+    decomposed = unicodedata.normalize("NFKD", text.casefold())
+    # Only Latin accents go: in other scripts, the marks tell names apart.
+    runs = re.findall(r"\d+|\D+", re.sub("[\u0300-\u036f]", "", decomposed))
+    words = (run.lstrip("0") or "0" if run.isdecimal() else _letters(run) for run in runs)
+    return " ".join(filter(None, words)) or text
+
+
+def _letters(text: str) -> str:
+    return "".join(c for c in text if unicodedata.category(c)[0] not in "PZC")
+
+
+def fingerprint(text: str) -> int:
+    """64 bits of the SHA-256 of an identifier, and 0 for a missing one."""
+    if is_missing(text):
+        return 0
+    digest = hashlib.sha256(identifier(text).encode(errors="surrogateescape"))
+    return int.from_bytes(digest.digest()[:8])
