@@ -43,6 +43,9 @@ class DataSettings(Settings):
     image_size: int | None = setting(
         int, "Resize the images to this square.", limits=(1, MAX_IMAGE_SIDE), reader=True
     )
+    crop: bool | None = setting(
+        bool, "Cut out each image's centre, in place of stretching all of it to the size.", False
+    )
     validation_fraction: float | None = setting(
         float, "Share of the training set held out for tuning.", 0.0, most=0.9
     )

@@ -203,3 +203,17 @@ def test_a_run_takes_all_files_of_its_own_data_with_or_without_the_cache(
     monkeypatch.setenv("NPTN_CACHE_DIR", str(tmp_path / "empty_cache"))
     assert len(nptn_jax.predict_files(run, folder)) == 12
     assert nptn_jax.evaluate(run).error == run.result["test_error"]
+
+
+def test_the_summary_says_what_was_shrunk_and_set_aside(tmp_path):
+    folder = folder_of(tmp_path / "large", RANDOM.integers(256, size=(40, 80, 100), dtype=np.uint8))
+    (folder / "0" / "notes.txt").touch()
+    options = {"validation_fraction": 0.25, "train_examples": 20, "progress": False}
+    with pytest.warns(UserWarning, match="skipped 1 file"):
+        run = nptn_jax.train(tmp_path / "run", dataset=folder, model=Linear, epochs=1, **options)
+    for words in (
+        "36 images of up to 80x100 pixels, to 51x64",
+        "8 training images for validation; 4 images not used, by train_examples",
+        "1 file of another type or in another place, such as notes.txt",
+    ):
+        assert words in repr(run)

@@ -11,6 +11,7 @@ from flax import traverse_util
 import nptn_jax
 from nptn_jax import InputError
 from nptn_jax._src.benchmark.steps import on_noise
+from nptn_jax._src.data.account import account
 from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.training import fitted_head
 from nptn_jax._src.training.jobs import make_job
@@ -128,13 +129,19 @@ def test_the_fitted_head_separates_what_can_be_separated(classes):
     assert ((features @ head["kernel"] + head["bias"]).argmax(axis=1) == labels).all()
 
 
-def test_the_weights_own_preprocessing_is_followed(tensors, tmp_path):
+def test_images_are_cropped_as_the_weights_expect_only_on_request(tensors, tmp_path):
     own = {"input_size": [3, 10, 10], "crop_pct": 0.5, "interpolation": "bilinear"}
     source = saved(
         tmp_path / "timm", tensors, CONFIG | {"pretrained_cfg": CONFIG["pretrained_cfg"] | own}
     )
-    images = np.random.default_rng(0).integers(256, size=(10, 20, 40, 3), dtype=np.uint8)
-    job = make_job(*given_config({"dataset": (images, DATA[1]), "pretrained": source}), None)
+    images = np.random.default_rng(0).integers(200, size=(10, 20, 40, 3), dtype=np.uint8)
+    images[:, :, :8] = 255
+    settings = {"dataset": (images, DATA[1]), "pretrained": source}
+    job = make_job(*given_config(settings), None)
     assert (job.spec.config.layer, job.spec.config.batch_statistics) == ("conv", "frozen")
+    assert (job.data.train.images[:, :, 0] == 255).all()
+    assert account(job.data).keys() == {"shrunk"}
+    job = make_job(*given_config(settings | {"crop": True}), None)
     rows = [int(name.split()[1]) for name in job.data.train.names]
     assert (job.data.train.images == images[rows, 5:15, 15:25]).all()
+    assert account(job.data) == {"cropped": "10 images, to as little as 12% of the area"}

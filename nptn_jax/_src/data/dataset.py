@@ -264,9 +264,10 @@ class SourceData(NamedTuple):
     notes: Mapping[str, str] = {}  # on what was passed over, by a heading
     has_class_folders: bool = False
 
-    def usual_preparation(self, image_size: int | None) -> Preparation:
+    def usual_preparation(self, image_size: int | None, crop: bool | None) -> Preparation:
         first = self.parts.get("train") or next(iter(self.parts.values()))
-        return first._originals.usual_preparation(image_size)
+        usual = first._originals.usual_preparation(image_size)
+        return dataclasses.replace(usual, crop=1.0) if crop else usual
 
     def prepared(self, preparation: Preparation) -> "SourceData":
         return self._replace(parts={k: p.prepared(preparation) for k, p in self.parts.items()})

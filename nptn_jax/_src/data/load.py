@@ -116,5 +116,6 @@ def load_dataset(dataset: Source, *, data_dir: PathLike | None = None, **setting
         check_loaded_with(dataset, chosen)
         return dataset
     found = read(dataset, chosen, data_dir)
-    data = selection.select(found.prepared(found.usual_preparation(chosen.image_size)), chosen)
+    preparation = found.usual_preparation(chosen.image_size, chosen.crop)
+    data = selection.select(found.prepared(preparation), chosen)
     return data if data.name in DATASETS else selection.without_trained(data)  # as published

@@ -108,6 +108,9 @@ def _from_format_2(record: dict[str, Any]) -> dict[str, Any]:
         }
     preparation = dict(record["preparation"])
     preparation["reading"] = PILLOW if preparation.pop("cuts_to_8_bits") else PAGES_AS_BANDS
+    if preparation.get("crop"):
+        config["crop"] = True
+        changed.append("crop")
     record |= {"preparation": preparation, "group_columns": []}
     if "groups" in record:
         counts = ", ".join(f"{count:,} {part}" for part, count in record["groups"].items())

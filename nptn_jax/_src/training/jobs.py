@@ -42,7 +42,7 @@ def make_job(
         config, own = dataclasses.replace(config, **source._settings), source.train.preparation
         found = source._source or found
     else:
-        own = found.usual_preparation(config.image_size)
+        own = found.usual_preparation(config.image_size, config.crop)
 
     searches = range_search.searches(config.augment)
     given_parts = source.parts() if isinstance(source, Dataset) else found.parts

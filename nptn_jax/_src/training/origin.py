@@ -43,7 +43,10 @@ class Origin:
         return checkpoints.digest({".".join(k): array for k, array in self.arrays.items()})[:16]
 
     def preparation_for(self, own: Preparation, image_size: int | None) -> Preparation:
-        """For data that by itself would be prepared as `own`. No channel of it is dropped."""
+        """For data that by itself would be prepared as `own`. No channel of it is dropped.
+
+        Images are cropped only if `own` asks for that, and then as far as the weights expect.
+        """
         size = (own if image_size else self.preparation).shape[:2]
         channels, theirs = own.shape[-1], len(self.mean)
         if channels != theirs != 1 and (channels, theirs) != (1, 3):
@@ -51,8 +54,8 @@ class Origin:
                 f"{self.name} takes images of {theirs} channels, and these have {channels}. Choose "
                 f"{theirs} of them, or train from scratch"
             )
-        resizing = {key: getattr(self.preparation, key) for key in ("filter", "crop")}
-        return dataclasses.replace(own, shape=(*size, max(channels, theirs)), **resizing)
+        shape, crop = (*size, max(channels, theirs)), own.crop and (self.preparation.crop or 1.0)
+        return dataclasses.replace(own, shape=shape, filter=self.preparation.filter, crop=crop)
 
 
 def origin_of(config: Config, code: Components, data_dir: Any) -> Origin | None:
