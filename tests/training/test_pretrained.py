@@ -92,7 +92,13 @@ def test_missing_damaged_or_other_weights_are_named(tmp_path):
     (source / "model.safetensors").unlink()
     refused(r"has no model\.safetensors", layer="conv")
     (source / "config.json").write_text('{"architectures": ["ResNetForImageClassification"]}')
-    refused("only timm's weights")
+    refused("is not supported: .*ResNetFor.*only timm's weights")
+    for change, reason in (
+        ({"architecture": "vit_base"}, "it holds a vit_base"),
+        ({"pretrained_cfg": {"mean": [0.5], "std": [0.5]}}, "its images do not have three"),
+    ):
+        (source / "config.json").write_text(json.dumps(CONFIG | change))
+        refused(f"is not supported: {reason}")
 
 
 COMPARE = """

@@ -9,7 +9,7 @@ from nptn_jax._src.config import AugmentationSettings, DataSettings, NetworkSett
 from nptn_jax._src.data.dataset import Dataset
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.models.components import Components
-from nptn_jax._src.names import DATASETS, MODELS
+from nptn_jax._src.names import DATASETS
 from nptn_jax._src.runs.run import Run, stored_spec
 from nptn_jax._src.training import pretrained
 
@@ -19,8 +19,6 @@ def _with_pretrained_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     settings = dict(given)
     if "model" not in settings:
         settings["model"] = pretrained.describe(source).architecture
-        if settings["model"] not in MODELS:
-            raise InputError(f"{source} holds a {settings['model']}, which is not built in")
     if not isinstance(dataset, Dataset):
         small = dataset is None or (isinstance(dataset, str) and dataset in DATASETS)
         usual = (

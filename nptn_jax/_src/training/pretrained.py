@@ -13,9 +13,10 @@ import numpy as np
 from nptn_jax._src import files
 from nptn_jax._src.config import MAX_IMAGE_SIDE
 from nptn_jax._src.data.preparation import FILTERS
-from nptn_jax._src.errors import InputError, check_choice, check_count, check_number
+from nptn_jax._src.errors import InputError, check_count, check_number
 
 IMAGE_SIZE_FOR_SMALL_SETS = 64
+_ARCHITECTURES = ("resnet18", "resnet34", "resnet50")
 _VARIABLES = {
     "running_mean": ("batch_stats", "mean"),
     "running_var": ("batch_stats", "var"),
@@ -53,6 +54,13 @@ def _file(source: str, name: str) -> Path:
         ) from error
 
 
+def _unsupported(source: str, reason: str) -> InputError:
+    return InputError(
+        f"{source} is not supported: {reason}. Use timm's {', '.join(_ARCHITECTURES)}, such as "
+        "timm/resnet18.a1_in1k"
+    )
+
+
 @dataclasses.dataclass(frozen=True)
 class Description:
     """From config.json. The mean and deviation are on the scale 0 to 255."""
@@ -68,9 +76,13 @@ class Description:
 def describe(source: str) -> Description:
     path = _file(source, "config.json")
     with files.damaged(path):
-        config = json.loads(path.read_bytes())
-        if "architecture" not in config:
-            raise ValueError("it names no architecture; only timm's weights can be read")
+        config = dict(json.loads(path.read_bytes()))
+    if not {"architecture", "pretrained_cfg"} <= config.keys():
+        kind = config.get("model_type") or config.get("architectures") or "another library"
+        raise _unsupported(source, f"it is a model of {kind}, and only timm's weights can be read")
+    if config["architecture"] not in _ARCHITECTURES:
+        raise _unsupported(source, f"it holds a {config['architecture']}")
+    with files.damaged(path):
         given: dict[str, Any] = {
             "input_size": [224],
             "interpolation": "bicubic",
@@ -78,9 +90,12 @@ def describe(source: str) -> Description:
         }  # timm's
         given |= config["pretrained_cfg"]
         mean, deviation = given["mean"], given["std"]
-        check_choice("interpolation", given["interpolation"], FILTERS)
-        if not len(mean) == len(deviation) == 3:
-            raise ValueError("mean and std must have three values")
+        channels = {len(mean), len(deviation)}
+    if channels != {3}:
+        raise _unsupported(source, "its images do not have three channels")
+    if given["interpolation"] not in tuple(FILTERS):
+        raise _unsupported(source, f"it resizes images by {given['interpolation']}")
+    with files.damaged(path):
         return Description(
             str(config["architecture"]),
             tuple(255 * check_number("mean", value) for value in mean),
@@ -99,7 +114,9 @@ def variables(source: str) -> dict[tuple[str, ...], np.ndarray]:
     found: dict[tuple[str, ...], np.ndarray] = {}
     try:
         tensors = safetensors.numpy.load_file(path)
-    except (safetensors.SafetensorError, TypeError) as error:
+    except (TypeError, AttributeError) as error:  # NumPy has no such type of number.
+        raise _unsupported(source, f"its numbers cannot be read ({error})") from error
+    except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged: {error}") from error
     for key, tensor in tensors.items():
         module, _, name = key.rpartition(".")
