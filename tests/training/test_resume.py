@@ -210,3 +210,20 @@ def test_a_stored_name_of_code_is_not_imported_to_resume(run_copy):
     (run_copy / "run.json").write_text(json.dumps(record))
     with pytest.raises(InputError, match="the model this:Net; give it again as model"):
         nptn_jax.train(run_copy)
+
+
+def test_a_checkpoint_that_cannot_be_written_gives_one_message(tmp_path):
+    code = """
+import pathlib, resource, sys, numpy as np
+from nptn_jax import NptnError
+from nptn_jax._src.runs import checkpoints
+resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))
+arrays = {f"a{i}": np.random.default_rng(i).random(9000) for i in range(20)}
+try:
+    checkpoints.save(pathlib.Path("checkpoints"), arrays, {})
+except NptnError as error:
+    sys.exit(str(error))
+"""
+    _, error = finish(start("-B", "-c", code, cwd=tmp_path), status=1)
+    assert error.startswith("could not save a checkpoint")
+    assert error.count("\n") == 1

@@ -5,6 +5,7 @@ Host arrays fit any number of devices. Only the first host saves and restores.
 
 import contextlib
 import hashlib
+import logging
 import re
 import shutil
 import tempfile
@@ -20,6 +21,7 @@ from nptn_jax._src.errors import InputError, NptnError
 from nptn_jax._src.files import FORMAT_VERSION, check_format
 
 Arrays = dict[str, np.ndarray]
+_RECORD_BYTES = 2**20  # room for all of a checkpoint but its arrays
 
 
 def _name(path: Any) -> str:
@@ -87,6 +89,25 @@ def _manager(folder: Path) -> Iterator[Any]:
         yield manager
 
 
+def _check_room(folder: Path, arrays: Arrays) -> None:
+    """Fails as the save would, but quietly: inside Orbax, each array prints a traceback."""
+    with tempfile.TemporaryFile(dir=folder) as trial:
+        trial.write(bytes(_RECORD_BYTES))
+        for array in arrays.values():
+            trial.write(array.tobytes())
+
+
+@contextlib.contextmanager
+def _without_logs() -> Iterator[None]:
+    """Orbax logs each error with its traceback, and then raises it too."""
+    logger = logging.getLogger("absl")
+    before, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = before
+
+
 def save(folder: Path, arrays: Arrays, record: dict[str, Any]) -> None:
     """Adds a checkpoint, reads it back, and only then removes all but the newest two."""
     import orbax.checkpoint as ocp
@@ -98,7 +119,8 @@ def save(folder: Path, arrays: Arrays, record: dict[str, Any]) -> None:
     try:
         folder.mkdir(exist_ok=True)
         number = 1 + max((int(p.name) for p in folder.iterdir() if p.name.isdecimal()), default=0)
-        with _manager(folder) as manager:
+        _check_room(folder, arrays)
+        with _without_logs(), _manager(folder) as manager:
             manager.save(number, args=items, force=True)
         _read(folder, number)
     except Exception as error:  # Orbax and TensorStore raise many types.
