@@ -17,6 +17,9 @@ class SoftNPTN(nn.Module):
     features: int
     kernel_size: tuple[int, int]
     strides: int = 1
+    padding: Any = "SAME"
+    use_bias: bool = True
+    dtype: Any = None
     num_transforms: int = 3  # --num_transforms sets it, since it has that name
     temperature: float = 1.0
 
@@ -24,7 +27,10 @@ class SoftNPTN(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         shape = (*self.kernel_size, x.shape[-1], self.features, self.num_transforms)
         kernel = self.param("kernel", nn.initializers.lecun_normal((0, 1, 2), 3, 4), shape)
-        responses = nptn_jax.nptn_responses(x, kernel, strides=self.strides)  # (B, h, w, M, N, G)
+        bias = self.param("bias", nn.initializers.zeros, shape[-3:]) if self.use_bias else None
+        x, kernel, bias = nn.dtypes.promote_dtype(x, kernel, bias, dtype=self.dtype)
+        geometry: dict[str, Any] = {"strides": self.strides, "padding": self.padding}
+        responses = nptn_jax.nptn_responses(x, kernel, bias, **geometry)  # (B, h, w, M, N, G)
         pooled = self.temperature * jax.nn.logsumexp(responses / self.temperature, axis=-1)
         return pooled.sum(axis=-2)
 

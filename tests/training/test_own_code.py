@@ -14,7 +14,7 @@ from examples.soft_nptn import SmallNet, SoftNPTN
 from nptn_jax import Config, InputError
 from nptn_jax._src.benchmark.steps import on_noise
 from nptn_jax._src.models.costs import count_costs
-from tests.helpers import ROOT, assert_close, devices, normal
+from tests.helpers import LAYERED_MODELS, ROOT, assert_close, devices, normal
 
 SHORT = {"max_examples": 32, "batch_size": 16, "epochs": 2, "progress": False}
 OWN = {"model": SmallNet, "layer": SoftNPTN, "model_options": {"width": 2}, "num_transforms": 2}
@@ -229,3 +229,10 @@ def test_responses_are_the_layer_before_its_maximum():
     responses = nptn_jax.nptn_responses(x, kernel, bias, **options)
     assert responses.shape == (2, 3, 4, 6, 2, 4, 3)
     assert_close(responses.max(-1).sum(-2), nptn_jax.nptn_conv(x, kernel, bias, **options))
+
+
+@pytest.mark.parametrize("model", ["small_resnet", *LAYERED_MODELS])
+def test_the_manuals_layer_fits_every_network_that_takes_a_layer(model):
+    config = nptn_jax.Config(dataset="eth80", model=model, layer=SoftNPTN)
+    spec, _ = on_noise(config)
+    assert spec.network.training_shapes[0].shape == (1, len(spec.class_names))
