@@ -1,7 +1,7 @@
 """Words and tables that read well in a terminal and render as Markdown."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 
 def literal(text: object) -> str:
@@ -15,6 +15,13 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> s
     cells.insert(1, ["-" * width for width in widths])
     lines = (" | ".join(map(str.ljust, row, widths)) for row in cells)
     return "".join(f"| {line} |\n" for line in lines)
+
+
+def bullets(notes: Mapping[str, str]) -> str:
+    """A Markdown list of sentences, each after its heading."""
+    return "".join(
+        f"- {heading.capitalize()}: {literal(text)}\n" for heading, text in notes.items()
+    )
 
 
 class ShownAsMarkdown:

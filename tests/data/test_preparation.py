@@ -40,12 +40,13 @@ def test_large_files_are_scored_as_they_are_predicted(tmp_path):
     images = np.uint8(50 * stripes + RANDOM.integers(200, size=stripes.shape))
     run = train(tmp_path / "run", (images[:40], LABELS))
     folder = folder_of(tmp_path / "new", images[40:])
-    loss = -np.log([row[2] for row in nptn_jax.predict_files(run, folder)]).mean()
-    assert nptn_jax.evaluate(run, folder).loss == pytest.approx(loss, abs=1e-6)
-    assert nptn_jax.evaluate(run, load_dataset(folder), part="all").loss == pytest.approx(
-        loss, abs=1e-6
-    )
-    assert loss < 0.01
+    predicted = [row[2] for row in nptn_jax.predict_files(run, folder)]
+    for scores in (
+        nptn_jax.evaluate(run, folder),
+        nptn_jax.evaluate(run, load_dataset(folder), part="all"),
+    ):
+        assert_close(sorted(row["probability"] for row in scores.predictions), sorted(predicted))
+        assert scores.loss < 0.01
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,17 @@
 """Scores under imbalance, and what `evaluate`, `predict` and `embed` give for each image."""
 
 import csv
+import dataclasses
 
+import jax
 import numpy as np
 import pytest
 from flax import linen as nn
 from sklearn import metrics
 
 import nptn_jax
-from nptn_jax._src.runs import evaluator
+from nptn_jax._src.runs import calibration, evaluator
+from nptn_jax._src.runs.evaluation import prediction_rows
 from tests.helpers import assert_close, encoded, write_files
 
 
@@ -19,7 +22,9 @@ def test_the_metrics_are_scikit_learns(classes):
     weights = random.integers(1, 4, (300, classes)) + np.eye(classes)[labels]  # with many ties
     probabilities = weights / weights.sum(axis=1, keepdims=True)
     predicted = probabilities.argmax(axis=1)
-    found = evaluator.measure(evaluator.Predictions(labels, labels, predicted, None, probabilities))
+    found = evaluator.measure(
+        evaluator.Predictions(labels, labels, predicted, None, np.log(probabilities))
+    )
     given = probabilities[:, 1] if classes == 2 else probabilities
     assert found["auc"] == pytest.approx(metrics.roc_auc_score(labels, given, multi_class="ovr"))
     assert found["balanced_accuracy"] == pytest.approx(
@@ -77,4 +82,89 @@ def test_the_top_classes_and_the_features(tiny_run, tmp_path, nptn):
     assert [int(row[1]) for row in rows] == np.argsort(-probabilities)[:, :3].ravel().tolist()
     assert nptn("predict", f"--workdir={tiny_run.workdir}", "--top=all", tmp_path).count("\n") == 21
     head = tiny_run.variables["params"]["head"]
-    assert_close(nn.softmax(tiny_run.embed(images) @ head["kernel"] + head["bias"]), probabilities)
+    scores = tiny_run.embed(images) @ head["kernel"] + head["bias"]
+    assert_close(nn.softmax(scores / tiny_run.result["temperature"]), probabilities)
+
+
+def test_a_class_that_the_test_part_lacks_is_named_and_no_mean_over_classes_is_given(tmp_path):
+    groups = np.repeat(np.arange(11), 10)
+    images = np.random.default_rng(0).integers(256, size=(110, 5, 5), dtype=np.uint8)
+    data = {"images": images, "labels": np.where(groups, "normal", "tumour"), "groups": groups}
+    run = nptn_jax.train(tmp_path, dataset=data, model=Linear, epochs=1, progress=False)
+    scores = nptn_jax.evaluate(run, data)
+    assert (scores.balanced_accuracy, scores.auc, scores.missing_classes) == (
+        None,
+        None,
+        ["tumour"],
+    )
+    assert not [key for key in run.result | run.metrics[0] if "balanced" in key]
+    for text in (repr(run), repr(scores)):
+        assert "tumour; so no mean" in text
+        assert "alanced acc" not in text
+    assert scores.error_interval == tuple(run.result["test_error_interval"])
+    assert scores.error_interval[1] - scores.error_interval[0] > 70  # of two patients
+
+
+class Overconfident(nn.Module):
+    """Its scores are the brightness, 30 times too large for classes that overlap."""
+
+    @nn.compact
+    def __call__(self, x):
+        unused = self.param("unused", nn.initializers.zeros, ())
+        return 30 * x.mean(axis=(1, 2)) * np.float32([[-1, 1]]) + 0 * unused
+
+
+def overlapping(count, seed):
+    random, labels = np.random.default_rng(seed), np.arange(count) % 2
+    greys = random.normal(100 + 30 * labels, 20)[:, None, None] + random.normal(size=(count, 5, 5))
+    return {"images": greys.clip(0, 255).astype(np.uint8), "labels": labels}
+
+
+@pytest.mark.parametrize(("fraction", "part"), [(0, "test"), (0.3, "validation")])
+def test_probabilities_are_calibrated_on_held_out_images_and_the_loss_stays_raw(
+    fraction, part, tmp_path
+):
+    options = {"model": Overconfident, "epochs": 1, "validation_fraction": fraction}
+    run = nptn_jax.train(tmp_path / "run", dataset=overlapping(2000, 0), progress=False, **options)
+    assert run.result["calibrated_on"] == part
+    assert run.result["test_loss"] == run.metrics[-1]["test_loss"] > 2
+    own = nptn_jax.evaluate(run, overlapping(2000, 0))
+    assert own.calibration_error == pytest.approx(run.result["test_calibration_error"], abs=0.01)
+    new = overlapping(4000, 1)
+    assert nptn_jax.evaluate(run, new).calibration_error < 5
+    probabilities = run.predict(new["images"])
+    is_sure = probabilities.max(axis=1) > 0.9
+    assert np.mean((probabilities.argmax(axis=1) == new["labels"])[is_sure]) > 0.9
+    folder = nptn_jax.export(run, tmp_path / "export")
+    exported = jax.export.deserialize(bytearray((folder / "model.jaxexport").read_bytes()))
+    assert_close(exported.call(new["images"][..., None]), probabilities)
+    assert_close(
+        nptn_jax.load_run(folder, model=Overconfident).predict(new["images"]), probabilities
+    )
+
+
+def test_a_few_images_that_are_all_right_make_for_no_certainty():
+    labels = np.arange(8) % 2
+    found = evaluator.Predictions(labels, labels, labels, labels, 50.0 * np.eye(2)[labels])
+    assert found.at_temperature(calibration.temperature(found)).confidence == pytest.approx(
+        0.9, 1e-3
+    )
+
+
+def test_order_is_kept_where_the_softmax_saturates(tiny_run, tmp_path):
+    margins, labels = np.float32([900, 800, 700, 600]), np.array([1, 1, 0, 0])
+    logits, predicted = np.stack([0 * margins, margins], axis=1), np.ones(4, int)
+    found = evaluator.Predictions(labels, margins, predicted, margins, logits)
+    assert evaluator.measure(found)["auc"] == 1
+    rows = prediction_rows(found.at_temperature(2), list("wxyz"), None, ("a", "b"))
+    assert [row["log_odds"] for row in rows] == [450, 400, 350, 300]
+
+    image = nptn_jax.load_dataset("mnist_sample").test.images[0, ..., 0]
+    write_files(tmp_path, {"0.png": encoded(image)})
+    sharp = nptn_jax.load_run(tiny_run.workdir)
+    sharp._spec = dataclasses.replace(sharp._spec, temperature=1e-6)
+    usual, saturated = (
+        nptn_jax.predict_files(run, tmp_path, top="all") for run in (tiny_run, sharp)
+    )
+    assert saturated[1][2] == 0
+    assert [row[1] for row in saturated] == [row[1] for row in usual]

@@ -48,9 +48,7 @@ def test_predict_writes_csv_with_the_trainings_preprocessing(
     assert [row[0] for row in rows] == ["new/a, b.PNG", "'=cmd.bmp"]
     assert [row[1] for row in rows] == [f"'{names[i]}" for i in expected.argmax(axis=1)]
     np.testing.assert_allclose([float(row[2]) for row in rows], expected.max(axis=1), atol=1e-6)
-    assert "notes.txt is not a readable" in nptn(
-        "predict", "--workdir=run", "new/notes.txt", status=2
-    )
+    assert "notes.txt: it is empty" in nptn("predict", "--workdir=run", "new/notes.txt", status=2)
     assert "no file or folder gone" in nptn("predict", "--workdir=run", "gone", status=2)
 
 
@@ -113,8 +111,8 @@ def test_earlier_weights_are_never_paired_with_the_final_result(tmp_path):
 @pytest.mark.parametrize("pattern", ["run.json", "result.json", "checkpoints/*/record/metadata"])
 def test_a_newer_format_is_refused(pattern, run_copy):
     path = max(run_copy.glob(pattern))
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
-    with pytest.raises(InputError, match=r"format version 3.*Upgrade"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 4}))
+    with pytest.raises(InputError, match=r"format version 4.*Upgrade"):
         nptn_jax.load_run(run_copy)
 
 
@@ -124,7 +122,7 @@ def test_a_newer_format_is_refused(pattern, run_copy):
         (lambda content: content[:-9], "is damaged"),
         (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "checksum"),
         (
-            lambda content: content.replace(b'"format_version":"1"', b'"format_version":"3"'),
+            lambda content: content.replace(b'"format_version":"1"', b'"format_version":"4"'),
             "Upgrade",
         ),
     ],

@@ -158,3 +158,20 @@ def test_the_variants_that_discover_advises_share_the_users_augmentation(
     for spec, expected in zip(specs, (ranges, with_the_group, ranges, ranges), strict=True):
         found = by_name(spec.config.augment, spec.image_shape)
         assert found.items() >= expected.items() if augment == "auto" else found == expected
+
+
+@pytest.mark.parametrize("metric", ["balanced_accuracy", "auc"])
+def test_six_patients_that_are_all_right_prove_little(metric, tmp_path):
+    groups = np.repeat(np.arange(6), 12)
+    noise = np.random.default_rng(0).integers(20, size=(72, 4, 4))
+    data = {"images": (60 + 120 * (groups % 2))[:, None, None] + noise, "labels": groups % 2}
+    options = {"model": Linear, "learning_rate": 0.3, "epochs": 4, "folds": 6, "progress": False}
+    variants = {"one": {}, "other": {"weight_decay": 1e-6}}
+    report = nptn_jax.compare(
+        tmp_path, dataset=data | {"who": groups}, variants=variants, metric=metric, **options
+    )
+    row, most = report.rows[1], 1 if metric == "auc" else 100
+    assert (row["mean"], row["high"]) == (most, pytest.approx(most))
+    assert row["low"] == pytest.approx(most * 0.025 ** (1 / 6))
+    assert (row["interval_low"], row["interval_high"]) == (-most / 2, most / 2)
+    assert "Groups: kept whole by who" in report.markdown

@@ -11,13 +11,14 @@ from nptn_jax._src import files
 from nptn_jax._src.analysis import advice, findings
 from nptn_jax._src.analysis.findings import Finding
 from nptn_jax._src.data import load
+from nptn_jax._src.data.account import account
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.names import TRANSFORMATIONS
 from nptn_jax._src.progress import bar
-from nptn_jax._src.runs import evaluator, outputs
+from nptn_jax._src.runs import assessment, evaluator, outputs
 from nptn_jax._src.runs.run import Run
 from nptn_jax._src.setting_rules import AUTO
-from nptn_jax._src.text import ShownAsMarkdown, counted, literal, markdown_table
+from nptn_jax._src.text import ShownAsMarkdown, bullets, counted, literal, markdown_table
 from nptn_jax._src.training import parallel, probes, range_search
 from nptn_jax._src.training.jobs import Job
 from nptn_jax._src.training.loop import LoopOptions
@@ -79,10 +80,12 @@ def _scores(runs: dict[str, Run]) -> str:
     lines = []
     for name, run in runs.items():
         result = run.result or {}
-        scores = {metric: result.get(f"test_{metric}") for metric in ("error", "balanced_accuracy")}
+        keys = ("error", "balanced_accuracy", "missing_classes")
+        scores = {key: result.get(f"test_{key}") for key in keys}
         imbalanced = evaluator.is_imbalanced(run._spec.class_counts)
-        words = evaluator.in_words(scores, result["num_test"], imbalanced)
-        lines.append(f"- {name}: test {', '.join(f'{k} {text}' for k, text in words.items())}\n")
+        words = assessment.in_words(scores, result["num_test"], imbalanced)
+        listed = ", ".join(f"{key} {text}" for key, text in words.items())
+        lines.append(f"- {name}: test {literal(listed)}\n")
     return "".join(lines)
 
 
@@ -205,6 +208,7 @@ def discover(
         )
     )
     scores = _scores({"With these ranges": run, "Without augmentation": plain})
+    scores += bullets(account(job.data))
     fitting = advice.fitting_group(found)
     text = _markdown(found, prober, scores, _flags(ranges, given))
     text += f"\n{advice.markdown(fitting, found)}"

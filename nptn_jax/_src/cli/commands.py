@@ -164,8 +164,7 @@ def predict(*paths: str, workdir: str, **options: Any) -> None:
     rows = nptn_jax.predict_files(_open(workdir, options), paths, **options)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not in a notebook.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    rounded = [(path, label, round(probability, 6)) for path, label, probability in rows]
-    files.write_csv(sys.stdout, [("path", "label", "probability"), *rounded])
+    files.write_csv(sys.stdout, [("path", "label", "probability"), *rows])
 
 
 def invariance(*, workdir: str, compare: list[str] | None, **options: Any) -> None:

@@ -1,5 +1,7 @@
 """Says what became of a source's images: how they were grouped, resized and set aside."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nptn_jax._src.data.dataset import Dataset
@@ -55,4 +57,16 @@ def account(data: Dataset) -> dict[str, str]:
     present = np.concatenate([part.labels for part in data.parts().values()])
     if len(untrained := np.setdiff1d(present, data.train.labels)):
         notes["no training image of"] = ", ".join(data.class_names[i] for i in untrained[:10])
+    return notes
+
+
+def account_of_folds(folds: Sequence[Dataset]) -> dict[str, str]:
+    """As `account`, for a cross-validation in which each of these holds out one fold."""
+    first = folds[0]
+    columns = " and ".join(first.train.group_columns)
+    notes = ({"groups": f"kept whole by {columns}"} if columns else {}) | first.notes
+    notes |= _resizing(first)
+    total = sum(map(len, first._source.parts.values())) if first._source else 0
+    if (unused := total - sum(len(fold.test) for fold in folds)) > 0:
+        notes["set aside"] = f"{counted(unused, 'image')} that no fold tests, such as a test part"
     return notes

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 from flax import linen as nn
@@ -24,9 +24,7 @@ class Classifier(nn.Module):
     dtype: Dtype | None = dataclasses.field(default=None, kw_only=True)
     axis_name: str | None = dataclasses.field(default=None, kw_only=True)
 
-    @staticmethod
-    def probabilities(scores: jax.Array) -> jax.Array:
-        return jax.nn.softmax(scores)
+    probabilities: ClassVar[Any] = staticmethod(jax.nn.softmax)
 
     @nn.nowrap
     def _dense(self, x: jax.Array, features: int, name: str) -> jax.Array:

@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import linen as nn
 from flax import traverse_util
@@ -227,6 +228,17 @@ class Network:
     def probabilities(self, scores: jax.Array) -> jax.Array:
         convert = self.components.attribute("probabilities", jax.nn.softmax)
         return convert(scores.astype(jnp.float32))
+
+    @property
+    def has_softmax(self) -> bool:
+        """False if the model makes probabilities of its scores in a way of its own."""
+        return self.components.attribute("probabilities", jax.nn.softmax) is jax.nn.softmax
+
+    def logits(self, scores: jax.Array) -> jax.Array:
+        """Values whose softmax is the probabilities."""
+        if self.has_softmax:
+            return scores.astype(jnp.float32)
+        return jnp.log(jnp.maximum(self.probabilities(scores), np.finfo(np.float32).tiny))
 
     def modules_in_order(self) -> list[tuple[str, ...]]:
         """The paths of the model and the modules within it, as they are first called."""

@@ -92,7 +92,7 @@ def evaluate(
         len(scored),
     )
     evaluation = Evaluation(
-        run.class_names, examples.left_out, examples.trained_on, found, examples
+        run.class_names, examples.left_out, examples.trained_on, found, examples, run._spec
     )
     if output is not None:
         settings = {

@@ -8,11 +8,16 @@ from typing import Any
 import numpy as np
 
 from nptn_jax._src import files
-from nptn_jax._src.runs import evaluator, outputs
+from nptn_jax._src.runs import assessment, evaluator, outputs
 from nptn_jax._src.runs.examples import Examples
+from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.text import ShownAsMarkdown, counted, literal, markdown_table
 
 _MOST_CLASSES_SHOWN, _MOST_MISTAKES_SHOWN = 30, 24
+_SCORES = (
+    *evaluator.METRICS,
+    *("error_interval", "balanced_accuracy_interval", "calibration_error", "missing_classes"),
+)
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -21,10 +26,13 @@ class Evaluation(ShownAsMarkdown):
 
     Attributes:
         error: The percentage of images given a wrong class.
-        loss: The mean of the run's own loss.
+        loss: The mean of the run's own loss, before calibration.
         balanced_accuracy: The mean of the classes' accuracies, in percent.
-        auc: From 0 to 1: the mean over classes, each against the rest. None for a single class, or
-            over 1,000.
+        auc: From 0 to 1: the mean over classes, each against the rest. None for over 1,000.
+        missing_classes: Those that the run was trained on, and that have no image here. If there
+            are any, `balanced_accuracy` and `auc` are None.
+        error_interval, balanced_accuracy_interval: 95% intervals, which allow for the groups.
+        calibration_error: How many points confidence and accuracy lie apart, on average.
         majority_accuracy: That of always guessing the largest class, in percent.
         class_names: The run's.
         left_out: How many images were not scored, because the run was trained on them or their
@@ -36,15 +44,23 @@ class Evaluation(ShownAsMarkdown):
     class_names: tuple[str, ...]
     left_out: int
     trained_on: int | None
-    _found: evaluator.Predictions
+    _raw: evaluator.Predictions
     _examples: Examples
+    _spec: RunSpec
 
     @functools.cached_property
-    def _scores(self) -> dict[str, float]:
-        return evaluator.measure(self._found)
+    def _found(self) -> evaluator.Predictions:
+        return self._raw.at_temperature(self._spec.temperature)
+
+    @functools.cached_property
+    def _scores(self) -> dict[str, Any]:
+        part, calibrated = self._examples.part, self._examples.calibrated_the_run
+        scores: dict[str, Any] = evaluator.measure(self._raw, self._spec.trained_classes)
+        scores["missing_classes"] = []
+        return scores | assessment.assess(self._spec, self._raw, part, calibrated)
 
     def __getattr__(self, name: str) -> Any:
-        if name not in evaluator.METRICS:
+        if name not in _SCORES:
             raise AttributeError(f"an Evaluation has no {name!r}")
         return self._scores.get(name)
 
@@ -69,10 +85,11 @@ class Evaluation(ShownAsMarkdown):
 
         found, classes = self._found, self.class_names
         wrong = np.flatnonzero(found.predicted != found.labels)
-        shown = wrong[np.argsort(-found.confidence[wrong], kind="stable")[:_MOST_MISTAKES_SHOWN]]
+        shown = wrong[np.argsort(-found.log_odds[wrong], kind="stable")[:_MOST_MISTAKES_SHOWN]]
+        confidence = found.confidence
         captions = [
             f"{Path(self._examples.names[i]).name[-24:]}\n{classes[found.labels[i]][:24]}\n"
-            f"taken for {classes[found.predicted[i]][:14]}, {found.confidence[i]:.0%}"
+            f"taken for {classes[found.predicted[i]][:14]}, {confidence[i]:.0%}"
             for i in shown
         ]
         title = f"The most confident of {len(wrong):,} mistakes" if len(wrong) else "No mistakes"
@@ -141,7 +158,8 @@ class Evaluation(ShownAsMarkdown):
 
     def __repr__(self) -> str:
         errors, imbalanced = self.class_errors, evaluator.is_imbalanced(self.confusion.sum(axis=1))
-        words = evaluator.in_words(self._scores, self.num_images, imbalanced)
+        words = assessment.in_words(self._scores, self.num_images, imbalanced)
+        missing = words.pop("missing classes", None)
         scores = ", ".join(f"{name} {text}" for name, text in words.items())
         rows = [
             [literal(name), f"{self.confusion[i].sum():,}", f"{errors[name]:.2f}"]
@@ -150,7 +168,8 @@ class Evaluation(ShownAsMarkdown):
         ]
         rest = f"\n{len(errors) - len(rows):,} more classes have fewer mistakes.\n"
         return (
-            f"{scores[0].upper()}{scores[1:]}."
+            f"{scores[0].upper()}{scores[1:]}. Brackets hold 95% intervals."
+            + (f" There is no image of {literal(missing)}." if missing else "")
             + f" {self._provenance}".rstrip()
             + "\n\n"
             + markdown_table(["Class", "Images", "Error (%)"], rows)
@@ -161,20 +180,21 @@ class Evaluation(ShownAsMarkdown):
 def prediction_rows(
     found: evaluator.Predictions, names: Any, groups: Any, class_names: tuple[str, ...]
 ) -> list[dict[str, Any]]:
-    """Where there are few classes, each has a column for its probability."""
+    """Where there are few classes, each has a column for its probability. Nothing is rounded."""
     columns = {"image": names} | ({} if groups is None else {"group": groups.tolist()})
     for key, labels in (("label", found.labels), ("predicted", found.predicted)):
         columns[key] = [class_names[label] for label in labels]
     numbers = {"probability": found.confidence}
     if len(class_names) <= _MOST_CLASSES_SHOWN:
-        numbers |= {f"p({name})": found.probabilities[:, i] for i, name in enumerate(class_names)}
-    columns |= {key: values.astype(float).round(6).tolist() for key, values in numbers.items()}
+        numbers |= zip((f"p({name})" for name in class_names), found.probabilities.T, strict=True)
+    numbers["log_odds"] = found.log_odds
+    columns |= {key: values.astype(float).tolist() for key, values in numbers.items()}
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def write(evaluation: Evaluation, settings: dict[str, Any], output: files.PathLike) -> None:
     keys = (
-        *evaluator.METRICS,
+        *_SCORES,
         "num_images",
         "left_out",
         "trained_on",

@@ -32,6 +32,7 @@ class Examples(NamedTuple):
         trained_on: How many such were kept. None if the run has no record of its images.
         other_images_of_groups: How many of either are new images of trained-on groups.
         groups_unchecked: The run kept groups whole, and these images name none.
+        calibrated_the_run: They are the part that its temperature was fitted on.
     """
 
     part: Part
@@ -40,6 +41,7 @@ class Examples(NamedTuple):
     trained_on: int | None
     other_images_of_groups: int = 0
     groups_unchecked: bool = False
+    calibrated_the_run: bool = False
 
 
 def _settings(run: Run, source: load.Source | None, columns: Any = ()) -> DataSettings:
@@ -214,7 +216,10 @@ class StoredData:
             )
         left_out = count + (self._own.left_out.get(part, 0) if self._own else 0)
         names = list(itertools.compress(names, ~seen))
-        return Examples(chosen.subset(~seen), names, left_out, 0 if known else None, *of_groups)
+        calibrated = bool(self._own) and part == (run.result or {}).get("calibrated_on")
+        return Examples(
+            chosen.subset(~seen), names, left_out, 0 if known else None, *of_groups, calibrated
+        )
 
     @property
     def for_training(self) -> Part:

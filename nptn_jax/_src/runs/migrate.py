@@ -16,6 +16,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from nptn_jax._src import names
 from nptn_jax._src.config import Config, make_config
 from nptn_jax._src.data.picture import PAGES_AS_BANDS, PILLOW
@@ -111,7 +113,7 @@ def _from_format_2(record: dict[str, Any]) -> dict[str, Any]:
     if preparation.get("crop"):
         config["crop"] = True
         changed.append("crop")
-    record |= {"preparation": preparation, "group_columns": []}
+    record |= {"preparation": preparation, "group_columns": [], "temperature": None}
     if "groups" in record:
         counts = ", ".join(f"{count:,} {part}" for part, count in record["groups"].items())
         record["data_notes"] = {"groups": f"kept whole: {counts}"}
@@ -126,6 +128,16 @@ def run_record(record: dict[str, Any]) -> dict[str, Any]:
     if record["format_version"] < 3:
         record = _from_format_2(record)
     return record
+
+
+def predictions(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The content of a predictions.safetensors. Format 2 held probabilities, and not logits."""
+    arrays = dict(arrays)
+    if "probabilities" in arrays:
+        smallest, confidence = np.finfo(np.float32).tiny, arrays.pop("confidence").astype(float)
+        arrays["logits"] = np.log(np.maximum(arrays.pop("probabilities"), smallest))
+        arrays["log_odds"] = np.log(confidence / np.maximum(1 - confidence, 2.0**-25))
+    return arrays
 
 
 def _interpolated(element: Element) -> Element:

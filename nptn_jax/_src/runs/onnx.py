@@ -86,7 +86,9 @@ def write_onnx(run: Run, path: Path) -> None:
         (quiet := onnxruntime.SessionOptions()).log_severity_level = 3
         session = onnxruntime.InferenceSession(path, quiet, ["CPUExecutionProvider"])
         np.testing.assert_allclose(
-            session.run(None, {"images": images})[0], run._outputs(images), atol=_TOLERANCE
+            session.run(None, {"images": images})[0],
+            run._probabilities(run._outputs(images)),
+            atol=_TOLERANCE,
         )
     except Exception as error:  # The converter and the runtime raise many types.
         raise NptnError(

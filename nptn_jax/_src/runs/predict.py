@@ -55,7 +55,9 @@ def predict_files(
     prepared = ImageFiles(None, found).checked(run._spec.preparation)
     names = iter(bar(found, "Predicting"))
     while batch := list(itertools.islice(prepared, size)):
-        for probabilities in run._outputs(np.stack(batch)):
-            name, best = str(next(names)), np.argsort(-probabilities, kind="stable")[:count]
+        logits = run._outputs(np.stack(batch))
+        rankings = np.argsort(-logits, kind="stable")[:, :count]  # Probabilities may round alike.
+        for probabilities, best in zip(run._probabilities(logits), rankings, strict=True):
+            name = str(next(names))
             rows += [(name, run.class_names[i], float(probabilities[i])) for i in best]
     return rows

@@ -16,7 +16,7 @@ from nptn_jax._src.config import Config
 from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.models.components import Components
-from nptn_jax._src.runs import checkpoints, evaluator, migrate, weights, workdir
+from nptn_jax._src.runs import assessment, checkpoints, evaluator, migrate, weights, workdir
 from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.text import counted
 from nptn_jax._src.transformations import augmentation
@@ -105,7 +105,14 @@ class Run:
         """
         if images.shape[1:] != self.image_shape:
             raise InputError(f"images must be a batch of {self.image_shape}, got {images.shape}")
-        return self._network.probabilities(self._scores(self.variables, self._pixels(images)))
+        scores = self._scores(self.variables, self._pixels(images))
+        if self._spec.temperature is None:
+            return self._network.probabilities(scores)
+        return jax.nn.softmax(self._logits(scores))
+
+    def _logits(self, scores: jax.Array) -> jax.Array:
+        """Calibrated, where the run is."""
+        return self._network.logits(scores) / (self._spec.temperature or 1)
 
     def _through(self, function: Any, variables: dict[str, Any], pixels: jax.Array) -> jax.Array:
         def output(pixels: jax.Array) -> jax.Array:
@@ -161,23 +168,29 @@ class Run:
         def output(variables: dict[str, Any], images: jax.Array, embedded: bool) -> jax.Array:
             if embedded:
                 return self._through(self._network.features, variables, self._pixels(images))
-            return self._network.probabilities(self._scores(variables, self._pixels(images)))
+            return self._logits(self._scores(variables, self._pixels(images)))
 
         return jax.jit(output, static_argnums=2)
 
     def _outputs(self, images: np.ndarray, embedded: bool = False) -> np.ndarray:
-        """Of one batch of prepared images."""
+        """The logits, or the features, of one batch of prepared images."""
         spare = batch_size(len(images), self.image_shape) - len(images)
         padded = np.pad(images, [(0, spare), (0, 0), (0, 0), (0, 0)])
         return np.asarray(self._compiled(self.variables, padded, embedded))[: len(images)]
+
+    def _probabilities(self, logits: np.ndarray) -> np.ndarray:
+        if self._spec.temperature is None and not self._network.has_softmax:
+            return np.exp(logits, dtype=float)  # A model's own need not add up to one.
+        return evaluator.softmax(logits)
 
     def predict(self, images: Any) -> np.ndarray:
         """Probabilities (N, classes) of images (N, H, W) or (N, H, W, C).
 
         They are uint8, or for data of more than 8 bits in its own units. Other sizes and channel
-        counts are converted as the training images were.
+        counts are converted as the training images were. The probabilities are float64, and in a
+        finished run calibrated.
         """
-        return self._in_batches(images, False)
+        return self._probabilities(self._in_batches(images, False))
 
     def embed(self, images: Any) -> np.ndarray:
         """The features (N, features) that the last layer gets, of images as in `predict`."""
@@ -210,7 +223,7 @@ class Run:
             images: Pixels (B, H, W, C) from which to set its BatchNorm statistics. With the
                 initial ones, it may give every image the same class.
         """
-        control = Run(self.workdir, self._spec, None)
+        control = Run(self.workdir, dataclasses.replace(self._spec, temperature=None), None)
         control.variables = self._network.initial_variables(self._spec.config.seed)
         if images is not None and control.variables["batch_stats"]:
             estimate = jax.jit(self._network.estimating_scores)
@@ -235,9 +248,15 @@ class Run:
                     if k.startswith(f"{part}_")
                 }
                 imbalanced = evaluator.is_imbalanced(spec.class_counts)
-                words = evaluator.in_words(scores, result[f"num_{part}"], imbalanced)
+                words = assessment.in_words(scores, result[f"num_{part}"], imbalanced)
                 words[next(iter(words))] += _provenance(result, part)
                 rows |= {f"{part} {name}": text for name, text in words.items()}
+        if "test_error_interval" in result:
+            rows["in brackets"] = "95% intervals, for other images and groups like these"
+        if fitted_on := result.get("calibrated_on"):
+            rows["probabilities"] = (
+                f"calibrated on the {fitted_on} part, at temperature {spec.temperature}"
+            )
         rows |= {heading: str(text) for heading, text in result.get("data_notes", {}).items()}
         rows |= {"filters": f"{result['num_filters']:,}", "parameters": f"{result['num_params']:,}"}
         time = f"{counted(config.epochs, 'epoch')} in {result['train_seconds']:.0f} s"

@@ -66,6 +66,7 @@ class RunSpec:
 
     `checksums` are of the user's "model", "layer", "method" and "augment", and of the "weights"
     that it starts from. `fill` is what its transformations uncover.
+    `temperature` divides the logits of a finished run, which calibrates its probabilities.
     `retired_rules` and `earlier_defaults` are empty but for a migrated run; see migrate.py.
     """
 
@@ -80,6 +81,7 @@ class RunSpec:
     fill: str = "black"
     class_counts: tuple[int, ...] = ()  # of the training images
     group_columns: tuple[str, ...] = ()
+    temperature: float | None = None
     averaging: Averaging | None = None
     retired_rules: tuple[str, ...] = ()
     earlier_defaults: tuple[str, ...] = ()
@@ -108,6 +110,9 @@ class RunSpec:
             record["fill"],
             tuple(check_count("class_counts", count, 0) for count in record["class_counts"]),
             tuple(map(str, record["group_columns"])),
+            None
+            if (heat := record["temperature"]) is None
+            else check_number("temperature", heat, 0),
             Averaging(**record["averaging"]) if record.get("averaging") else None,
             tuple(record["retired_rules"]),
             tuple(record["earlier_defaults"]),
@@ -122,6 +127,7 @@ class RunSpec:
             "earlier_defaults": self.earlier_defaults,
             "fill": self.fill,
             "class_counts": self.class_counts,
+            "temperature": self.temperature,
             "group_columns": self.group_columns,
         }
         extras |= {"averaging": vars(self.averaging)} if self.averaging else {}
@@ -130,6 +136,12 @@ class RunSpec:
     @property
     def image_shape(self) -> tuple[int, ...]:
         return self.preparation.shape
+
+    @property
+    def trained_classes(self) -> list[int]:
+        """The labels that had training images; or all, if the run did not count them."""
+        counts = self.class_counts or [1] * len(self.class_names)
+        return [label for label, count in enumerate(counts) if count]
 
     def with_settings(self, **settings: Any) -> "RunSpec":
         return dataclasses.replace(self, config=dataclasses.replace(self.config, **settings))

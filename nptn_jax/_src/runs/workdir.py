@@ -90,6 +90,11 @@ def check_scores(result: dict[str, Any]) -> None:
             check_number(key, result[key])
         for key in result.keys() & {f"{part}_{metric}" for metric in SCORES}:
             check_number(key, result[key])
+    for key in (key for key in result if key.endswith("_interval")):
+        low, high = result[key]
+        check_number(key, low + high)
+    for key in (key for key in result if key.endswith("_calibration_error")):
+        check_number(key, result[key])
     for key in (key for key in result if key.startswith("ranges/")):
         check_number(key, result[key])
     for count in [*result["class_counts"], *result.get("groups", {}).values()]:

@@ -21,7 +21,9 @@ def _by_its_method(run: Run, data: Dataset, draws: int) -> PartScores:
     variables = dict(replicas.replicate(parallel.on_first_host(lambda: run.variables)))
     if spec.config.batch_statistics == "estimated" and variables.get("batch_stats"):
         variables["batch_stats"] = scorer.statistics(variables, last=True)
-    return lambda part: evaluator.measure(scorer.predictions(data.parts()[part], variables))
+    return lambda part: evaluator.measure(
+        scorer.predictions(data.parts()[part], variables), spec.trained_classes
+    )
 
 
 def averaged_scores(run: Run, data: Dataset, draws: int) -> dict[str, Any]:
@@ -30,7 +32,12 @@ def averaged_scores(run: Run, data: Dataset, draws: int) -> dict[str, Any]:
     def by_its_ranges(part: str) -> Mapping[str, Any]:
         if not any(run._training_ranges.values()):
             return {name: (run.result or {}).get(f"{part}_{name}") for name in evaluator.METRICS}
-        return parallel.on_first_host(lambda: evaluate(run, data, part=part, average=draws)._scores)
+
+        def scores() -> dict[str, Any]:
+            evaluation = evaluate(run, data, part=part, average=draws)
+            return {name: getattr(evaluation, name) for name in evaluator.METRICS}
+
+        return parallel.on_first_host(scores)
 
     scores_of = _by_its_method(run, data, draws) if run._method_draws else by_its_ranges
     return {"draws": draws} | {

@@ -1,5 +1,6 @@
 """`compare`: cross-validates several layers on a user's data, as a study of folds."""
 
+import dataclasses
 import re
 import sys
 from collections.abc import Mapping
@@ -11,10 +12,11 @@ import numpy as np
 
 from nptn_jax._src import files
 from nptn_jax._src.data import load, splits
+from nptn_jax._src.data.account import account_of_folds
 from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.models.costs import count_costs
-from nptn_jax._src.runs import environment, evaluator, outputs, weights
+from nptn_jax._src.runs import environment, evaluator, migrate, outputs, weights
 from nptn_jax._src.runs import workdir as records
 from nptn_jax._src.studies import comparison
 from nptn_jax._src.studies.plan import PlannedRun, plan
@@ -120,7 +122,8 @@ def _pooled(study: Study, located: Located) -> comparison.Pooled:
     found, costs = {}, {}
     for variant, runs in located.items():
         folds = [
-            evaluator.Predictions(**weights.read(path / records.PREDICTIONS)) for path, _ in runs
+            evaluator.Predictions(**migrate.predictions(weights.read(path / records.PREDICTIONS)))
+            for path, _ in runs
         ]
         found[variant] = evaluator.joined(folds, sum(len(fold.labels) for fold in folds))
         costs[variant] = (records.read_result(runs[0][0]) or {})["multiply_adds"]
@@ -140,7 +143,16 @@ def _pooled(study: Study, located: Located) -> comparison.Pooled:
         for part in ("train", "test")
     }
     return comparison.Pooled(
-        study, found, costs, names, groups, units, numbers, data[0].class_names, lacking
+        study,
+        found,
+        costs,
+        names,
+        groups,
+        units,
+        numbers,
+        data[0].class_names,
+        lacking,
+        account_of_folds(data),
     )
 
 
@@ -216,7 +228,13 @@ def compare(
     if progress and parallel.is_first_host():
         _say_duration(runs[shard::num_shards])
     options: dict[str, Any] = {"num_shards": num_shards, "shard": shard, "progress": progress}
-    run_study(study, folder / "folds", data_dir=data_dir, **options)
+    # A single fold may lack a class, and so have no mean over the classes.
+    by_fold = (
+        dataclasses.replace(study, metric="error")
+        if metric in evaluator.MEANS_OVER_CLASSES
+        else study
+    )
+    run_study(by_fold, folder / "folds", data_dir=data_dir, **options)
     if not parallel.is_first_host() or not all(
         (path / records.RESULT).exists() for path, _ in runs
     ):

@@ -6,20 +6,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nptn_jax._src import files
-from nptn_jax._src.runs import evaluator, outputs
+from nptn_jax._src.runs import assessment, calibration, evaluator, intervals, outputs
 from nptn_jax._src.runs.evaluation import prediction_rows
 from nptn_jax._src.studies import statistics
 from nptn_jax._src.studies.render import metric_name, number
 from nptn_jax._src.studies.report import Report
 from nptn_jax._src.studies.study import Study
-from nptn_jax._src.text import literal, markdown_table
+from nptn_jax._src.text import bullets, literal, markdown_table
 
 FILES = ("report.md", "report.csv", "predictions.csv", "comparison.png", "comparison.pdf")
 _HIGHEST_SCORES = {"loss": np.inf, "auc": 1.0}  # The others are percentages.
 _METHOD = (
-    "Each image is scored by the network that was trained on the other folds. The intervals allow "
-    "for the choice of groups and for the luck of each fold's training. Those of the differences "
-    "are paired, and hold at 95% together."
+    "Each image is scored by the network that was trained on the other folds, and its "
+    "probabilities are calibrated on those folds. The 95% intervals allow for the choice of groups "
+    "and for the luck of each fold's training. Those of the differences are paired, and hold "
+    "together."
 )
 
 
@@ -35,35 +36,61 @@ class Pooled(NamedTuple):
     folds: np.ndarray
     class_names: tuple[str, ...]
     lacking: dict[str, np.ndarray]  # by part: the classes that some fold lacks there
+    data_notes: dict[str, str]
 
 
-def rows_of(pooled: Pooled) -> list[dict[str, Any]]:
+def _score(metric: str, found: evaluator.Predictions) -> float:
+    if metric == "accuracy":
+        return 100 - evaluator.METRICS["error"](found)
+    return np.nan if (value := evaluator.METRICS[metric](found)) is None else float(value)
+
+
+def score_interval(
+    metric: str, found: evaluator.Predictions, folds: np.ndarray, units: np.ndarray
+) -> tuple[float, float]:
+    """Of one variant's score. It is never narrower than the number of units allows."""
+
+    def statistic(mask: np.ndarray) -> float:
+        return _score(metric, found.subset(mask))
+
+    if metric in ("auc", "loss"):
+        ends = statistics.pooled_interval(statistic, folds, units)
+    else:
+        by_unit = assessment.interval(metric, found, units)
+        ends = statistics.widest(by_unit, statistics.pooled_interval(statistic, folds, None))
+    if metric == "auc":
+        areas = np.full(len(units), _score(metric, found))
+        weights = intervals.class_weights(found.labels)
+        ends = statistics.widest(ends, intervals.of_mean(areas, units, weights))
+    return max(0.0, ends[0]), min(_HIGHEST_SCORES.get(metric, 100.0), ends[1])
+
+
+def _difference_interval(pooled: Pooled, variant: str) -> tuple[float, float]:
+    """Of a variant's score less the baseline's."""
+    metric, most = pooled.study.metric, _HIGHEST_SCORES.get(pooled.study.metric, 100.0)
+    ours, theirs = pooled.predictions[variant], pooled.predictions[pooled.study.baseline]
+
+    def gap(mask: Any) -> float:
+        return _score(metric, ours.subset(mask)) - _score(metric, theirs.subset(mask))
+
+    ends = statistics.pooled_interval(gap, pooled.folds, pooled.units, len(pooled.predictions) - 1)
+    if metric != "loss":
+        unseen = most * statistics.unseen_share(ours.predicted != theirs.predicted, pooled.units)
+        ends = statistics.widest(ends, (gap(slice(None)) - unseen, gap(slice(None)) + unseen))
+    return max(-most, ends[0]), min(most, ends[1])
+
+
+def rows_of(pooled: Pooled, calibrated: dict[str, evaluator.Predictions]) -> list[dict[str, Any]]:
     study, rows = pooled.study, []
-
-    def score(variant: str, mask: Any = slice(None)) -> float:
-        found = pooled.predictions[variant].subset(mask)
-        if study.metric == "accuracy":
-            return 100 - evaluator.METRICS["error"](found)
-        return np.nan if (value := evaluator.METRICS[study.metric](found)) is None else float(value)
-
-    def interval(variant: str, against: str | None = None) -> tuple[float, float]:
-        def statistic(mask: np.ndarray) -> float:
-            return score(variant, mask) - (score(against, mask) if against else 0)
-
-        comparisons = len(study.variants) - 1 if against else 1
-        low, high = statistics.pooled_interval(statistic, pooled.folds, pooled.units, comparisons)
-        most = _HIGHEST_SCORES.get(study.metric, 100.0)
-        return max(low, -most if against else 0.0), min(high, most)
-
+    scores = {variant: _score(study.metric, found) for variant, found in pooled.predictions.items()}
     for variant, settings in study.variants.items():
         row = {"variant": variant, "variant_label": settings["label"], "metric": study.metric}
-        row |= dict(zip(("mean", "low", "high"), (score(variant), *interval(variant)), strict=True))
+        ends = score_interval(study.metric, pooled.predictions[variant], pooled.folds, pooled.units)
+        row |= dict(zip(("mean", "low", "high"), (scores[variant], *ends), strict=True))
         row |= dict.fromkeys(("difference", "interval_low", "interval_high", "verdict"))
         if variant != study.baseline:
-            gap, (low, high) = (
-                score(variant) - score(study.baseline),
-                interval(variant, study.baseline),
-            )
+            gap = scores[variant] - scores[study.baseline]
+            low, high = _difference_interval(pooled, variant)
             verdict = statistics.judged(
                 gap, low, high, study.metric in evaluator.HIGHER_IS_BETTER
             ).verdict
@@ -74,7 +101,9 @@ def rows_of(pooled: Pooled) -> list[dict[str, Any]]:
                 "verdict": verdict,
             }
         others = dict.fromkeys(evaluator.METRICS) | evaluator.measure(pooled.predictions[variant])
-        rows.append(row | others | {"multiply_adds": pooled.multiply_adds[variant]})
+        others["multiply_adds"] = pooled.multiply_adds[variant]
+        others["calibration_error"] = calibration.expected_error(calibrated[variant])
+        rows.append(row | others)
     return rows
 
 
@@ -118,7 +147,15 @@ def _markdown(pooled: Pooled, rows: list[dict[str, Any]]) -> str:
     more = [name for name in ("balanced_accuracy", "error", "auc") if name != metric]
     titles = [(name := metric_name(m))[0].upper() + name[1:] for m in (metric, *more)]
     table = markdown_table(
-        ["Network", titles[0], "Difference", "Verdict", *titles[1:], "Multiply-adds"],
+        [
+            "Network",
+            titles[0],
+            "Difference",
+            "Verdict",
+            *titles[1:],
+            "Calibration error",
+            "Multiply-adds",
+        ],
         (
             [
                 literal(row["variant_label"]),
@@ -126,6 +163,7 @@ def _markdown(pooled: Pooled, rows: list[dict[str, Any]]) -> str:
                 _difference(row),
                 row["verdict"] or "baseline",
                 *(number(name, row[name]) for name in more),
+                f"{row['calibration_error']:.2f}",
                 f"{row['multiply_adds']:,}",
             ]
             for row in rows
@@ -143,6 +181,7 @@ def _markdown(pooled: Pooled, rows: list[dict[str, Any]]) -> str:
         f"{_sentence(metric, rows)}\n",
         table,
         f"{about.strip()}\n",
+        *([bullets(pooled.data_notes)] if pooled.data_notes else []),
         f"{_METHOD}\n",
     ]
     return "\n".join([*parts, "![Comparison](comparison.png)\n"])
@@ -151,10 +190,14 @@ def _markdown(pooled: Pooled, rows: list[dict[str, Any]]) -> str:
 def write(pooled: Pooled, folder: Path) -> Report:
     from nptn_jax._src.figures import results
 
-    rows = rows_of(pooled)
+    calibrated = {
+        variant: calibration.by_other_folds(found, pooled.folds)
+        for variant, found in pooled.predictions.items()
+    }
+    rows = rows_of(pooled, calibrated)
     predictions = [
         {"variant": variant, "fold": int(fold) + 1} | row
-        for variant, found in pooled.predictions.items()
+        for variant, found in calibrated.items()
         for fold, row in zip(
             pooled.folds,
             prediction_rows(found, pooled.names, pooled.groups, pooled.class_names),

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 FALSE_VERDICTS = 0.05  # the share of tables that have a verdict where no method differs
+_UNSEEN_UNITS = 3  # What holds for fewer of n units than this may well show in none of them.
 _MOST_BLOCKS = 100  # More units than these are left out several at a time.
 
 
@@ -60,25 +61,43 @@ def finding(verdicts: Sequence[str]) -> str:
     return "held" if set(verdicts) == {"better"} else "not resolved"
 
 
+def _jackknife_variance(statistic: Callable[[np.ndarray], float], blocks: np.ndarray) -> float:
+    values = [statistic(blocks != block) for block in np.unique(blocks)]
+    return float((len(values) - 1) * np.nanvar(values))
+
+
+def widest(*intervals: tuple[float, float]) -> tuple[float, float]:
+    lows, highs = zip(*intervals, strict=True)
+    return min(lows), max(highs)
+
+
 def pooled_interval(
     statistic: Callable[[np.ndarray], float],
     folds: np.ndarray,
-    units: np.ndarray,
+    units: np.ndarray | None,
     comparisons: int = 1,
 ) -> tuple[float, float]:
     """For a `statistic(mask)` of predictions that were pooled over folds. Both arrays are (N,).
 
-    Its variance is the larger of two jackknives. One leaves out a unit, such as a patient.
-    The other leaves out a fold, and so also sees the luck of each fold's training. In simulated
-    tables of four equal methods, with 10 to 200 groups, 0 to 3.3% have a verdict.
+    Its variance is the larger of two jackknives. One leaves out a fold, and so sees the luck of
+    each fold's training. The other, if there are `units`, leaves out one of those, such as a
+    patient. In simulated tables of four equal methods, with 10 to 200 groups, 0 to 3.3% have a
+    verdict.
     """
     from scipy import stats
 
-    def variance(blocks: np.ndarray) -> float:
-        values = [statistic(blocks != block) for block in np.unique(blocks)]
-        return float((len(values) - 1) * np.nanvar(values))
-
-    spread = np.sqrt(max(variance(folds), variance(units % _MOST_BLOCKS)))
+    blocks = [folds] if units is None else [folds, units % _MOST_BLOCKS]
+    spread = np.sqrt(max(_jackknife_variance(statistic, each) for each in blocks))
     factor = stats.t.isf(FALSE_VERDICTS / comparisons / 2, len(np.unique(folds)) - 1)
     value = statistic(np.ones(len(folds), bool))
     return float(value - factor * spread), float(value + factor * spread)
+
+
+def unseen_share(differs: np.ndarray, units: np.ndarray) -> float:
+    """The share of units on which two methods may differ, beyond the images that show it (N,).
+
+    A jackknife sees no spread where they agree on every unit. By the rule of three, they could
+    still differ on three in n.
+    """
+    count = len(np.unique(units))
+    return max(0, _UNSEEN_UNITS - len(np.unique(units[differs]))) / count

@@ -185,12 +185,23 @@ def score_key(study: Study, part: str | None = None) -> str:
 
 def score(study: Study, result: Mapping[str, Any], part: str | None = None) -> float:
     if (key := score_key(study, part)) not in result:
-        raise InputError(f"the run has no {key}")
+        missing = ", ".join(result.get(f"{part or study.part}_missing_classes", ()))
+        cause = f": that part has no image of {missing}. Choose another metric" if missing else ""
+        raise InputError(f"the run has no {key}{cause}")
     return 100 - result[key] if study.metric == "accuracy" else result[key]
+
+
+def for_tuning(study: Study, results: Sequence[Mapping[str, Any]]) -> Study:
+    """The study as trials are judged: by their error, if their validation part lacks a class."""
+    has_metric = all(score_key(study, "validation") in result for result in results)
+    return dataclasses.replace(
+        study, part="validation", metric=study.metric if has_metric else "error"
+    )
 
 
 def best_trial(study: Study, results: Sequence[Any]) -> Any:
     """Chosen on validation data alone. The loss breaks a tie."""
+    study = for_tuning(study, results)
     sign = -1 if study.metric in HIGHER_IS_BETTER else 1
 
     def rank(result: Mapping[str, Any]) -> tuple[float, float]:

@@ -27,7 +27,7 @@ from nptn_jax._src.studies.averaged import averaged_scores
 from nptn_jax._src.studies.plan import PlannedRun, plan
 from nptn_jax._src.studies.report import FILES, Report, report
 from nptn_jax._src.studies.stored_runs import StoredRuns
-from nptn_jax._src.studies.study import Study, best_trial, score
+from nptn_jax._src.studies.study import Study, best_trial, for_tuning, score
 from nptn_jax._src.training import parallel
 from nptn_jax._src.training.jobs import Job, make_job
 from nptn_jax._src.training.loop import LoopOptions
@@ -190,7 +190,7 @@ class Sweep:
         trials.append(result | {"values": tuned})
         study = self._study
         if run.trial is not None:  # Its test score must not sway anyone.
-            study = dataclasses.replace(study, part="validation")
+            study = for_tuning(study, [result])
         averaged = f", {score(study, result['averaged']):.4g} averaged" if study.average else ""
         return f"{study.part} {study.metric.replace('_', ' ')} {score(study, result):.4g}{averaged}"
 

@@ -74,6 +74,7 @@ class Trainer:
         self._saved_at = time.monotonic()
         self._began = self._saved_at - (saved[1]["train_seconds"] if saved else 0.0)
         self._step_seconds: collections.deque[float] = collections.deque(maxlen=1000)
+        self._latest: dict[str, tuple[int, evaluator.Predictions]] = {}  # by part, with the step
         self._has_compiled = False
         self._estimated_at = -1  # the step whose weights BatchNorm's statistics fit
 
@@ -208,11 +209,15 @@ class Trainer:
             self._data.parts()[name], variables, lambda: STOP if signals else NOTHING
         )
         self._check_finite(found.losses)
-        return {f"{name}_{metric}": value for metric, value in evaluator.measure(found).items()}
+        self._latest[name] = self._step(), found
+        scores = evaluator.measure(found, self._spec.trained_classes)
+        return {f"{name}_{metric}": value for metric, value in scores.items()}
 
-    def test_predictions(self) -> evaluator.Predictions:
-        """All hosts must call this together."""
-        return self._scorer.predictions(self._data.test, steps.variables_of(self._state))
+    def predictions(self, name: str) -> evaluator.Predictions:
+        """Of a held-out part, with the present weights. All hosts must call this together."""
+        if name not in self._latest or self._latest[name][0] != self._step():
+            self._score(name, [])
+        return self._latest[name][1]
 
     def _finish_epoch(self, signals: list[int]) -> None:
         step = self._step()

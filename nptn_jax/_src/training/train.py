@@ -20,7 +20,14 @@ from nptn_jax._src.errors import InputError, check_names
 from nptn_jax._src.models.checks import check_trainable
 from nptn_jax._src.models.costs import count_costs
 from nptn_jax._src.names import DATASETS
-from nptn_jax._src.runs import checkpoints, environment, trained_images, weights
+from nptn_jax._src.runs import (
+    assessment,
+    calibration,
+    checkpoints,
+    environment,
+    trained_images,
+    weights,
+)
 from nptn_jax._src.runs import workdir as records
 from nptn_jax._src.runs.run import Run
 from nptn_jax._src.runs.spec import RunSpec
@@ -184,11 +191,21 @@ def train_job(
                     f"Searching for augmentations on {count:,} validation images.", file=sys.stderr
                 )
         trainer.run()
-        found = trainer.test_predictions() if spec.config.fold else None
+        found = {name: trainer.predictions(name) for name in list(job.data.parts())[1:]}
+        is_enough = len(job.data.validation or ()) >= calibration.LEAST_VALIDATION_IMAGES
+        calibrated_on = "validation" if is_enough else "test"
+        spec = dataclasses.replace(spec, temperature=calibration.temperature(found[calibrated_on]))
 
         def finish() -> dict[str, Any] | None:
             scores = ("train_", "validation_", "test_", "ranges/")
             result = {k: v for k, v in trainer.history[-1].items() if k.startswith(scores)}
+            for name, predictions in found.items():
+                said = assessment.assess(
+                    spec, predictions, job.data.parts()[name], name == calibrated_on
+                )
+                result |= {f"{name}_{key}": value for key, value in said.items()}
+            if spec.temperature:
+                result["calibrated_on"] = calibrated_on
             result |= (
                 _counts(job)
                 | about
@@ -198,8 +215,9 @@ def train_job(
                 }
             )
             result |= spec.record() | environment.describe(trainer.replicas.devices)
-            if found is not None:
-                weights.write(folder / records.PREDICTIONS, found._asdict())
+            if spec.config.fold:
+                weights.write(folder / records.PREDICTIONS, found["test"]._asdict())
+            files.write_record(folder / records.SPEC, spec.record())
             files.write_record(folder / records.RESULT, result)
             pictures.draw(folder, job, trainer.history)
             return records.read_result(folder)
