@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nptn_jax._src.training import probes
+from nptn_jax._src.training import class_pairs, probes
 from nptn_jax._src.training.range_search import LEAST_SKILL, SYMMETRIES, TOLERANCE, WHOLE_CIRCLE
 from nptn_jax._src.transformations import augmentation, geometric, ladders
 from nptn_jax._src.transformations.base import Transformation
@@ -22,7 +22,8 @@ class Finding:
 
     Attributes:
         verdict: "free", "limited", "no" or "cannot tell".
-        harmless: The largest amount that costs no more than the tolerance.
+        harmless: The largest amount that costs no more than the tolerance, and turns no class into
+            another.
         reach: The share of the amounts to try that were harmless.
         cost: At that amount; or if there is none, at the first.
         confusions: Just beyond it: classes, and those that they are then taken for.
@@ -118,26 +119,40 @@ def find(
             confusions,
         )
 
+    def named(pair: class_pairs.Pair | None, others: Any = ()) -> tuple[tuple[str, str], ...]:
+        first = [(class_names[pair[0]], class_names[pair[1]])] if pair else []
+        return tuple(dict.fromkeys([*first, *others]))[:_MOST_PAIRS]
+
+    ruined = None
     if each._is_built_in and each.name in SYMMETRIES:
         cost, far = _whole_group(plain, each, amounts[-1])
         if cost.error < 1e-5 and each.name != "hue":
             return finding("cannot tell; the network is built not to see it", 0, cost)
-        if cost.mean - 2 * cost.error <= TOLERANCE:
+        ruined = plain.pair_ruined_by_group(each)
+        if cost.mean - 2 * cost.error <= TOLERANCE and not ruined:
+            if twins := named(plain.twins):
+                return finding(
+                    "cannot tell; the network takes {} for {}".format(*twins[0]), 0, cost
+                )
             is_sure = cost.mean + 2 * cost.error < _MOST_FOR_A_GROUP
             if is_sure or len(amounts) == 1 or limit == amounts[-1]:
                 return finding("free" if is_sure else "cannot tell", len(amounts), cost)
         elif len(amounts) == 1:
-            return finding("no", 0, cost, _confusions(plain, far, class_names))
+            return finding("no", 0, cost, named(ruined, _confusions(plain, far, class_names)))
     prober, passed = plain if limit == amounts[-1] else trained, list[probes.Cost]()
     for amount in amounts:
-        if (cost := _summed_up(prober, prober.costs(each, amount)[0])).mean > TOLERANCE:
+        costs, found = prober.costs(each, amount)
+        cost, pair = _summed_up(prober, costs), prober.ruined_pair(each, found)
+        if ruined and amount == amounts[-1]:  # The whole circle is known not to be free.
+            pair = ruined
+        if cost.mean > TOLERANCE or pair:
             break
         passed.append(cost)
     shown = passed[-1] if passed else cost
-    if 2 * shown.error > _WIDEST_MARGIN and shown.mean - 2 * shown.error <= TOLERANCE:
+    if 2 * shown.error > _WIDEST_MARGIN and shown.mean - 2 * shown.error <= TOLERANCE and not pair:
         return finding("cannot tell", 0, shown)
     if len(passed) == len(amounts):
         return finding("free", len(passed), shown)
     further = amounts[min(len(passed) + 1, len(amounts) - 1)]  # where the effect is plain to see
     confusions = _confusions(prober, prober.costs(each, further)[1].probabilities, class_names)
-    return finding("limited" if passed else "no", len(passed), shown, confusions)
+    return finding("limited" if passed else "no", len(passed), shown, named(pair, confusions))

@@ -251,6 +251,10 @@ class Run:
                 words = assessment.in_words(scores, result[f"num_{part}"], imbalanced)
                 words[next(iter(words))] += _provenance(result, part)
                 rows |= {f"{part} {name}": text for name, text in words.items()}
+        if pairs := result.get("ruined_pairs"):
+            rows["held back"] = "; ".join(
+                f"{name}, which turns {one} into {other}" for name, (one, other) in pairs.items()
+            )
         if "test_error_interval" in result:
             rows["in brackets"] = "95% intervals, for other images and groups like these"
         if fitted_on := result.get("calibrated_on"):

@@ -90,6 +90,11 @@ class Trainer:
             round(1000 * statistics.median(self._step_seconds), 3) if self._step_seconds else None
         )
 
+    @property
+    def ruined_pairs(self) -> dict[str, list[str]]:
+        """As in `RangeSearch`."""
+        return self._search.ruined_pairs if self._search else {}
+
     def run(self) -> None:
         """Trains to the last epoch and saves; or saves and raises `Interrupted`."""
         if parallel.is_first_host():

@@ -11,10 +11,19 @@ import numpy as np
 from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.data.preparation import Preparation
 from nptn_jax._src.runs.evaluator import Predictions
+from nptn_jax._src.training import class_pairs
 from nptn_jax._src.transformations import augmentation, geometric, ladders
 from nptn_jax._src.transformations.base import Transformation
 
 _CHUNK = 64
+# The elements of each whole group that are tried one by one. If one of them turns a class into
+# another, its inverse turns that one back, so half of each circle is enough.
+GROUP_ELEMENTS = {
+    "rotation": (180, 90, 45, 135, 60, 30),
+    "turns": (2, 1),
+    "flip": (1,),
+    "hue": (180, 120, 60),
+}
 _MOST_WEIGHT = 4  # of an image of a rare class
 
 
@@ -34,10 +43,11 @@ def transformed(
     ids: Any,
     limit: Any,
     spread: Any,
+    exactly: Any,
 ) -> jax.Array:
-    """By amounts from `1 - spread` of `limit` up to it. None only blurs, as interpolation does.
+    """By amounts from `1 - spread` of `limit` up to it in any direction, or `exactly` by it.
 
-    `code` tells edited functions apart.
+    None only blurs, as interpolation does. `code` tells edited functions apart.
     """
     keys = augmentation.keys_of(jax.random.key(0), ids)
     draws = jax.vmap(lambda key: jax.random.uniform(key, (2,), jnp.float32))(keys)
@@ -46,6 +56,7 @@ def transformed(
     amounts = ladders.at_the_edge(transformation, draws, limit)
     if transformation.name not in geometric.EXACT:
         amounts *= 1 - spread * draws[:, 1]
+    amounts = jnp.where(exactly, limit, amounts)
     return augmentation.transform_each(pixels, {transformation: amounts}, keys, fill, drawn=True)
 
 
@@ -58,7 +69,7 @@ def _augmented(
 
 def belief(found: Predictions) -> np.ndarray:
     """(N,): the probability of the true class."""
-    if not found.probabilities.size:
+    if not found.logits.size:
         return np.exp(-found.losses)
     return found.probabilities[np.arange(len(found.labels)), found.labels]
 
@@ -100,9 +111,14 @@ class Prober:
         self._unchanged: dict[bool, Predictions] = {}
 
     def images(
-        self, transformation: Transformation | None, limit: float, spread: float = 0, draw: int = 0
+        self,
+        transformation: Transformation | None,
+        limit: float,
+        spread: float = 0,
+        draw: int = 0,
+        exactly: bool = False,
     ) -> np.ndarray:
-        numbers = np.float32(limit), np.float32(spread)
+        numbers = np.float32(limit), np.float32(spread), np.bool(exactly)
         function = functools.partial(transformed, transformation, self._fill, self._code)
         return self._in_chunks(
             lambda pixels, ids: function(pixels, ids + draw * len(self.part), *numbers)
@@ -135,7 +151,7 @@ class Prober:
     def skill(self) -> float:
         """How much more the network believes in an image's own class than in another image's."""
         found = self.unchanged()
-        chance = found.probabilities.mean(axis=0)[found.labels] if found.probabilities.size else 0
+        chance = found.probabilities.mean(axis=0)[found.labels] if found.logits.size else 0
         return float(np.average(belief(found) - chance, weights=self.weights))
 
     def costs(
@@ -149,3 +165,22 @@ class Prober:
         if interpolates(transformation):
             before = min(before, belief(self.unchanged(True)), key=lambda b: b @ self.weights)
         return before - belief(found), found
+
+    def ruined_pair(
+        self, transformation: Transformation, found: Predictions
+    ) -> class_pairs.Pair | None:
+        """Of the predictions that were `found` under this transformation."""
+        before = self.unchanged(blurred=interpolates(transformation))
+        return class_pairs.ruined(self.part.labels, before.probabilities, found.probabilities)
+
+    def pair_ruined_by_group(self, transformation: Transformation) -> class_pairs.Pair | None:
+        """Random elements would hide a pair that only one of them swaps, such as 6 and 9."""
+        for amount in GROUP_ELEMENTS[transformation.name]:
+            found = self.predictions(self.images(transformation, amount, exactly=True))
+            if pair := self.ruined_pair(transformation, found):
+                return pair
+        return None
+
+    @property
+    def twins(self) -> class_pairs.Pair | None:
+        return class_pairs.twins(self.part.labels, self.unchanged().probabilities)

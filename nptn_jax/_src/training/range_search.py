@@ -10,6 +10,10 @@ A round depends only on the weights and the rounds before. It does three things:
    tolerance. An interpolated image is compared with one that is as blurred.
 3. It sets the share of those ranges to train with. That rises while augmented training images are
    easier for the network than validation images, and otherwise falls.
+
+A mean cost can hide the ruin of a few classes. So a transformation that turns one class into
+another fails either test, and no group is trained in full while the network has twin classes, of
+which it cannot show that (see class_pairs.py).
 """
 
 from collections.abc import Callable
@@ -30,7 +34,7 @@ from nptn_jax._src.transformations.base import Transformation
 
 LEAST_IMAGES, MOST_IMAGES = 30, 1024  # for validation
 TOLERANCE = 0.04  # the harmless cost, as a share of the network's skill
-SYMMETRIES = ("rotation", "turns", "flip", "hue")  # which have a whole group to be free in
+SYMMETRIES = tuple(probes.GROUP_ELEMENTS)  # which have a whole group to be free in
 WHOLE_CIRCLE = 0.9  # the spread of the amounts that test it
 _MOST_TINT = 0.25  # the mean colour, as a share of a pixel's, for hue to be a symmetry
 _FIRST_ROUND, _LAST_ROUND, _MOST_ROUNDS = 0.04, 0.7, 16
@@ -41,7 +45,7 @@ _WIDENING, _MEMORY = 1.4, 0.6
 _TRAINED_SHARE = {"shift": 0.75, "rotation": 0.75, "scale": 0.6}  # of the harmless range
 _OTHERS_SHARE = 0.4
 _STRENGTHS, _CLEAR_GAP = (0.3, 1.6), 0.15
-_TRIAL_RANGE, _TRIAL_UNTIL = 0.3, 0.4  # of a flip that looks free, before it is trained in full
+_TRIAL_RANGE, _TRIAL_UNTIL = 0.3, 0.4  # of a flip or turns that look free, but not yet surely
 
 
 def validation_fraction(num_images: int) -> float:
@@ -92,10 +96,15 @@ class RangeSearch:
             # Of that test, from before the group was trained in full. Later rounds weigh more.
             "costs": by_image,
             "counts": by_image.copy(),
+            "pairs": np.full((len(edges), 2), -1, np.int32),  # that a whole group would ruin
         }
 
     def restore(self, arrays: checkpoints.Arrays, folder: Path) -> None:
-        saved = checkpoints.from_arrays(arrays, {"search": self.state}, folder)["search"]
+        """What an earlier release did not keep starts afresh."""
+        like = {"search": self.state}
+        saved = checkpoints.from_arrays(checkpoints.to_arrays(like) | arrays, like, folder)[
+            "search"
+        ]
         self.state = {name: np.array(values) for name, values in saved.items()}
 
     @property
@@ -108,6 +117,15 @@ class RangeSearch:
     def found(self) -> dict[str, float]:
         return {t.name: float(f"{self.state['ranges'][i]:.3g}") for i, t in self.searched.items()}
 
+    @property
+    def ruined_pairs(self) -> dict[str, list[str]]:
+        """By group: the two classes for whose sake it was held back."""
+        return {
+            each.name: [self._spec.class_names[label] for label in self.state["pairs"][i]]
+            for i, each in self.searched.items()
+            if self.state["pairs"][i].min() >= 0
+        }
+
     def _group_cost(self, i: int) -> probes.Cost:
         """Of a whole group, as a share of the skill."""
         seen = self.state["counts"][i] > 0
@@ -118,8 +136,13 @@ class RangeSearch:
     def _is_free(self, i: int) -> bool:
         return self.state["passes"][i] >= 2
 
-    def _test_group(self, i: int, prober: probes.Prober, rows: np.ndarray) -> None:
-        """A network that was trained with a group no longer minds it, so the test then ends."""
+    def _test_group(
+        self, i: int, prober: probes.Prober, rows: np.ndarray, whole: probes.Prober
+    ) -> None:
+        """A network that was trained with a group no longer minds it, so the test then ends.
+
+        `prober` has the `rows` of the validation images, and `whole` has them all.
+        """
         state, each = self.state, self.searched[i]
         if state["ranges"][i] == (most := self._ladders[i][-1]):
             return
@@ -133,13 +156,20 @@ class RangeSearch:
             harmless &= all(
                 state["passes"][j] for j, t in self.searched.items() if t.name == "turns"
             )
+        if harmless or (mean < 3 * TOLERANCE and each.name in geometric.POSITIONS):
+            pair = whole.pair_ruined_by_group(each)
+            harmless, state["pairs"][i] = harmless and not pair, pair or -1
         state["passes"][i] = (state["passes"][i] + 1) * harmless
 
     def _move_edge(self, i: int, prober: probes.Prober) -> None:
         amounts, edges = self._ladders[i], self.state["edges"]
         limit = max(1, round(edges[i])) if self.searched[i].name == "shift" else edges[i]
-        cost = np.average(prober.costs(self.searched[i], limit)[0], weights=prober.weights)
-        room = np.clip(1 - cost / prober.skill / TOLERANCE, -1, 1)
+        costs, found = prober.costs(self.searched[i], limit)
+        room = np.clip(
+            1 - np.average(costs, weights=prober.weights) / prober.skill / TOLERANCE, -1, 1
+        )
+        if prober.ruined_pair(self.searched[i], found):
+            room = -1
         edges[i] = np.clip(edges[i] * _WIDENING**room, amounts[0] / 2, amounts[-1])
 
     def _move_strength(self, validation: probes.Prober, training: probes.Prober) -> None:
@@ -150,14 +180,14 @@ class RangeSearch:
         room = np.clip((1 - doubt / (held_out + 1e-6)) / _CLEAR_GAP, -1, 1)
         self.state["strength"] = np.clip(self.state["strength"] * _WIDENING**room, *_STRENGTHS)
 
-    def _range(self, i: int, each: Transformation, progress: float) -> float:
+    def _range(self, i: int, each: Transformation, is_in_full: bool, progress: float) -> float:
+        most = self._ladders[i][-1]
+        if is_in_full and not (each.name == "flip" and progress < _TRIAL_UNTIL):
+            return most
         if each.name in geometric.POSITIONS:
-            on_trial = each.name == "flip" and progress < _TRIAL_UNTIL
-            return self._is_free(i) * (_TRIAL_RANGE if on_trial else 1)
-        if self._is_free(i):
-            return self._ladders[i][-1]
+            return _TRIAL_RANGE if self._is_free(i) else 0
         share = self.state["strength"] * _TRAINED_SHARE.get(each.name, _OTHERS_SHARE)
-        limit = min(self.state["edges"][i] * min(share, 1), 0.9 * self._ladders[i][-1])
+        limit = min(self.state["edges"][i] * min(share, 1), 0.9 * most)
         return round(limit) if each.name == "shift" else float(f"{limit:.2g}")
 
     def run_round(self, predict: Callable[[Part], Predictions]) -> None:
@@ -165,16 +195,21 @@ class RangeSearch:
         rows = (number * self._size + np.arange(self._size)) % len(self._part)
         code = spec.checksums.get("augment")
         prober = probes.Prober(self._part.subset(rows), predict, spec.fill, code, number)
+        whole = probes.Prober(self._part, predict, spec.fill, code, number)
         trained = self._train.subset(
             (number * self._size + np.arange(self._size)) % len(self._train)
         )
         self._move_strength(prober, probes.Prober(trained, predict, spec.fill, code, number))
         for i, each in self.searched.items() if prober.skill > LEAST_SKILL else ():
             if each.name in self._groups:
-                self._test_group(i, prober, rows)
-            if each.name not in geometric.POSITIONS and not self._is_free(i):
+                self._test_group(i, prober, rows, whole)
+            is_in_full = self._is_free(i) and (
+                self.state["ranges"][i] == self._ladders[i][-1] or not whole.twins
+            )
+            if each.name not in geometric.POSITIONS and not is_in_full:
                 self._move_edge(i, prober)
-            self.state["ranges"][i] = self._range(i, each, self.steps[number] / spec.total_steps)
+            progress = self.steps[number] / spec.total_steps
+            self.state["ranges"][i] = self._range(i, each, is_in_full, progress)
         self.state["rounds"] += 1
 
 

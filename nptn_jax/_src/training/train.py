@@ -204,6 +204,8 @@ def train_job(
                     spec, predictions, job.data.parts()[name], name == calibrated_on
                 )
                 result |= {f"{name}_{key}": value for key, value in said.items()}
+            if trainer.ruined_pairs:
+                result["ruined_pairs"] = trainer.ruined_pairs
             if spec.temperature:
                 result["calibrated_on"] = calibrated_on
             result |= (

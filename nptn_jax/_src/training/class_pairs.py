@@ -1,0 +1,62 @@
+"""Finds pairs of classes that a transformation would merge, such as a sign and its mirror image.
+
+Two classes of forty add little to a mean cost, however completely they are ruined.
+"""
+
+import numpy as np
+
+Pair = tuple[int, int]  # a class, and the one that it is taken for
+
+_LEAST_FLOW, _SURE_FLOW = 0.25, 0.1  # of probability: the estimate, and its interval's lower end
+_PRIOR_SQUARES = 0.25  # in each sum of squares, so that one or two images prove nothing
+_TWINS_SHARE, _TWINS_TOGETHER, _LEAST_TWIN_IMAGES = 0.35, 0.6, 3
+
+
+def _sums_by_class(labels: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """(classes, classes), of values (N, classes)."""
+    sums = np.zeros((values.shape[1],) * 2)
+    np.add.at(sums, labels, values)
+    return sums
+
+
+def _sure_flows(sums: np.ndarray, squares: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    counts = np.maximum(counts, 1)
+    means = sums / counts
+    errors = np.sqrt(np.maximum(squares - counts * means**2, 0) + _PRIOR_SQUARES) / counts
+    return np.where((means > _LEAST_FLOW) & (means - 2 * errors > _SURE_FLOW), means, 0)
+
+
+def _highest(values: np.ndarray) -> Pair | None:
+    np.fill_diagonal(values, 0)
+    one, other = np.unravel_index(values.argmax(), values.shape)
+    return (int(one), int(other)) if values[one, other] > 0 else None
+
+
+def ruined(labels: np.ndarray, before: np.ndarray, after: np.ndarray) -> Pair | None:
+    """The pair between which a transformation moves most probability, if that is clearly much.
+
+    `before` and `after` (N, classes) are the probabilities of held-out images. Under a symmetry of
+    the data, no probability moves on average.
+    """
+    if not before.size:
+        return None
+    sums, squares = (_sums_by_class(labels, (after - before) ** power) for power in (1, 2))
+    counts = np.broadcast_to(np.bincount(labels, minlength=len(sums))[:, None], sums.shape)
+    one_way = _sure_flows(sums, squares, counts)
+    both_ways = _sure_flows(sums + sums.T, squares + squares.T, counts + counts.T)
+    return _highest(np.maximum(one_way, both_ways))
+
+
+def twins(labels: np.ndarray, probabilities: np.ndarray) -> Pair | None:
+    """Two classes that the network tells from all others, but not from each other.
+
+    It then cannot show whether a transformation turns one into the other.
+    """
+    if not probabilities.size:
+        return None
+    counts = np.bincount(labels, minlength=probabilities.shape[1])[:, None]
+    means = _sums_by_class(labels, probabilities) / np.maximum(counts, 1)
+    together = means + means.diagonal()[:, None]
+    is_torn = (means > _TWINS_SHARE * together) & (together > _TWINS_TOGETHER)
+    is_torn &= counts >= _LEAST_TWIN_IMAGES
+    return _highest(np.where(is_torn & is_torn.T, together, 0))
