@@ -28,13 +28,16 @@ def of_mean(
     """For the mean of `values` (N,) from 0 to 1. Images of one unit, such as a patient, are alike.
 
     The next patient could be unlike all that were seen. So the lower end is taken with one more
-    unit of value 0, as heavy as the heaviest, and the upper with one of value 1. For single images
-    that are right or wrong, this is the exact interval of Clopper and Pearson.
+    unit of value 0, and the upper with one of value 1. It weighs as much as a typical image's unit.
+    For single images that are right or wrong, this is Clopper and Pearson's exact interval.
     """
     units = np.unique(units, return_inverse=True)[1]
     weights = np.ones(len(values)) if weights is None else weights
     sizes = np.bincount(units, weights)
-    means, shares = np.bincount(units, weights * values) / sizes, np.append(sizes, sizes.max())
+    means, shares = (
+        np.bincount(units, weights * values) / sizes,
+        np.append(sizes, sizes @ sizes / sizes.sum()),
+    )
     shares, tail = shares / shares.sum(), (1 - CONFIDENCE) / 2
     low = _quantile(shares, np.append(means, 0), tail)
     high = _quantile(shares, np.append(means, 1), 1 - tail)
