@@ -10,7 +10,9 @@ from flax import linen as nn
 import nptn_jax
 from nptn_jax import InputError, Transformation
 from nptn_jax._src.analysis import advice, findings
+from nptn_jax._src.runs.evaluator import Predictions
 from nptn_jax._src.studies import compare
+from nptn_jax._src.training import class_pairs, probes
 from nptn_jax._src.training.range_search import RangeSearch
 from nptn_jax._src.transformations.groups import Group
 from tests.helpers import assert_close, devices
@@ -198,8 +200,9 @@ def test_rotation_is_free_only_if_quarter_turns_are(turns, free, tiny_run):
     def costs(each, *_):
         return np.full(64, turns if each.name == "turns" else 0.03), None
 
+    prober = SimpleNamespace(costs=costs, skill=1, weights=1, pair_ruined_by_group=lambda _: None)
     for i in (0, 1, 0, 1):
-        search._test_group(i, SimpleNamespace(costs=costs, skill=1, weights=1), np.arange(64))
+        search._test_group(i, prober, np.arange(64), prober)
     assert search._is_free(1) == free
 
 
@@ -237,3 +240,65 @@ def test_a_study_also_scores_each_run_averaged_over_its_own_draws(tmp_path):
     published = nptn_jax.train(tmp_path / "two", **options["settings"], **variants["augerino"])
     assert published.result["test_loss"] == pytest.approx(averaged[2], rel=1e-5)
     assert published.averaged(3).config.method_options["draws"] == 3
+
+
+def signs(pair):
+    """40 classes that no turn or flip changes, but for the first two, which `pair` swaps."""
+    random, labels = np.random.default_rng(0), np.arange(1600) % 40
+    shapes = random.uniform(0, 60, (40, 6, 6))
+    shapes = sum(np.rot90(shapes, turns, (1, 2)) for turns in range(4))
+    shapes = (shapes + shapes[:, :, ::-1]) / 2
+    shapes = 120 + 2.5 * (shapes - shapes.mean())
+    shapes[0, :2, :2] = 255
+    shapes[1] = pair(shapes[0])
+    images = (shapes[labels] + random.normal(0, 8, (1600, 6, 6))).clip(0, 255).astype(np.uint8)
+    return {
+        "images": images,
+        "labels": labels,
+        "class_names": ["one", "other", *map(str, range(38))],
+    }
+
+
+@pytest.mark.parametrize(
+    ("pair", "name"), [(np.fliplr, "flip"), (lambda sign: np.rot90(sign, 2), "turns")]
+)
+def test_a_group_that_swaps_two_classes_of_forty_is_not_free(pair, name, tmp_path):
+    settings = SETTINGS | {"dataset": signs(pair), "epochs": 15, "learning_rate": 0.005}
+    found = nptn_jax.discover(tmp_path, transformations=[name], **settings)
+    (row,) = found.rows
+    assert row["cost"] < 0.1  # The mean alone would let it pass.
+    assert (row["verdict"], found.ranges[name], found.group) == ("no", 0, None)
+    assert (
+        set(row["confusions"][0]) == set(found.run.result["ruined_pairs"][name]) == {"one", "other"}
+    )
+    assert f"{name}, which turns o" in repr(found.run)
+    assert found.run.result["test_error"] <= found.plain.result["test_error"] + 1
+
+
+def test_a_pair_is_named_only_on_evidence():
+    def twins(probabilities):
+        return class_pairs.twins(class_pairs.torn(labels, probabilities))
+
+    labels = np.arange(30) % 3
+    right = np.eye(3)[labels]
+    swapped, torn = right[:, [1, 0, 2]], right.copy()
+    torn[labels < 2] = 0.5, 0.5, 0
+    assert class_pairs.ruined(labels, right, swapped) == twins(torn) == (0, 1)
+    assert class_pairs.ruined(labels, right, right) is twins(right) is None
+    one_slip = np.concatenate([swapped[:1], right[1:]])
+    assert class_pairs.ruined(labels, right, one_slip) is None
+    assert twins(np.full((30, 3), 0.25)) is None
+
+
+def test_a_simple_classifier_stands_in_where_the_network_cannot_tell_two_classes_apart():
+    def torn(part):
+        logits = np.zeros((len(part), 2))
+        return Predictions(part.labels, None, 0 * part.labels, logits[:, 0], logits)
+
+    labels = np.arange(120) % 2
+    images = np.random.default_rng(0).normal(100 + 15 * labels[:, None, None], 9, (120, 6, 6))
+    data = nptn_jax.load_dataset((np.uint8(images), labels))
+    prober = probes.Prober(data.test, torn, "black", None, train=data.train)
+    brightness, flip = (nptn_jax.transformations.builtin(n, [1]) for n in ("brightness", "flip"))
+    assert prober.ruined_pair(brightness, 15) in ((0, 1), (1, 0))
+    assert prober.ruined_pair(brightness, 2) is prober.pair_ruined_by_group(flip) is None

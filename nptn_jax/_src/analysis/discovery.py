@@ -1,6 +1,7 @@
 """`discover`: which transformations a dataset is invariant to, from one run that searches."""
 
 import dataclasses
+import functools
 import shlex
 from collections.abc import Sequence
 from typing import Any
@@ -119,9 +120,9 @@ def _prober(job: Job, run: Run) -> probes.Prober:
     variables = replicas.replicate(parallel.on_first_host(lambda: run.variables))
     assert job.data.validation is not None
     part, code = range_search.sample_of(job.data.validation), spec.checksums.get("augment")
-    return probes.Prober(
-        part, lambda images: scorer.predictions(images, variables), spec.fill, code
-    )
+    predict = functools.partial(scorer.predictions, variables=variables)
+    train = range_search.sample_of(job.data.train)
+    return probes.Prober(part, predict, spec.fill, code, train=train)
 
 
 def _figures(

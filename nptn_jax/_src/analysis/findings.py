@@ -130,7 +130,7 @@ def find(
             return finding("cannot tell; the network is built not to see it", 0, cost)
         ruined = plain.pair_ruined_by_group(each)
         if cost.mean - 2 * cost.error <= TOLERANCE and not ruined:
-            if twins := named(plain.twins):
+            if twins := named(class_pairs.twins(plain.torn_pairs)):
                 return finding(
                     "cannot tell; the network takes {} for {}".format(*twins[0]), 0, cost
                 )
@@ -142,7 +142,7 @@ def find(
     prober, passed = plain if limit == amounts[-1] else trained, list[probes.Cost]()
     for amount in amounts:
         costs, found = prober.costs(each, amount)
-        cost, pair = _summed_up(prober, costs), prober.ruined_pair(each, found)
+        cost, pair = _summed_up(prober, costs), prober.ruined_pair(each, amount, found=found)
         if ruined and amount == amounts[-1]:  # The whole circle is known not to be free.
             pair = ruined
         if cost.mean > TOLERANCE or pair:

@@ -9,7 +9,7 @@ Pair = tuple[int, int]  # a class, and the one that it is taken for
 
 _LEAST_FLOW, _SURE_FLOW = 0.25, 0.1  # of probability: the estimate, and its interval's lower end
 _PRIOR_SQUARES = 0.25  # in each sum of squares, so that one or two images prove nothing
-_TWINS_SHARE, _TWINS_TOGETHER, _LEAST_TWIN_IMAGES = 0.35, 0.6, 3
+_TORN_SHARE, _LEAST_TORN_IMAGES, _TWINS_TOGETHER = 0.35, 3, 0.6
 
 
 def _sums_by_class(labels: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -47,16 +47,25 @@ def ruined(labels: np.ndarray, before: np.ndarray, after: np.ndarray) -> Pair | 
     return _highest(np.maximum(one_way, both_ways))
 
 
-def twins(labels: np.ndarray, probabilities: np.ndarray) -> Pair | None:
-    """Two classes that the network tells from all others, but not from each other.
+def torn(labels: np.ndarray, probabilities: np.ndarray) -> dict[Pair, float]:
+    """The pairs of classes that the network cannot tell apart, with the probability that both get.
 
-    It then cannot show whether a transformation turns one into the other.
+    It cannot show whether a transformation turns one of those into the other. The likeliest pairs
+    come first.
     """
     if not probabilities.size:
-        return None
+        return {}
     counts = np.bincount(labels, minlength=probabilities.shape[1])[:, None]
     means = _sums_by_class(labels, probabilities) / np.maximum(counts, 1)
     together = means + means.diagonal()[:, None]
-    is_torn = (means > _TWINS_SHARE * together) & (together > _TWINS_TOGETHER)
-    is_torn &= counts >= _LEAST_TWIN_IMAGES
-    return _highest(np.where(is_torn & is_torn.T, together, 0))
+    mistaken = means / np.maximum(together, 1e-12)  # the other's share of the two
+    is_torn = (mistaken + mistaken.T) / 2 > _TORN_SHARE
+    is_torn &= np.minimum(counts, counts.T) >= _LEAST_TORN_IMAGES
+    pairs = np.argwhere(np.triu(is_torn, 1)).tolist()
+    found = {(a, b): float(min(together[a, b], together[b, a])) for a, b in pairs}
+    return dict(sorted(found.items(), key=lambda item: -item[1]))
+
+
+def twins(torn_pairs: dict[Pair, float]) -> Pair | None:
+    """A torn pair that the network does tell from all other classes."""
+    return next((pair for pair, both in torn_pairs.items() if both > _TWINS_TOGETHER), None)

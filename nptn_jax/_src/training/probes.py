@@ -11,7 +11,7 @@ import numpy as np
 from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.data.preparation import Preparation
 from nptn_jax._src.runs.evaluator import Predictions
-from nptn_jax._src.training import class_pairs
+from nptn_jax._src.training import class_pairs, pair_classifier
 from nptn_jax._src.transformations import augmentation, geometric, ladders
 from nptn_jax._src.transformations.base import Transformation
 
@@ -24,6 +24,7 @@ GROUP_ELEMENTS = {
     "flip": (1,),
     "hue": (180, 120, 60),
 }
+_MOST_STAND_INS = 2
 _MOST_WEIGHT = 4  # of an image of a rare class
 
 
@@ -91,7 +92,10 @@ def summed_up(costs: np.ndarray, weights: np.ndarray, units: np.ndarray) -> Cost
 
 
 class Prober:
-    """Scores some validation images under transformations. `predict(part)` is the network."""
+    """Scores some validation images under transformations. `predict(part)` is the network.
+
+    With `train` images, a simple classifier stands in for it on pairs that it cannot tell apart.
+    """
 
     def __init__(
         self,
@@ -100,7 +104,9 @@ class Prober:
         fill: str,
         code: Any,
         draw: int = 0,
+        train: Part | None = None,
     ) -> None:
+        self._train = train
         self.part, self._predict, self._fill, self._code = part, predict, fill, code
         self.pixels = part.preparation.pixels(part.images)
         self._ids = draw * len(part) + np.arange(len(part), dtype=np.int32)
@@ -166,21 +172,37 @@ class Prober:
             before = min(before, belief(self.unchanged(True)), key=lambda b: b @ self.weights)
         return before - belief(found), found
 
+    @functools.cached_property
+    def torn_pairs(self) -> dict[class_pairs.Pair, float]:
+        return class_pairs.torn(self.part.labels, self.unchanged().probabilities)
+
+    @functools.cached_property
+    def _stand_ins(self) -> list["Prober"]:
+        probers, classes = [], self.unchanged().logits.shape[1]
+        for pair in list(self.torn_pairs)[:_MOST_STAND_INS]:
+            if self._train and (predict := pair_classifier.fitted(self._train, pair, classes)):
+                part = self.part.subset(np.isin(self.part.labels, pair))
+                probers.append(Prober(part, predict, self._fill, self._code))
+        return probers
+
     def ruined_pair(
-        self, transformation: Transformation, found: Predictions
+        self,
+        transformation: Transformation,
+        limit: float,
+        exactly: bool = False,
+        found: Predictions | None = None,
     ) -> class_pairs.Pair | None:
-        """Of the predictions that were `found` under this transformation."""
+        """That it turns into each other. `found` are the predictions under it, if at hand."""
+        if found is None:
+            found = self.predictions(self.images(transformation, limit, exactly=exactly))
         before = self.unchanged(blurred=interpolates(transformation))
-        return class_pairs.ruined(self.part.labels, before.probabilities, found.probabilities)
+        pair = class_pairs.ruined(self.part.labels, before.probabilities, found.probabilities)
+        for stand_in in self._stand_ins:
+            pair = pair or stand_in.ruined_pair(transformation, limit, exactly)
+        return pair
 
     def pair_ruined_by_group(self, transformation: Transformation) -> class_pairs.Pair | None:
         """Random elements would hide a pair that only one of them swaps, such as 6 and 9."""
-        for amount in GROUP_ELEMENTS[transformation.name]:
-            found = self.predictions(self.images(transformation, amount, exactly=True))
-            if pair := self.ruined_pair(transformation, found):
-                return pair
-        return None
-
-    @property
-    def twins(self) -> class_pairs.Pair | None:
-        return class_pairs.twins(self.part.labels, self.unchanged().probabilities)
+        amounts = GROUP_ELEMENTS[transformation.name]
+        pairs = (self.ruined_pair(transformation, amount, exactly=True) for amount in amounts)
+        return next(filter(None, pairs), None)

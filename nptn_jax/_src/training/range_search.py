@@ -12,8 +12,8 @@ A round depends only on the weights and the rounds before. It does three things:
    easier for the network than validation images, and otherwise falls.
 
 A mean cost can hide the ruin of a few classes. So a transformation that turns one class into
-another fails either test, and no group is trained in full while the network has twin classes, of
-which it cannot show that (see class_pairs.py).
+another fails either test. The network cannot show that of classes which it does not yet tell
+apart, so no group is trained in full while there are such (see class_pairs.py).
 """
 
 from collections.abc import Callable
@@ -28,7 +28,7 @@ from nptn_jax._src.runs import checkpoints
 from nptn_jax._src.runs.evaluator import Predictions
 from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.setting_rules import AUTO
-from nptn_jax._src.training import probes
+from nptn_jax._src.training import class_pairs, probes
 from nptn_jax._src.transformations import augmentation, geometric, ladders
 from nptn_jax._src.transformations.base import Transformation
 
@@ -168,7 +168,7 @@ class RangeSearch:
         room = np.clip(
             1 - np.average(costs, weights=prober.weights) / prober.skill / TOLERANCE, -1, 1
         )
-        if prober.ruined_pair(self.searched[i], found):
+        if prober.ruined_pair(self.searched[i], limit, found=found):
             room = -1
         edges[i] = np.clip(edges[i] * _WIDENING**room, amounts[0] / 2, amounts[-1])
 
@@ -180,9 +180,19 @@ class RangeSearch:
         room = np.clip((1 - doubt / (held_out + 1e-6)) / _CLEAR_GAP, -1, 1)
         self.state["strength"] = np.clip(self.state["strength"] * _WIDENING**room, *_STRENGTHS)
 
-    def _range(self, i: int, each: Transformation, is_in_full: bool, progress: float) -> float:
+    def _is_in_full(self, i: int, whole: probes.Prober, progress: float) -> bool:
+        """Whether to train with a whole group, which cannot be undone."""
+        if not self._is_free(i):
+            return False
+        if self.state["ranges"][i] == self._ladders[i][-1]:
+            return True
+        if progress < _TRIAL_UNTIL:
+            return self.searched[i].name != "flip" and not whole.torn_pairs
+        return not class_pairs.twins(whole.torn_pairs)
+
+    def _range(self, i: int, each: Transformation, is_in_full: bool) -> float:
         most = self._ladders[i][-1]
-        if is_in_full and not (each.name == "flip" and progress < _TRIAL_UNTIL):
+        if is_in_full:
             return most
         if each.name in geometric.POSITIONS:
             return _TRIAL_RANGE if self._is_free(i) else 0
@@ -194,8 +204,12 @@ class RangeSearch:
         number, spec = int(self.state["rounds"]), self._spec
         rows = (number * self._size + np.arange(self._size)) % len(self._part)
         code = spec.checksums.get("augment")
-        prober = probes.Prober(self._part.subset(rows), predict, spec.fill, code, number)
-        whole = probes.Prober(self._part, predict, spec.fill, code, number)
+        prober = probes.Prober(
+            self._part.subset(rows), predict, spec.fill, code, number, self._train
+        )
+        whole = prober
+        if self._size < len(self._part):
+            whole = probes.Prober(self._part, predict, spec.fill, code, number, self._train)
         trained = self._train.subset(
             (number * self._size + np.arange(self._size)) % len(self._train)
         )
@@ -203,13 +217,10 @@ class RangeSearch:
         for i, each in self.searched.items() if prober.skill > LEAST_SKILL else ():
             if each.name in self._groups:
                 self._test_group(i, prober, rows, whole)
-            is_in_full = self._is_free(i) and (
-                self.state["ranges"][i] == self._ladders[i][-1] or not whole.twins
-            )
+            is_in_full = self._is_in_full(i, whole, self.steps[number] / spec.total_steps)
             if each.name not in geometric.POSITIONS and not is_in_full:
                 self._move_edge(i, prober)
-            progress = self.steps[number] / spec.total_steps
-            self.state["ranges"][i] = self._range(i, each, is_in_full, progress)
+            self.state["ranges"][i] = self._range(i, each, is_in_full)
         self.state["rounds"] += 1
 
 
