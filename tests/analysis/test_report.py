@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import jax
 import numpy as np
@@ -88,3 +89,23 @@ def test_the_fill_suits_the_images():
     assert (usual_fill(digits), usual_fill(255 - digits)) == ("black", "reflect")
     touching_the_border = digits[:, 8:-8, 4:-4]  # A reflection would add pieces of a second object.
     assert usual_fill(touching_the_border) == "black"
+
+
+def test_a_converted_run_is_compared_with_its_own_start(tmp_path):
+    options = {"max_examples": 32, "batch_size": 16, "epochs": 1, "progress": False}
+    conv = nptn_jax.train(tmp_path / "conv", layer="conv", channels=2, **options)
+    run = nptn_jax.train(tmp_path / "run", init_from=conv, layer="nptn", **options)
+    kernel = run.untrained().variables["params"]["layer2"]["kernel"]
+    assert (kernel == conv.variables["params"]["layer2"]["kernel"][..., None]).all()
+
+    def start_in_report(measured):
+        record = nptn_jax.measure_invariance(measured, num_images=4, transformations="flip").record
+        return record["networks"][1]["wins"]
+
+    wins = start_in_report(run)
+    assert wins["layer2"]["collapsed_nodes"] == wins["layer2"]["nodes"]  # Its filters were equal.
+    export = nptn_jax.export(run, tmp_path / "export")
+    assert start_in_report(export) == wins
+    shutil.rmtree(conv.workdir)
+    with pytest.raises(nptn_jax.InputError, match="does not hold them"):
+        start_in_report(export)

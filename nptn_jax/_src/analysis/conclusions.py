@@ -104,6 +104,8 @@ def markdown(record: dict[str, Any]) -> str:
         )
         lines = (f"{i}. {literal(kind)}: {words}\n" for i, (_, words, kind) in enumerate(ranked, 1))
         guess = f"A constant guess has {trained[0]['majority_accuracy']:.1f}% accuracy."
+        if trained[0].get("fine_tuned"):
+            guess += ' "Untrained" is its start: the weights that it took over, before fine-tuning.'
         title = f"**{literal(trained[0]['name'])}.** {guess}"
         parts.append(f"{title}\n\n{''.join(lines)}{_orbits(trained, untrained)}")
     return "\n".join(parts)

@@ -16,10 +16,12 @@ from nptn_jax._src.data import load
 from nptn_jax._src.data.dataset import Part, fixed_order
 from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.progress import bar
-from nptn_jax._src.runs import outputs
+from nptn_jax._src.runs import outputs, workdir
 from nptn_jax._src.runs.examples import StoredData
 from nptn_jax._src.runs.run import Run, as_run
 from nptn_jax._src.text import ShownAsMarkdown
+from nptn_jax._src.training.fitted_head import with_fitted_head
+from nptn_jax._src.training.origin import origin_of, starting_variables
 from nptn_jax._src.transformations.base import Transformation
 from nptn_jax._src.transformations.catalog import find
 from nptn_jax._src.transformations.geometric import Geometric
@@ -135,6 +137,7 @@ def _transformations(given: Any, shape: Sequence[int], fill: str) -> list[Transf
     kinds = [find(kind, shape, fill) for kind in ([given] if single else given or _USUAL)]
     # The other keys of a network's record:
     taken = {"name", "run", "group", "seed", "trained", "images", "wins", "majority_accuracy"}
+    taken.add("fine_tuned")
     for kind in kinds:
         if kind.name in taken:
             raise InputError(f"the name {kind.name!r} is taken; give the transformation another")
@@ -155,6 +158,25 @@ def _filter_figures(name: str, calls: dict[str, probe.LayerCall], found: Any) ->
     }
 
 
+def _start_of(run: Run, train: Part, images: np.ndarray, data_dir: Any) -> Run:
+    """The run's first weights. An export or an older run has them built again from their source."""
+    if not run._took_over_weights or (run.workdir / workdir.START).exists():
+        return run.untrained(images)
+    spec = run._spec
+    try:
+        origin = origin_of(spec.config, spec.network.components, data_dir)
+        assert origin is not None
+        if origin.checksum != spec.checksums.get("weights", origin.checksum):
+            raise InputError(f"{origin.name} has changed since")
+    except InputError as error:
+        raise InputError(
+            f"{run.workdir} is compared with the weights that it began with, and does not hold "
+            f"them: {error}"
+        ) from error
+    variables = starting_variables(origin, spec, spec.network.initial_variables(spec.config.seed))
+    return run._control(with_fitted_head(spec, train, variables), images)
+
+
 def measure_invariance(
     runs: Run | files.PathLike | Sequence[Run | files.PathLike],
     *,
@@ -167,8 +189,11 @@ def measure_invariance(
 ) -> InvarianceReport:
     """Measures runs beside their untrained selves, as `nptn invariance` does.
 
-    The untrained network gets its BatchNorm statistics from 128 training images, since with the
-    initial ones it may predict one class and so look invariant. Wins are counted on up to 128
+    "Untrained" is a run's own start: for a fine-tuned run, the weights that it took over. Unless
+    they are frozen, it gets its BatchNorm statistics from 128 training images, since with the
+    initial ones it may predict one class and so look invariant.
+
+    Wins are counted on up to 128
     images. Complex maps count by their magnitudes. Dead channels are left out of a layer's mean,
     and counted in `dead_channels`. Pixels are not clipped.
 
@@ -191,11 +216,12 @@ def measure_invariance(
     check_count("num_images", num_images, 2, MAX_IMAGES)
     opened = [as_run(r) for r in ([runs] if isinstance(runs, Run | str | os.PathLike) else runs)]
     groups, names = _groups_and_names(opened)
-    samples = []
+    samples, starts = [], []
     for run in opened:
         data = StoredData(run, dataset, data_dir)
         calibration = _sample(data.for_training, _CALIBRATION_IMAGES).images
         samples.append((_sample(data.examples().part, num_images), calibration))
+        starts.append(_start_of(run, data.for_training, calibration, data_dir))
     fill = fill or usual_fill(opened[0]._pixels(samples[0][1]))
     kinds = [_transformations(transformations, run.image_shape, fill) for run in opened]
     folder = files.absolute(output or opened[0].workdir / "invariance")
@@ -206,20 +232,21 @@ def measure_invariance(
     functions: dict[int, Any] = {}  # With the weights as an argument, a group shares compilations.
     progress = bar(None, "Measuring", total=2 * sum(map(len, kinds)))
     for i, run in enumerate(opened):
-        (test, calibration), first = samples[i], groups[i] not in functions
+        test, first = samples[i][0], groups[i] not in functions
         symmetry = probe.group_of(run)
         if first:
             functions[groups[i]] = [
                 functools.partial(probe.scores, run),
                 functools.partial(probe.activations, run, symmetry),
             ]
-        for network in (run, run.untrained(calibration)):
+        for network in (run, starts[i]):
             scores, layers = (Partial(f, network.variables) for f in functions[groups[i]])
             calls = probe.layer_calls(network, run._pixels(test.take(slice(_WIN_IMAGES))))
             found = {layer: _wins(call) for layer, call in calls.items()}
             networks.append(
                 {"name": names[i], "run": i + 1, "group": groups[i], "seed": run.config.seed}
                 | {"trained": network is run, "images": len(test), "wins": found}
+                | {"fine_tuned": run._took_over_weights}
                 | {"majority_accuracy": _plain(100 * np.bincount(test.labels).max() / len(test))}
             )
             for kind in kinds[i]:

@@ -216,16 +216,31 @@ class Run:
         batches = (part.subset(slice(i, i + size)).images for i in range(0, len(images), size))
         return np.concatenate([self._outputs(batch, embedded) for batch in batches])
 
+    @property
+    def _took_over_weights(self) -> bool:
+        return bool(self.config.pretrained or self.config.init_from)
+
     def untrained(self, images: Any = None) -> "Run":
-        """The same network with its initial weights: the control for what training taught it.
+        """The same network with the weights that it began with: the control for what it learned.
+
+        Those are random, or else the ones that it took from `pretrained` or `init_from`.
 
         Args:
-            images: Pixels (B, H, W, C) from which to set its BatchNorm statistics. With the
-                initial ones, it may give every image the same class.
+            images: Pixels (B, H, W, C) from which to set its BatchNorm statistics, unless they are
+                frozen. With the initial ones, it may give every image the same class.
         """
+        if not self._took_over_weights:
+            return self._control(self._network.initial_variables(self._spec.config.seed), images)
+        if not (path := self.workdir / workdir.START).exists():
+            raise InputError(f"{self.workdir} does not hold the weights that it began with")
+        like = self._network.variable_shapes
+        return self._control(checkpoints.from_arrays(weights.read(path), like, path), images)
+
+    def _control(self, variables: dict[str, Any], images: Any) -> "Run":
         control = Run(self.workdir, dataclasses.replace(self._spec, temperature=None), None)
-        control.variables = self._network.initial_variables(self._spec.config.seed)
-        if images is not None and control.variables["batch_stats"]:
+        control.variables = variables
+        is_frozen = self.config.batch_statistics == "frozen"
+        if images is not None and variables["batch_stats"] and not is_frozen:
             estimate = jax.jit(self._network.estimating_scores)
             _, statistics = estimate(control.variables, self.normalize(images), 1.0)
             control.variables |= {"batch_stats": statistics}

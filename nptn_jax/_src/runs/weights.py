@@ -1,6 +1,8 @@
-"""The weights of an export: a safetensors file, with a checksum in its metadata."""
+"""Named arrays, such as an export's weights, as a safetensors file with a checksum in its metadata."""
 
 from pathlib import Path
+
+import numpy as np
 
 from nptn_jax._src import files
 from nptn_jax._src.errors import InputError
@@ -13,7 +15,9 @@ def write(path: Path, arrays: Arrays) -> None:
     import safetensors.numpy
 
     metadata = {"format_version": str(files.FORMAT_VERSION), "sha256": digest(arrays)}
-    path.write_bytes(safetensors.numpy.save(arrays, metadata))
+    # The library writes an array's memory as it lies, even that of a transposed one.
+    in_order = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    path.write_bytes(safetensors.numpy.save(in_order, metadata))
 
 
 def read(path: Path) -> Arrays:

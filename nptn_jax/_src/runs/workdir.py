@@ -16,6 +16,7 @@ from nptn_jax._src.runs.spec import SPEC_KEYS, RunSpec, differences
 SPEC, RESULT, METRICS, CHECKPOINTS = "run.json", "result.json", "metrics.jsonl", "checkpoints"
 CURVES, SAMPLES = "learning_curve.png", "augmentation.png"
 FINGERPRINTS, PREDICTIONS = "fingerprints.safetensors", "predictions.safetensors"
+START = "start.safetensors"  # the first weights, of a run that took them from elsewhere
 
 
 @contextlib.contextmanager
@@ -72,7 +73,7 @@ def claim(workdir: Path, spec: RunSpec) -> None:
     """Makes the folder this run's, unless it holds another."""
     stored = read_spec(workdir)
     if stored is None:
-        ours = (METRICS, CHECKPOINTS, CURVES, FINGERPRINTS, PREDICTIONS)
+        ours = (METRICS, CHECKPOINTS, CURVES, FINGERPRINTS, PREDICTIONS, START)
         if taken := [name for name in ours if (workdir / name).exists()]:
             raise InputError(
                 f"the workdir {workdir} holds {taken[0]} but no {SPEC}; choose another"

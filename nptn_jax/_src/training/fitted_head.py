@@ -17,14 +17,14 @@ from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.models.network import Variables
 from nptn_jax._src.runs import evaluator
 from nptn_jax._src.runs.run import batch_size
-from nptn_jax._src.training.jobs import Job
+from nptn_jax._src.runs.spec import RunSpec
 
 _MOST_IMAGES, _FOLDS = 5000, 4
 _STRENGTHS = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)  # scikit-learn's C
 
 
-def _features(job: Job, variables: Variables, part: Part) -> np.ndarray:
-    spec, size = job.spec, batch_size(len(part), job.spec.image_shape)
+def _features(spec: RunSpec, variables: Variables, part: Part) -> np.ndarray:
+    size = batch_size(len(part), spec.image_shape)
 
     @jax.jit
     def features(variables: Variables, images: Any, ids: Any) -> jax.Array:
@@ -73,12 +73,12 @@ def fit(features: np.ndarray, part: Part, num_classes: int, balanced: bool) -> d
     return {"kernel": np.float32(kernel), "bias": np.float32(bias - mean @ kernel)}
 
 
-def with_fitted_head(job: Job, variables: Variables) -> Variables:
-    spec, num_classes = job.spec, len(job.spec.class_names)
+def with_fitted_head(spec: RunSpec, train: Part, variables: Variables) -> Variables:
+    num_classes = len(spec.class_names)
     if not spec.config.pretrained or num_classes == 1000:
         return variables
-    part = job.data.train.subset(splits.interleaved(job.data.train)[:_MOST_IMAGES])
-    head = fit(_features(job, variables, part), part, num_classes, spec.config.balance != "none")
+    part = train.subset(splits.interleaved(train)[:_MOST_IMAGES])
+    head = fit(_features(spec, variables, part), part, num_classes, spec.config.balance != "none")
     arrays = traverse_util.flatten_dict(variables, keep_empty_nodes=True)
     arrays |= {path: head[path[-1]] for path in arrays if path[-2:-1] == ("head",)}
     return traverse_util.unflatten_dict(arrays)

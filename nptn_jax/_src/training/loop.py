@@ -14,9 +14,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from nptn_jax._src import progress
+from nptn_jax._src import files, progress
 from nptn_jax._src.errors import Diverged, Interrupted
-from nptn_jax._src.runs import checkpoints, evaluator, workdir
+from nptn_jax._src.models.network import Variables
+from nptn_jax._src.runs import checkpoints, evaluator, weights, workdir
 from nptn_jax._src.runs.run import Run
 from nptn_jax._src.training import parallel, steps, stopping, tensorboard
 from nptn_jax._src.training.feed import NOTHING, SAVE, STOP, Feed
@@ -60,7 +61,7 @@ class Trainer:
             variables = spec.network.initial_variables(spec.config.seed)
             if job.origin:
                 variables = starting_variables(job.origin, spec, variables)
-                variables = parallel.on_first_host(lambda: with_fitted_head(job, variables))
+                variables = parallel.on_first_host(lambda: self._keep_start(variables))
             state = jax.jit(steps.initial_state, static_argnums=0)(self._program, variables)
         self._state = self.replicas.replicate(state)
         self._search = None
@@ -77,6 +78,13 @@ class Trainer:
         self._latest: dict[str, tuple[int, evaluator.Predictions]] = {}  # by part, with the step
         self._has_compiled = False
         self._estimated_at = -1  # the step whose weights BatchNorm's statistics fit
+
+    def _keep_start(self, taken_over: Variables) -> Variables:
+        """Completes the first weights, and stores them as the control for what is learned."""
+        variables = with_fitted_head(self._spec, self._data.train, taken_over)
+        with files.atomic(self._folder / workdir.START) as scratch:
+            weights.write(scratch, checkpoints.to_arrays(variables))
+        return variables
 
     @property
     def seconds(self) -> float:
