@@ -16,6 +16,7 @@ from nptn_jax._src.figures import curves
 from nptn_jax._src.training import optimizers
 from nptn_jax._src.training.jobs import make_job
 from nptn_jax._src.training.origin import starting_variables
+from nptn_jax._src.training.resolve import resolve
 from nptn_jax._src.training.train import given_config
 from tests.helpers import TINY, assert_close, normal
 
@@ -156,3 +157,18 @@ def test_a_network_that_does_not_fit_is_refused_before_a_folder_is_made(tiny_run
     with pytest.raises(InputError, match=r"does not fit this network: .* has shape"):
         nptn_jax.train(tmp_path / "run", init_from=tiny_run, channels=3)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "rate"),
+    [
+        ({}, 0.01),
+        ({"layer": "tn"}, 0.01),
+        ({"layer": "conv"}, 0.003),
+        ({"model": "group_resnet"}, 0.001),
+        ({"model": "group_resnet", "optimizer": "sgd"}, 0.1),
+    ],
+)
+def test_each_network_has_its_own_rate(settings, rate):
+    config = nptn_jax.Config(dataset="mine.csv", **settings)
+    assert resolve(config, (32, 32, 3), 500).learning_rate == rate

@@ -20,6 +20,9 @@ from nptn_jax._src.models.base import Classifier
 from nptn_jax._src.transformations.groups import Group
 
 _GROUP_FEATURES = 64
+# AdamW's rates, chosen on validation images of three sets (docs/own_images.md).
+_USUAL_RATE, _GROUP_RATE = 0.01, 0.001
+_RATE_OF_LAYER = {"conv": 0.003, "maxout": 0.003, "p4": 0.003, "p4m": 0.003}
 
 
 class ResNet(Classifier):
@@ -106,7 +109,8 @@ class SmallResNet(ResNet):
     @staticmethod
     def defaults(settings: Mapping[str, Any], image_shape: Sequence[int]) -> dict[str, Any]:
         recipe: dict[str, Any] = {"optimizer": "adamw", "schedule": "cosine"}
-        recipe |= {} if settings.get("optimizer") == "sgd" else {"learning_rate": 0.01}
+        if settings.get("optimizer") != "sgd":
+            recipe["learning_rate"] = _RATE_OF_LAYER.get(settings.get("layer", ""), _USUAL_RATE)
         return ResNet.defaults({"depth": 8, **settings}, image_shape) | recipe
 
 
@@ -128,7 +132,8 @@ class GroupResNet(nn.Module):
         """The ConvNet's multiply-adds up to four orientations. Narrower networks underfit."""
         channels = max(4, 16 // len(Group.named(settings.get("group", "p4"))))
         usual = {} if "widths" in settings else {"channels": channels}
-        return SmallResNet.defaults(usual | dict(settings), image_shape)
+        recipe = SmallResNet.defaults(usual | dict(settings), image_shape)
+        return recipe | {"learning_rate": _GROUP_RATE} if "learning_rate" in recipe else recipe
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:

@@ -110,6 +110,8 @@ def _from_format_2(record: dict[str, Any]) -> dict[str, Any]:
         }
     preparation = dict(record["preparation"])
     preparation["reading"] = PILLOW if preparation.pop("cuts_to_8_bits") else PAGES_AS_BANDS
+    if config["model"] in ("small_resnet", "group_resnet") and config["learning_rate"] == 0.01:
+        changed.append("learning_rate")
     if preparation.get("crop"):
         config["crop"] = True
         changed.append("crop")

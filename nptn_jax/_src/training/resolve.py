@@ -102,6 +102,8 @@ def resolve(config: Config, image_shape: Sequence[int], num_train: int) -> Resol
     code, dataset = components_of(config), config.dataset or "mnist_sample"
     changed = config.changed() | {"dataset": dataset}
     changed |= _layer_settings(code, changed)
+    if code.layer:  # A model's recipe may depend on it.
+        changed["layer"] = code.layer.name
     usual: dict[str, Any] = Config.usual() | {"optimizer": "adam", "schedule": "step"}
     usual |= {"batch_size": 2 ** min(6, max(3, num_train.bit_length() - 4))}
     usual |= _DATASETS.get(dataset, {})
