@@ -1,4 +1,4 @@
-"""Named arrays, such as an export's weights, as a safetensors file with a checksum in its metadata."""
+"""Named arrays, such as an export's weights, as a safetensors file with a checksum."""
 
 from pathlib import Path
 
