@@ -24,7 +24,7 @@ GROUP_ELEMENTS = {
     "flip": (1,),
     "hue": (180, 120, 60),
 }
-_MOST_STAND_INS = 2
+_MOST_STAND_INS, _PLAIN_TO_SEE = 2, 0.9  # classifiers, and an accuracy
 _MOST_WEIGHT = 4  # of an image of a rare class
 
 
@@ -184,6 +184,12 @@ class Prober:
                 part = self.part.subset(np.isin(self.part.labels, pair))
                 probers.append(Prober(part, predict, self._fill, self._code))
         return probers
+
+    @property
+    def overlooks_a_pair(self) -> bool:
+        """Whether a simple classifier tells two classes apart, and the network does not."""
+        found = (stand_in.unchanged() for stand_in in self._stand_ins)
+        return any(np.mean(each.predicted == each.labels) >= _PLAIN_TO_SEE for each in found)
 
     def ruined_pair(
         self,

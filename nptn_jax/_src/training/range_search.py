@@ -178,6 +178,8 @@ class RangeSearch:
         doubt = 1 - np.average(probes.belief(augmented), weights=training.weights)
         held_out = 1 - np.average(probes.belief(validation.unchanged()), weights=validation.weights)
         room = np.clip((1 - doubt / (held_out + 1e-6)) / _CLEAR_GAP, -1, 1)
+        if class_pairs.twins(validation.torn_pairs) and validation.overlooks_a_pair:
+            room = -1  # The transformations together may be what hides the pair.
         self.state["strength"] = np.clip(self.state["strength"] * _WIDENING**room, *_STRENGTHS)
 
     def _is_in_full(self, i: int, whole: probes.Prober, progress: float) -> bool:
