@@ -47,7 +47,7 @@ def test_an_npz_with_kerass_keys_and_sparse_labels(tmp_path):
         ({"x": IMAGES, "y": LABELS / 3}, "whole numbers"),
         ({"x": IMAGES, "y": LABELS, "class_names": ["one"]}, "do not index"),
         ({"x": IMAGES, "y": LABELS, "x_test": IMAGES / 255, "y_test": LABELS}, "different scales"),
-        ({"x": IMAGES, "y": LABELS.astype(object)}, "allow_pickle"),
+        ({"x": IMAGES, "y": LABELS.astype(object)}, "holds Python objects"),
     ],
 )
 def test_ambiguous_arrays_are_explained(arrays, message, tmp_path):

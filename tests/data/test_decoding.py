@@ -33,6 +33,7 @@ def through_tiff(folder, stored, **options):
         (DEEP, {"metadata": {"axes": "YXC"}}, DEEP),
         (DEEP, {"metadata": None}, DEEP),
         (DEEP[None], {}, DEEP),
+        (DEEP, {"ome": True}, DEEP),
         (np.float32(DEEP[..., 0]) - 9, {"byteorder": ">"}, DEEP[..., :1] - 9.0),
     ],
 )

@@ -139,7 +139,8 @@ def test_columns_that_cannot_both_be_kept_whole_are_asked_about(table):
     [
         ("P{:03}", "p{}", "P-{:02}", " P {} "),
         ("{}", "{:04}", "{}.0", "'{}"),
-        ("1{:03}", "1,{:03}", "1 {:03}", "1{:03}.00"),
+        ("1{:03}", "1,{:03}", "1.{:03}", "1{:03}.00"),
+        ("P{:03}", "{}", '="{:03}"', "P{}"),
         ("Zoë {}", "ZOE_{}", "zoe{}", "Ｚｏｅ {}"),
     ],
 )
@@ -158,6 +159,7 @@ def test_identifiers_that_differ_stay_apart():
     [
         ({"patient": np.where(PATIENT, PATIENT.astype(str), "NA")}, "no patient for 6 of its"),
         ({"who": np.where(PATIENT, PATIENT.astype(str), "1.23E+11")}, "spreadsheet has rounded"),
+        ({"who": np.where(PATIENT, PATIENT.astype(str), "1-Mar")}, "made into a date"),
         ({"who": np.where(np.arange(120) % 6, "", PATIENT.astype(str))}, "as merged cells have"),
         ({"who": PATIENT, "split": ["train", "test"] * 60}, r"share the groups .*\(by who\)"),
     ],
@@ -172,20 +174,21 @@ def test_groups_that_cannot_be_trusted_are_refused(column, message, table):
     "layout",
     [
         *("{c}/{p}", "{c}/images/{p}", "{c}/{c}/{p}", "{c}/{zoom}/{p}", "{c}/{p}/{zoom}"),
-        *("{c}/{p}/cut{cut}", "{c}/{sometimes}{p}", "{c}/a/b/{zoom}/{p}/tiles"),
+        *("{c}/{p}/cut{cut}", "{c}/{sometimes}{p}", "{c}/{some}{p}", "{c}/a/b/{zoom}/{p}/tiles"),
     ],
 )
 def test_patients_folders_are_found_at_any_depth(layout, name, tmp_path):
     def folder(i):
         c = "ab"[LABEL[i]]
         values = {"zoom": ("40X", "100X")[i % 2], "cut": i % 6, "sometimes": "raw/" * LABEL[i]}
+        values["some"] = "later/" * (i % 6 == 0)
         return layout.format(c=c, p=name(PATIENT[i]), **values)
 
     files = {f"{folder(i)}/{i}.png": encoded(x) for i, x in enumerate(noise(120))}
     data = load_dataset(write_files(tmp_path / "tiles", files))
     assert not patients_on_both_sides(data)
     assert data.train.num_groups + data.test.num_groups == 20
-    if "sometimes" not in layout:  # A table of the same files needs no column for them.
+    if "some" not in layout:  # A table of the same files needs no column for them.
         rows = [f"tiles/{file},{file[0]}" for file in files]
         (tmp_path / "t.csv").write_text("\n".join(["file,label", *rows]))
         assert not patients_on_both_sides(load_dataset(tmp_path / "t.csv"))
@@ -208,3 +211,43 @@ def test_no_fold_is_empty(seed):
     folds = splits.folds_of(part, 5)
     assert set(folds) == set(range(5))
     assert len(set(zip(groups, folds, strict=True))) == len(set(groups))
+
+
+MIXED = np.arange(120) % 2  # Every patient has both classes.
+
+
+@pytest.mark.parametrize(
+    ("columns", "labels"),
+    [
+        ({"tile_source": PATIENT}, MIXED),
+        ({"patch_patient_id": PATIENT // 5}, MIXED),
+        ({"PID": PATIENT // 5}, MIXED),
+        ({"who": np.maximum(0, PATIENT - 11)}, MIXED),
+        ({"who": np.where(PATIENT < 12, "unknown", PATIENT.astype(str))}, MIXED),
+        (
+            {"who": np.r_[np.arange(24) // 2, 24:120] + 100_000},
+            np.r_[np.arange(24) // 2, 24:120] % 2,
+        ),
+        ({"mouse": PATIENT, "group": np.array(["sham", "treated"])[LABEL]}, LABEL),
+        ({"mrn": PATIENT, "person": np.arange(120) % 5}, LABEL),
+        ({"patient": PATIENT, "icd10": 2 * LABEL + PATIENT % 2}, LABEL),
+        ({"who": PATIENT, "date": PATIENT // 2, "notes": ["x", *[""] * 119]}, LABEL),
+    ],
+    ids=lambda value: ",".join(value) if isinstance(value, dict) else "",
+)
+def test_the_identifier_is_found_in_awkward_tables(columns, labels, table):
+    assert table(columns, labels).train.group_columns == (next(iter(columns)),)
+
+
+def test_a_slide_that_is_numbered_within_each_mouse_does_not_hide_the_mouse(table):
+    with pytest.raises(InputError, match=r"grouped by mouse .* or slide"):
+        table(
+            {"mouse": PATIENT, "slide": np.arange(120) % 6}, np.arange(120) // 3 % 2 ^ PATIENT % 2
+        )
+
+
+def test_given_parts_may_share_a_date_and_not_an_unnamed_identifier(table):
+    parts = {"split": np.where(np.arange(120) % 3, "train", "test")}
+    assert table(parts | {"date": PATIENT}).train.groups is None
+    with pytest.raises(InputError, match="share the groups"):
+        table(parts | {"who": PATIENT // 2}, MIXED)

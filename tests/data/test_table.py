@@ -96,7 +96,23 @@ def test_spaces_of_any_kind_make_no_new_class(load):
 @pytest.mark.parametrize(
     "label",
     [
-        *("NA", "n/a", "NaN", "NULL", "None", "<NA>", "#N/A", "?", "-", "."),
+        *(
+            "NA",
+            "n/a",
+            "NaN",
+            "NULL",
+            "None",
+            "<NA>",
+            "#N/A",
+            "#NV",
+            "N / A",
+            "n.d.",
+            "-999",
+            'none"',
+            "?",
+            "-",
+            ".",
+        ),
         *("007;none", "none|other", '"007, none"', "007 and none", "\"['a', 'b']\"", "none?", "7"),
     ],
 )

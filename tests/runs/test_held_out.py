@@ -160,3 +160,18 @@ def test_other_patients_of_the_same_names_have_a_way_through(grouped, tmp_path):
 
 def test_images_without_groups_are_scored_with_that_said(grouped):
     assert "these images name none" in repr(evaluate(grouped, (IMAGES[40:], LABELS[40:])))
+
+
+def test_a_finer_identifier_is_remembered_under_its_own_name(tmp_path):
+    def saved(name, rows, **columns):
+        lines = [[f"{i}.png", LABELS[i], *(f(i) for f in columns.values())] for i in rows]
+        text = "\n".join(",".join(map(str, line)) for line in [["file", "label", *columns], *lines])
+        return write_files(tmp_path, {name: text.encode()}) / name
+
+    write_files(tmp_path, {f"{i}.png": encoded(image) for i, image in enumerate(IMAGES)})
+    first = saved("a.csv", range(40), who=lambda i: i % 20, cage=lambda i: i % 10)
+    run = train(tmp_path / "run", dataset=first)
+    moved = saved("b.csv", range(40, 60), who=lambda i: i % 20, cage=lambda i: 50 + i % 10)
+    assert evaluate(run, moved).left_out == 16
+    others = saved("c.csv", range(40, 60), who=lambda i: i, cage=lambda i: 10 + i % 10)
+    assert evaluate(run, others).left_out == 0

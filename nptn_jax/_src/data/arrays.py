@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from nptn_jax._src.config import MAX_IMAGE_SIDE, DataSettings
-from nptn_jax._src.data import cells, groups
+from nptn_jax._src.data import cells, column_names
 from nptn_jax._src.data.dataset import Part, SourceData
 from nptn_jax._src.data.originals import ArrayImages
-from nptn_jax._src.data.picture import MAX_BANDS
+from nptn_jax._src.data.picture import FLOAT32_MAX, MAX_BANDS, within_float32
 from nptn_jax._src.errors import InputError
 
 MAX_NPZ_BYTES = 2**36
@@ -61,13 +61,14 @@ def _originals(arrays: dict[str, np.ndarray]) -> dict[str, ArrayImages]:
         tops[key] = max(abs(float(array.min())), abs(float(array.max())))
         if not np.isfinite(tops[key]):
             raise InputError(f"{key} must hold finite numbers, and has {tops[key]}")
-        sample = array[:: max(1, len(array) // 256)].astype(np.float32)
+        sample = array[:: max(1, len(array) // 256)].astype(float)
         usual_tops[key] = float(np.median(abs(sample).reshape(len(sample), -1).max(axis=1)))
     fractions = [key for key, a in arrays.items() if a.dtype.kind in "bf" and 0 < tops[key] < 1.01]
     in_bytes = [key for key, array in arrays.items() if array.dtype == np.uint8]
     highest = max(usual_tops.values())  # A few stray pixels make no other scale.
     if (fractions and highest > 16) or (in_bytes and highest > 1024):
         raise InputError(f"the parts' pixels are on different scales: they reach {tops}")
+    arrays = {k: within_float32(a) if tops[k] > FLOAT32_MAX else a for k, a in arrays.items()}
     arrays = {key: a[..., None] if a.ndim == 3 else a for key, a in arrays.items()}
     for white in (1, 255, 65535)[not fractions :]:
         faint = 0 < max(tops.values()) * 255 / white < 0.5
@@ -155,22 +156,27 @@ def _texts(key: str, arrays: Mapping[str, Any], count: int) -> np.ndarray:
     return _as_text(values)
 
 
-def _column_words(arrays: Mapping[str, Any], counts: Mapping[str, int]) -> list[str]:
-    """Such as "patient", if patient_train and patient_test have a value for each image.
+def _column_keys(arrays: Mapping[str, Any], counts: Mapping[str, int]) -> dict[str, list[str]]:
+    """Arrays with a value for each image, as {"patient": ["patient_train", "patient_test"]}.
 
-    `counts` are the parts' sizes, by the key of their labels.
+    `counts` are the parts' sizes, by the key of their labels. With one part, any name will do.
     """
     before, _, after = _key_beside(next(iter(counts)), "\0").partition("\0")
-    matches = (re.fullmatch(f"{before}(.+){after}", key) for key in arrays)
-    return [
-        word
-        for word in (match[1] for match in matches if match and match[0] not in counts)
+    columns = {}
+    for key in (key for key in arrays if key not in counts):
+        if match := re.fullmatch(f"{before}(.+){after}", key):
+            columns[match[1]] = [_key_beside(y, match[1]) for y in counts]
+        elif len(counts) == 1:
+            columns[key] = [key]
+    return {
+        word: keys
+        for word, keys in columns.items()
         if word not in ("filenames", "class_names")
         and all(
-            np.shape(arrays.get(_key_beside(y, word), ())) in ((count,), (count, 1))
-            for y, count in counts.items()
+            np.shape(arrays.get(key, ())) in ((count,), (count, 1))
+            for key, count in zip(keys, counts.values(), strict=True)
         )
-    ]
+    }
 
 
 def from_arrays(
@@ -202,9 +208,12 @@ def from_arrays(
     values, class_names = _classes(list(labels.values()), arrays.get("class_names"))
     parts, read = {}, {"class_names"}.union(*keys.values())
     counts = {y: len(raw[x]) for x, y in keys.values()}
-    words = _column_words(arrays, counts)
-    for part, (x, y) in keys.items():
-        names_key, columns = _key_beside(y, "filenames"), {w: _key_beside(y, w) for w in words}
+    column_keys = _column_keys(arrays, counts)
+    for number, (part, (x, y)) in enumerate(keys.items()):
+        names_key, columns = (
+            _key_beside(y, "filenames"),
+            {w: each[number] for w, each in column_keys.items()},
+        )
         names = _texts(names_key, arrays, counts[y]) if names_key in arrays else None
         originals = dataclasses.replace(pixels[x], names=names)
         parts[part] = Part.of(originals, np.searchsorted(values, labels[y])).with_columns(
@@ -212,7 +221,7 @@ def from_arrays(
         )
         read |= {names_key, *columns.values()}
     unread = sorted(arrays.keys() - read)
-    for key in filter(groups.names_groups, unread if settings.group_key != "none" else ()):
+    for key in filter(column_names.names_groups, unread if settings.group_key != "none" else ()):
         expected = " and ".join(_key_beside(y, "groups") for y in counts)
         raise InputError(
             f"{key} seems to name groups, and is not a name for each image of every part, as in "
@@ -234,7 +243,9 @@ def _declared_shapes(path: Path) -> dict[str, tuple[int, ...]]:
             with archive.open(name) as file:
                 old = np.lib.format.read_magic(file) == (1, 0)
                 header = getattr(np.lib.format, f"read_array_header_{1 if old else 2}_0")(file)
-            if math.prod(header[0]) * header[2].itemsize > size and not header[2].hasobject:
+            if header[2].hasobject:
+                raise ValueError(f"{name} holds Python objects; save it after .astype(str)")
+            if math.prod(header[0]) * header[2].itemsize > size:
                 raise ValueError(f"{name} declares more values than it holds")
             shapes[name.removesuffix(".npy").lower()] = header[0]
     return shapes

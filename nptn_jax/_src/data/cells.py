@@ -5,21 +5,30 @@ import re
 import unicodedata
 from collections.abc import Collection
 
+import numpy as np
+
 # As R, pandas, SQL, Stata and spreadsheets write a missing value. "none" may well be a class.
 _NO_VALUE = re.compile(
-    r"None|(?i:<?n/?a>?|n\.a\.|nan|nat|null|\\n|tbd|unlabell?ed|[-–—?.]*"
-    r"|#(n/a|ref!|value!|name\?|null!|div/0!|num!))"
+    r"None|(?i:<?n ?[/.]? ?a\.?>?|n[/.]d\.?|nan|nat|null|\\n|tbd|unlabell?ed|missing|not available"
+    r"|-9{3,}|[-?.\N{EN DASH}\N{EM DASH}]*|#(n/?a|nv|ref!|value!|name\?|null!|div/0!|num!))"
 )
 _ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
+_MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+DATE = re.compile(rf"(\d\d?-{_MONTH}|{_MONTH}-\d\d)$")
 
 
 def is_missing(text: str) -> bool:
     return _NO_VALUE.fullmatch(text) is not None
 
 
-def is_rounded_number(text: str) -> bool:
-    """Whether a spreadsheet has cut a long number short, as in 1.23E+11."""
-    return _ROUNDED_NUMBER.fullmatch(text) is not None
+def is_unknown(text: str) -> bool:
+    """For an identifier. As a label, "unknown" may be a class."""
+    return is_missing(text) or text.casefold() == "unknown"
+
+
+def is_mangled(text: str) -> bool:
+    """Whether a spreadsheet has rounded a long number to 1.23E+11, or made 3-1 into 1-Mar."""
+    return bool(_ROUNDED_NUMBER.fullmatch(text) or DATE.match(text))
 
 
 def plain_name(name: str) -> str:
@@ -30,7 +39,7 @@ def plain_name(name: str) -> str:
 def label_key(label: str) -> str:
     """Equal for labels that differ only in case, a doubt, or the spelling of a whole number."""
     number = re.fullmatch(r"0*(\d+)(\.0+)?", label)
-    return number[1] if number else label.casefold().rstrip("? ")
+    return number[1] if number else label.casefold().strip('?" ')
 
 
 def why_not_one_label(label: str, labels: Collection[str]) -> str | None:
@@ -47,9 +56,9 @@ def why_not_one_label(label: str, labels: Collection[str]) -> str | None:
 
 def identifier(text: str) -> str:
     """Equal for spellings such as P007, p-7 and 'P 07'; 1001, 1,001 and 1001.0; Zoë and ZOE."""
-    text = text.strip("' ")
-    if re.fullmatch(r"\d{1,3}([,' ]\d{3})+(\.0+)?", text):
-        text = re.sub("[,' ]", "", text)
+    text = text.strip("'\"= ")
+    if thousands := re.fullmatch(r"([1-9]\d{0,2}([,.' ]\d{3})+)([.,]00?)?", text):
+        text = re.sub(r"\D", "", thousands[1])
     if re.fullmatch(r"\d+[.,]\d+", text):
         text = text.rstrip("0")
     decomposed = unicodedata.normalize("NFKD", text.casefold())
@@ -65,7 +74,13 @@ def _letters(text: str) -> str:
 
 def fingerprint(text: str) -> int:
     """64 bits of the SHA-256 of an identifier, and 0 for a missing one."""
-    if is_missing(text):
+    if is_unknown(text):
         return 0
     digest = hashlib.sha256(identifier(text).encode(errors="surrogateescape"))
     return int.from_bytes(digest.digest()[:8])
+
+
+def within_column(name: str, fingerprints: np.ndarray) -> np.ndarray:
+    """Hashes that equal only those of a column of this name: slide 7 is not patient 7."""
+    salt = np.uint64(fingerprint(f"column {name}"))
+    return np.where(fingerprints, fingerprints ^ salt, np.uint64(0))

@@ -59,6 +59,7 @@ class Part:
     _preparation: Preparation | None = None
     _columns: Columns = Columns()  # of all originals
     group_columns: tuple[str, ...] = ()
+    _inner_columns: tuple[str, ...] = ()  # finer identifiers, which a later table may regroup
 
     @classmethod
     def of(
@@ -88,14 +89,19 @@ class Part:
         """(N,): equal for all spellings of a value, and 0 where there is none."""
         return self._columns.fingerprints(name)[self._rows]
 
-    def grouped(self, groups: np.ndarray | None, columns: tuple[str, ...] = ()) -> "Part":
-        return dataclasses.replace(self, groups=groups, group_columns=columns)
+    def grouped(
+        self, groups: np.ndarray | None, columns: tuple[str, ...] = (), inner: tuple[str, ...] = ()
+    ) -> "Part":
+        return dataclasses.replace(self, groups=groups, group_columns=columns, _inner_columns=inner)
 
     @property
     def group_fingerprints(self) -> np.ndarray:
         """(N, any): the hashes of each image's identifiers, as in `column_fingerprints`."""
         if self.group_columns:
-            return np.stack(list(map(self.column_fingerprints, self.group_columns)), axis=1)
+            inner = (
+                cells.within_column(n, self.column_fingerprints(n)) for n in self._inner_columns
+            )
+            return np.stack([*map(self.column_fingerprints, self.group_columns), *inner], axis=1)
         if self.groups is None:
             return np.zeros((len(self), 0), np.uint64)
         return _fingerprints(self.groups.astype(str))[:, None]

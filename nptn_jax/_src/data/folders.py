@@ -6,6 +6,7 @@ Hidden files are ignored, other files are skipped with a warning, and a corrupt 
 """
 
 import collections
+import functools
 import hashlib
 import os
 import re
@@ -120,22 +121,24 @@ def split_key(path: str) -> int:
 def _without_wrappers(below: list[list[str]], owners: list[str]) -> list[list[str]]:
     """The folders `below` each file's class, but for parts, and for those that only wrap others.
 
-    A wrapper, such as images/ or the class's name again, is all that its parent holds, and is
-    not numbered like a patient. `owners` are the files' classes.
+    A wrapper, such as images/ or the class's name again, is all that its parent holds, and is not
+    numbered like a patient. Or it holds more of the folders that lie beside it, as batch2/ may.
+    `owners` are the files' classes.
     """
     trails = [[name for name in each if name.lower() not in PART_OF_NAME] for each in below]
     children = collections.defaultdict(set)
     for owner, trail in zip(owners, trails, strict=True):
         for level, name in enumerate([*trail, ""]):
             children[owner, *trail[:level]].add(name)
+
+    @functools.cache
+    def is_wrapper(owner: str, *folder: str) -> bool:
+        beside, inside = children[owner, *folder[:-1]], children[owner, *folder] - {""}
+        is_alone = len(beside) == 1 and (folder[-1] == owner or not _GROUP.match(folder[-1]))
+        return bool(inside) and (is_alone or 2 * len(inside & beside - {folder[-1]}) >= len(inside))
+
     return [
-        [
-            name
-            for level, name in enumerate(trail)
-            if level == len(trail) - 1
-            or len(children[owner, *trail[:level]]) > 1
-            or (_GROUP.match(name) and name != owner)
-        ]
+        [name for level, name in enumerate(trail) if not is_wrapper(owner, *trail[: level + 1])]
         for owner, trail in zip(owners, trails, strict=True)
     ]
 

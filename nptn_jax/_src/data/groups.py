@@ -5,6 +5,7 @@ What counts is whether its values repeat, and whether the images can still be sp
 Several columns are joined, and if they cannot be, the user is asked.
 """
 
+import collections
 import functools
 import re
 from collections.abc import Sequence
@@ -12,29 +13,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nptn_jax._src.data import cells, splits
+from nptn_jax._src.data import cells, column_names, splits
 from nptn_jax._src.data.dataset import Part, SourceData
 from nptn_jax._src.errors import InputError
 
-FOLDER = "folder"  # Levels of folders are the columns folder1, folder2 and so on.
 _LEAST_GROUPS = 5  # With fewer values, a column is taken for a property such as sex or scanner.
-_MANY_VALUES = 20
 _MOST_LISTED = 8
 
-_ID = "s?(ids?|no|nr|num|number|name|code|key)?"
-_PERSON = re.compile(f"(patient|subject|participant|donor|animal|individual|person){_ID}")
-_GROUP = re.compile(f"(group|specimen|slide|case){_ID}")
+# Levels of folders are the columns folder1, folder2 and so on. One more holds at any depth.
+_NUMBERED = "numbered_folder"
+_FOLDER_COLUMN = re.compile(rf"folder\d+|{_NUMBERED}")
 _NUMBERED_FOLDER = re.compile(
-    r"(p|pt|pat|patient|sub|subj|subject|case|donor|animal)[\W_]*\d", re.I
+    r"(p|pt|pat|patient|sub|subj|subject|case|donor|animal)[\W_]*\d+", re.I
 )
 _MAGNIFICATION = re.compile(r"\d+x|x\d+", re.IGNORECASE)
-# Words for what an image or its subject is like, as opposed to which one it is.
-_PROPERTIES = {
-    *("age", "sex", "gender", "weight", "grade", "stage", "subtype", "year"),
-    *("scanner", "stain", "magnification", "view", "angle", "quality", "fold"),
-    *("x", "y", "z", "row", "col", "column", "tile", "patch", "frame", "slice"),
-    *("width", "height", "size", "note", "notes", "comment", "comments"),
-}
+_NUMBER, _WITH_DIGIT = re.compile(r"[-+\d.,e ]+$"), re.compile(r".*\d")
+
+_WITHIN, _ACROSS = "each of its values lies in one group", "its values recur in other groups"
+_DESCRIBES = "it describes, and does not identify"
 
 
 class KnownGroups(NamedTuple):
@@ -67,7 +63,17 @@ class _Ties:
 
     @functools.cached_property
     def decides_label(self) -> bool:
-        return len(self._cells(self.filled)[0]) == self.count
+        """Whether images that are tied always have one class."""
+        return len(self._cells(self.tied)[0]) == self.num_repeated
+
+    @property
+    def num_repeated(self) -> int:
+        return int(np.sum(self.sizes > 1))
+
+    @property
+    def varies_within_a_class(self) -> bool:
+        labels = self._cells(self.filled)[1]
+        return len(labels) > len(np.unique(labels))
 
     @functools.cached_property
     def predicts_label(self) -> bool:
@@ -81,54 +87,62 @@ class _Ties:
         return len(counts) > 0 and freedom > 0 and special.chdtrc(freedom, statistic) < 1e-3
 
     @property
-    def why_unsplittable(self) -> str | None:
+    def restates_class(self) -> bool:
+        """Whether most classes would lie in one group each, which no split could share out."""
         _, labels, counts = self._cells(self.filled)
         in_one_unit = np.bincount(labels)[labels] == 1
-        if self.count <= len(np.unique(labels)) and 2 * counts[in_one_unit].sum() > counts.sum():
-            return "one value for all" if self.count == 1 else "it goes with the class"
-        if self.count < _LEAST_GROUPS and not self.decides_label:
-            return f"only {self.count} values"
-        if 2 * self.sizes.max() > len(self.keys) and not self.predicts_label:
-            return "most images have one value"
-        return None
+        is_most = bool(2 * counts[in_one_unit].sum() > counts.sum())
+        return is_most and int(self.count) <= len(np.unique(labels))
+
+
+def _with_bare_numbers_joined(texts: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Where a column has both P007 and 7, and no other prefix before 7, they are one patient."""
+    key_of = {
+        cells.identifier(text): key for text, key in dict(zip(texts, keys, strict=True)).items()
+    }
+    prefixed = collections.defaultdict(list)
+    for spelling, key in key_of.items():
+        if (match := re.fullmatch(r"\D+ (\d+)", spelling)) and match[1] in key_of:
+            prefixed[key_of[match[1]]].append(key)
+    joined = {bare: others[0] for bare, others in prefixed.items() if len(others) == 1}
+    return np.array([joined.get(key, key) for key in keys], np.uint64) if joined else keys
 
 
 class _Column(_Ties):
     def __init__(self, name: str, parts: Sequence[Part]) -> None:
         self.name, self.texts = name, np.concatenate([part.column(name) for part in parts])
+        self.values = [text for text in set(self.texts) if not cells.is_unknown(text)]
         keys = np.concatenate([part.column_fingerprints(name) for part in parts])
+        if 0 < sum(map(str.isdecimal, self.values)) < len(self.values):
+            keys = _with_bare_numbers_joined(self.texts, keys)
         super().__init__(keys, np.concatenate([part.labels for part in parts]))
-        self.values = [text for text in set(self.texts) if not cells.is_missing(text)]
-        in_parts = np.concatenate([np.unique(p.column_fingerprints(name)) for p in parts])
-        self.spans_parts = np.count_nonzero(in_parts) > self.count
-        self.is_folder = re.fullmatch(rf"{FOLDER}\d+", name) is not None
-        self.is_person = _PERSON.fullmatch(cells.plain_name(name)) is not None
-        words = map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
-        self.is_property = not _PROPERTIES.isdisjoint(words) or self.mostly(_MAGNIFICATION)
+        by_part = np.split(keys, np.cumsum(list(map(len, parts)))[:-1])
+        self.spans_parts = sum(np.count_nonzero(np.unique(each)) for each in by_part) > self.count
+        self.is_folder = _FOLDER_COLUMN.fullmatch(name) is not None
+        self.is_patient = column_names.names_patients(name)
+        self.is_named_as_group = column_names.names_groups(name) or name == _NUMBERED
+        self.is_property = column_names.names_property(name) or self.mostly(_MAGNIFICATION)
 
     def mostly(self, pattern: re.Pattern[str]) -> bool:
         return 2 * sum(bool(pattern.match(text)) for text in self.values) > len(self.values)
 
-    @property
-    def is_numeric(self) -> bool:
-        return self.mostly(re.compile(r"[-+\d.,e ]+$"))
-
-    @property
-    def is_named_as_group(self) -> bool:
-        named = _GROUP.fullmatch(cells.plain_name(self.name)) is not None
-        return named or (self.is_folder and self.mostly(_NUMBERED_FOLDER))
-
     def why_no_group(self) -> str | None:
         """Judged by itself."""
-        by_chance = self.is_numeric and self.tied.mean() < 0.5 and not self.predicts_label
-        if not self.tied.any() or by_chance:
-            return "it ties no images together"
-        if reason := self.why_unsplittable:
-            return reason
-        if self.is_property and not (self.predicts_label and self.count >= 2 * _LEAST_GROUPS):
-            return "a property"
-        if self.spans_parts and not self.predicts_label and self.count < _MANY_VALUES:
-            return "it runs across the given parts"
+        has_real_repeats = self.decides_label and self.num_repeated >= _LEAST_GROUPS
+        is_chance = self.tied.mean() < 0.25 and not has_real_repeats and self.mostly(_NUMBER)
+        if not self.is_named_as_group and (is_chance or not self.tied.any()):
+            return "few of its values repeat" if self.tied.any() else "no value repeats"
+        if self.restates_class:
+            return "one value for all" if self.count == 1 else "it goes with the class"
+        is_numbered_group = self.is_named_as_group and (self.count > 2 or self.mostly(_WITH_DIGIT))
+        if self.count < _LEAST_GROUPS and not (self.decides_label or is_numbered_group):
+            return f"only {self.count} values"
+        has_other_groups = self.num_repeated >= _LEAST_GROUPS or self.is_named_as_group
+        if 2 * self.sizes.max() > len(self.keys) and not (has_other_groups or self.predicts_label):
+            return "most images have one value"
+        stands_for_groups = self.predicts_label and self.count >= 2 * _LEAST_GROUPS
+        if self.is_property and (self.spans_parts or not stands_for_groups):
+            return _DESCRIBES
         return None
 
 
@@ -137,17 +151,18 @@ def _ask(source: str, columns: Sequence[_Column]) -> InputError:
         f"{c.name} ({c.count:,} values, such as {min(c.values)})" for c in columns
     )
     return InputError(
-        f"the images of {source} may be grouped by {options}, and no split can keep both whole. "
-        "Set group_key to the one that names the patient or the like, or to none"
+        f"the images of {source} may be grouped by {options}, and keeping both whole would leave "
+        "too few groups. Set group_key to the one that names the patient or the like, or to none"
     )
 
 
 def _check_values(found: SourceData, column: _Column, needs_every_value: bool) -> None:
-    for text in filter(cells.is_rounded_number, column.values):
-        raise InputError(
-            f"the {column.name} {text} in {found.name} is a long number that a spreadsheet has "
-            "rounded. Store that column as text"
-        )
+    for text in column.values if not column.is_property else ():
+        if cells.is_mangled(text) and not column.mostly(cells.DATE):
+            raise InputError(
+                f"the {column.name} {text} in {found.name} is an identifier that a spreadsheet has "
+                "rounded, or made into a date. Store that column as text"
+            )
     if needs_every_value and not column.filled.all():
         names = [name for part in found.parts.values() for name in part.names]
         raise InputError(
@@ -164,34 +179,36 @@ def _joined(columns: Sequence[_Ties]) -> _Ties:
 def _why_not_added(source: str, column: _Column, chosen: list[_Column]) -> str | None:
     """Of a column that could be the group, beside those that already are."""
     groups = _joined(chosen)
-    joined, has_person = groups.joined(column), any(c.is_person for c in chosen)
+    joined, has_patient = groups.joined(column), any(c.is_patient for c in chosen)
     if len(joined.sizes) == len(groups.sizes):
-        return "it lies within the groups"
+        return _WITHIN
+    is_coarser, is_few = len(joined.sizes) == len(column.sizes), joined.count < _LEAST_GROUPS
     # Beside patients, only something like a family is more than a property of theirs.
-    is_family = column.decides_label and 4 * joined.count >= len(groups.sizes)
-    if column.is_property or (has_person and not is_family):
-        return "a property"
-    if column.spans_parts and not column.decides_label:
-        return "it runs across the given parts"
+    is_family = column.decides_label and not is_few and 4 * joined.count >= len(groups.sizes)
+    if column.is_property or (has_patient and not (is_family or column.is_patient)):
+        return _DESCRIBES if column.is_property or is_coarser else _ACROSS
+    if column.spans_parts and not (column.decides_label or column.is_named_as_group):
+        return "its values recur in several of the given parts"
     largest = max(len(column.keys) / 2, groups.sizes.max(), column.sizes.max())
-    if joined.sizes.max() <= largest and not joined.why_unsplittable:
+    if joined.sizes.max() <= largest and not is_few and not joined.restates_class:
         return None
-    is_settled = any(c.is_named_as_group or c.predicts_label for c in chosen)
-    if has_person or (is_settled and not column.predicts_label and not column.is_named_as_group):
-        return "it runs across the groups"
+    is_settled = any(c.predicts_label for c in chosen) and not column.predicts_label
+    if not is_coarser and (is_settled or column.count < _LEAST_GROUPS) and not column.is_patient:
+        return _ACROSS
     raise _ask(source, [chosen[0], column])
 
 
 def _only_folders(source: str, columns: Sequence[_Column]) -> list[_Column]:
     """Where a class is sorted into a few folders, those are its groups for want of better."""
+    if numbered := [column for column in columns if column.name == _NUMBERED and column.count > 1]:
+        return numbered
     levels = [
         column
         for column in columns
-        if column.is_folder
-        and not column.is_property
+        if not column.is_property
         and 2 * column.filled.sum() >= len(column.keys)
         and column.tied.any()
-        and len(column._cells(column.filled)[0]) > len(np.unique(column._labels[column.filled]))
+        and column.varies_within_a_class
     ]
     if len(levels) > 1:
         raise _ask(source, levels[:2])
@@ -199,30 +216,42 @@ def _only_folders(source: str, columns: Sequence[_Column]) -> list[_Column]:
 
 
 def _recognised(columns: Sequence[_Column], known: KnownGroups) -> list[_Column]:
-    """The columns of a stored run's groups. Plain numbers under another name could be anything."""
+    """The columns of a stored run's groups, by their names or else by their values."""
     names = {cells.plain_name(name) for name in known.columns}
+
+    def has_known_values(column: _Column) -> bool:
+        matches = np.isin(np.unique(column.keys), known.fingerprints).sum()
+        if column.is_folder or not column.mostly(_NUMBER):
+            return bool(matches)
+        # Small numbers under another name could be anything.
+        is_telling = column.count >= _LEAST_GROUPS or column.mostly(re.compile(r"\d{3}"))
+        return is_telling and 2 * matches > column.count and not column.is_property
+
     return [
         column
         for column in columns
         if (cells.plain_name(column.name) in names and not column.is_folder)
-        or (
-            (column.is_folder or not column.is_numeric)
-            and np.isin(column.keys, known.fingerprints).any()
-        )
+        or has_known_values(column)
     ]
 
 
-def _choose(found: SourceData, columns: list[_Column]) -> tuple[list[_Column], dict[str, str]]:
-    """The columns to keep whole, and by name why each other is not."""
-    columns = [column for column in columns if column.count]
-    people = [column for column in columns if column.is_person]
-    named = people or [column for column in columns if column.is_named_as_group]
-    named.sort(key=lambda column: column.count)
-    others = [column for column in columns if column not in named[:1]]
-    others.sort(key=lambda c: (c not in named, c.is_property, not c.predicts_label, -c.count))
-    chosen, reasons = named[:1], {}
-    for column in others:
-        reason = column.why_no_group()
+class _Choice(NamedTuple):
+    """The columns to keep whole; finer ones that could have been; and why each other is not."""
+
+    whole: list[_Column]
+    inner: list[_Column]
+    reasons: dict[str, str]
+
+
+def _choose(found: SourceData, columns: list[_Column]) -> _Choice:
+    def rank(column: _Column) -> tuple[object, ...]:
+        """A patient first. Then the columns that most likely tie images, finer before coarser."""
+        is_likely = column.predicts_label and not column.is_property
+        return not column.is_patient, not is_likely, column.is_property, -column.count
+
+    chosen, reasons = list[_Column](), {}
+    for column in sorted((column for column in columns if column.count), key=rank):
+        reason = None if column.is_patient else column.why_no_group()
         if not reason and chosen:
             reason = _why_not_added(found.name, column, chosen)
         if reason:
@@ -232,14 +261,15 @@ def _choose(found: SourceData, columns: list[_Column]) -> tuple[list[_Column], d
     if not chosen and found.has_class_folders:
         chosen = _only_folders(found.name, columns)
     for column in sorted(chosen, key=lambda column: -column.count):
+        _check_values(found, column, column.is_patient)
         rest = [other for other in chosen if other is not column]
         if rest and len(_joined(rest).sizes) == len(_joined(chosen).sizes):
-            chosen, reasons[column.name] = rest, "it lies within the groups"
-    for column in chosen:
-        _check_values(found, column, column in named and not column.is_folder)
-    return chosen, {
-        name: why for name, why in reasons.items() if name not in (c.name for c in chosen)
-    }
+            chosen, reasons[column.name] = rest, _WITHIN
+    kept = {column.name for column in chosen}
+    inner = [
+        c for c in columns if reasons.get(c.name) == _WITHIN and not (c.is_property or c.is_folder)
+    ]
+    return _Choice(chosen, inner, {name: why for name, why in reasons.items() if name not in kept})
 
 
 def _given(found: SourceData, columns: list[_Column], group_key: str) -> list[_Column]:
@@ -268,7 +298,7 @@ def _in_words(found: SourceData, reasons: dict[str, str]) -> dict[str, str]:
     listed = [
         f"{name} ({why})"
         for name, why in reasons.items()
-        if found.has_class_folders or not name.startswith(FOLDER)
+        if not _FOLDER_COLUMN.fullmatch(name) or (found.has_class_folders and why != _WITHIN)
     ]
     more = [f"{len(listed) - _MOST_LISTED:,} more"] if len(listed) > _MOST_LISTED else []
     return {"not used as groups": ", ".join(listed[:_MOST_LISTED] + more)} if listed else {}
@@ -286,33 +316,42 @@ def assign(
         return found._replace(parts={k: part.grouped(None) for k, part in found.parts.items()})
     if parts[0].groups is not None:  # of a built-in set, or one that was loaded before
         return found
-    columns, reasons = [_Column(name, parts) for name in parts[0].column_names], dict[str, str]()
+    columns = [_Column(name, parts) for name in parts[0].column_names]
+    recognised = _recognised(columns, known) if known else []
     if group_key:
-        chosen = _given(found, columns, group_key)
-    elif not (chosen := _recognised(columns, known) if known else []):
-        chosen, reasons = _choose(found, columns)
-    found = found._replace(notes={**found.notes, **_in_words(found, reasons)})
-    if not chosen:
+        choice = _Choice(_given(found, columns, group_key), [], {})
+    else:
+        choice = _Choice(recognised, [], {}) if recognised else _choose(found, columns)
+    found = found._replace(notes={**found.notes, **_in_words(found, choice.reasons)})
+    if not choice.whole:
         return found
-    names = _group_names(chosen, [name for part in parts for name in part.names])
+    inner = [column.name for column in choice.inner]
+    for column in columns:
+        if (
+            known
+            and np.isin(cells.within_column(column.name, column.keys), known.fingerprints).any()
+        ):
+            inner.append(column.name)
+    names = _group_names(choice.whole, [name for part in parts for name in part.names])
     by_part = np.split(names, np.cumsum(list(map(len, parts)))[:-1])
-    used = tuple(column.name for column in chosen)
+    used = tuple(dict.fromkeys(column.name for column in choice.whole + recognised))
     return found._replace(
         parts={
-            key: part.grouped(groups, used)
+            key: part.grouped(groups, used, tuple(inner))
             for (key, part), groups in zip(found.parts.items(), by_part, strict=True)
         }
     )
 
 
 def folder_columns(folders: Sequence[Sequence[str]]) -> dict[str, list[str]]:
-    """A column for each level of the folders that each image lies in."""
-    return {
-        f"{FOLDER}{level + 1}": [each[level] if level < len(each) else "" for each in folders]
-        for level in range(max(map(len, folders)))
-    }
-
-
-def names_groups(key: str) -> bool:
-    """Whether a name such as patient_ids or groups_train has a word for a group in it."""
-    return any(_PERSON.fullmatch(word) or _GROUP.fullmatch(word) for word in key.split("_"))
+    """Columns of the folders that each image lies in: one a level, and one for any depth."""
+    columns = {}
+    for level in range(max(map(len, folders))):
+        columns[f"folder{level + 1}"] = [
+            each[level] if level < len(each) else "" for each in folders
+        ]
+    matches = (next(filter(None, map(_NUMBERED_FOLDER.match, each)), None) for each in folders)
+    numbered = [match[0] if match else "" for match in matches]
+    if 2 * numbered.count("") <= len(numbered):
+        columns[_NUMBERED] = numbered
+    return columns

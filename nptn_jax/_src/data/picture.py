@@ -7,6 +7,8 @@ import numpy as np
 MAX_BANDS = 16
 MAX_PIXELS = 178_956_970  # Pillow's limit
 
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
 # How files are decoded. New runs read true axes. A run stores its way and keeps it, so that its
 # predictions never change: a stack's pages as bands, or by Pillow alone and cut to 8 bits.
 READINGS = TRUE_AXES, PAGES_AS_BANDS, PILLOW = "true_axes", "pages_as_bands", "pillow"
@@ -26,6 +28,11 @@ def upright(pixels: np.ndarray, orientation: Any) -> np.ndarray:
     turns, mirrored = _UPRIGHT.get(orientation, (0, False))
     pixels = np.atleast_3d(pixels)
     return np.rot90(pixels[:, ::-1] if mirrored else pixels, turns)
+
+
+def within_float32(pixels: np.ndarray) -> np.ndarray:
+    """A float64's lowest value, which often marks no data, would become infinite."""
+    return pixels.clip(-FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
 
 
 def white_of(dtype: np.dtype) -> int:

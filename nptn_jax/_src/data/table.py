@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nptn_jax._src.config import DataSettings
-from nptn_jax._src.data import cells, folders, groups
+from nptn_jax._src.data import cells, column_names, folders, groups
 from nptn_jax._src.data.dataset import Part, SourceData
 from nptn_jax._src.data.originals import ImageFiles
 from nptn_jax._src.errors import InputError
@@ -237,13 +237,15 @@ def _source(path: Path, settings: DataSettings) -> SourceData:
     keys = {key: getattr(settings, key) for key in (*_OBVIOUS, "group_key")}
     further, rows, problems = _read(path, keys)
     _refuse(problems | dict(_label_problems(rows)))
-    for i, name in further.items() if not settings.group_key else ():
-        _check_not_merged(name, [row.cells[i] for row in rows], [row.label for row in rows])
+    if not settings.group_key and not any(map(column_names.names_patients, further.values())):
+        for i, name in further.items():
+            if not column_names.names_property(name):
+                _check_not_merged(name, [row.cells[i] for row in rows], [row.label for row in rows])
     once: dict[str, _Row] = {}
     for row in rows:
         first = once.setdefault(row.path, row)
         for i, name in further.items() if first is not row else ():
-            is_group = groups.names_groups(name.lower()) or name == settings.group_key
+            is_group = column_names.names_groups(name) or name == settings.group_key
             if is_group and cells.identifier(first.cells[i]) != cells.identifier(row.cells[i]):
                 problems[row.number] = (
                     f"its {name} contradicts row {first.number}, of the same file"

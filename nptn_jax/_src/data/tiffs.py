@@ -23,10 +23,10 @@ def _has_bands_last(shape: list[int]) -> bool:
 
 
 def _axes(series: Any) -> str:
-    """A letter for each axis. tifffile takes a plain (H, W, bands) for H pages of W x bands."""
+    """A letter for each axis. tifffile takes a plain (H, W, bands) for H planes of W x bands."""
     long = [i for i, size in enumerate(series.shape) if size > 1]
     letters, sizes = [series.axes[i] for i in long], [series.shape[i] for i in long]
-    if _has_bands_last(sizes) and letters[0] in _UNNAMED_AXES and letters[1:] == ["Y", "X"]:
+    if _has_bands_last(sizes) and letters[0] in f"{_UNNAMED_AXES}C" and letters[1:] == ["Y", "X"]:
         renamed = dict(zip(long, "YXC", strict=True))
         return "".join(renamed.get(i, "Q") for i in range(len(series.shape)))
     return series.axes
@@ -39,7 +39,7 @@ def _check_one_image(tiff: Any, axes: str) -> None:
         if size > 1 and letter not in f"YX{_BAND_AXES}":
             if letter in _UNNAMED_AXES:
                 advice += (
-                    ". If the pages are the bands of one image, save them as (height, width, "
+                    f". One image may have up to {MAX_BANDS} bands: save those as (height, width, "
                     'bands), or name the axes: tifffile.imwrite(..., metadata={"axes": "CYX"})'
                 )
             raise InputError(f"it is a stack of {size} {_STACKS.get(letter, 'pages')}. {advice}")
@@ -97,8 +97,11 @@ def read(stream: IO[bytes], reading: str) -> Picture | None:
             pixels = (1 if pixels.dtype.kind == "f" else 2**page.bitspersample - 1) - pixels
         alpha = page.extrasamples in ((1,), (2,)) and pixels.shape[-1] in (2, 4)
         if reading == TRUE_AXES:
+            if pixels.dtype.kind == "c":
+                raise InputError("it holds complex numbers. Save their magnitudes, or two bands")
             tagged = page.tags.valueof("GDAL_NODATA")
             pixels = _without_gaps(pixels, float(tagged.replace(",", ".")) if tagged else None)
+            pixels = picture.within_float32(pixels) if pixels.dtype == np.float64 else pixels
             # Writers tag any fourth band as alpha, so it is believed only if nothing is lost.
             alpha = alpha and picture.is_outline(pixels) and not picture.hides_content(pixels)
         else:
