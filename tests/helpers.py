@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import dataclasses
 import importlib.util
 import io
 import itertools
@@ -124,3 +125,10 @@ def eth80_files():
             files[f"{folder}/{stem}.png"] = encoded(Image.new("RGB", (16, 16), (7 * grey + i,) * 3))
             files[f"{folder}/maps/{stem}-map.png"] = encoded(Image.new("RGB", (16, 16), "white"))
     return files
+
+
+def uncalibrated(run):
+    """The run with the softmax of its raw scores."""
+    raw = type(run)(run.workdir, dataclasses.replace(run._spec, temperature=None), run.result)
+    raw.variables = run.variables
+    return raw

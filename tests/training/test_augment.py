@@ -6,7 +6,7 @@ import pytest
 
 import nptn_jax
 from nptn_jax import Config, InputError, Transformation
-from tests.helpers import TINY, assert_close
+from tests.helpers import TINY, assert_close, uncalibrated
 
 PLAIN = TINY | {"rotation": 0, "epochs": 1, "progress": False}
 IMAGES = nptn_jax.load_dataset("mnist_sample").test.images[:6]
@@ -29,7 +29,9 @@ def test_only_training_images_are_transformed_and_the_run_says_so(run):
     assert "test images as they are" in " ".join(repr(run).split())
     assert (run.workdir / "augmentation.png").exists()
     test = nptn_jax.load_dataset("mnist_sample", max_examples=64).test
-    loss = -np.log(nptn_jax.load_run(run.workdir).predict(test.images)[range(64), test.labels])
+    loss = -np.log(
+        uncalibrated(nptn_jax.load_run(run.workdir)).predict(test.images)[range(64), test.labels]
+    )
     assert loss.mean() == pytest.approx(run.result["test_loss"], rel=1e-4)
 
 
@@ -83,6 +85,7 @@ def test_bad_augmentation_is_refused_before_training(augment, message, tmp_path)
 
 def test_averaging_over_a_group_is_exactly_invariant_also_when_exported(run, tmp_path):
     turned = np.rot90(IMAGES[:, ::-1], 1, (1, 2))
+    run = uncalibrated(run)  # It has learned so little that calibration evens out all classes.
     assert not np.allclose(run.predict(IMAGES), run.predict(turned), atol=1e-3)
     expected = run.averaged("p4m").predict(IMAGES)
     assert (run.averaged("p4m").predict(turned) == expected).all()

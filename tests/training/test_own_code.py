@@ -199,7 +199,7 @@ class Reversed(nn.Module):
         ({"model": "my_file:study"}, "must be a class or a function"),
         ({"model": SmallNet, "model_options": {"widht": 2}}, "'widht'; valid ones include width"),
         ({"layer_options": {"spread": 1}}, "layer nptn cannot be built.*'spread'"),
-        ({"layer": SoftNPTN}, "SoftNPTN cannot be built.*'padding'"),
+        ({"layer": nn.Dense}, "Dense cannot be built.*'padding'"),
         ({"layer": nptn_jax.NPTN(2, 3)}, "already built"),
         ({"model": SmallNet, "channels": 3}, "channels does not apply"),
         ({"model": Plain, "layer": "conv"}, "takes no layer"),

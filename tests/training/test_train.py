@@ -13,7 +13,7 @@ from nptn_jax import InputError
 from nptn_jax._src import progress
 from nptn_jax._src.runs import evaluator
 from nptn_jax._src.training import feed
-from tests.helpers import TINY, assert_close, cpu_only
+from tests.helpers import TINY, assert_close, cpu_only, uncalibrated
 
 
 def test_a_finished_run_leaves_its_records(tiny_run):
@@ -49,7 +49,9 @@ def test_it_learns_and_every_test_image_is_scored_once(tmp_path):
     run, test = nptn_jax.load_run(tmp_path), nptn_jax.load_dataset("mnist_sample").test
     assert (trained.result["num_validation"], trained.result["num_test"]) == (600, 2000)
     probabilities = np.asarray(
-        run(evaluator.for_testing(test.images, np.arange(2000), run.config.rotation, 0))
+        uncalibrated(run)(
+            evaluator.for_testing(test.images, np.arange(2000), run.config.rotation, 0)
+        )
     )
     error = 100 * (probabilities.argmax(axis=1) != test.labels).mean()
     assert run.result["test_error"] == pytest.approx(error)
