@@ -6,8 +6,17 @@ REDUCTIONS = ("sum", "mean")
 OPTIMIZERS = ("sgd", "adam", "adamw")
 SCHEDULES = ("step", "three_steps", "constant", "cosine")
 DIGIT_TASKS = ("task:upright", "task:turned", "task:quadrant", "task:dim", "task:mirrored")
+# These have published settings. Any other dataset counts as a user's own.
+RECIPE_DATASETS = (
+    "mnist_sample",
+    "mnist",
+    "cifar10",
+    "eth80",
+    "rotated_mnist",
+    "rotated_mnist_stand_in",
+)
 DATASETS = (
-    *("mnist_sample", "mnist", "cifar10", "eth80", "rotated_mnist", "rotated_mnist_stand_in"),
+    *RECIPE_DATASETS,
     *("eurosat_32px", "histology_50px", *DIGIT_TASKS),
     *("task:cifar10", "task:eurosat", "task:histology"),
 )

@@ -75,9 +75,9 @@ def test_every_released_network_trains_to_the_same_end(name, resumed, networks, 
     if resumed:
         shutil.copytree(networks / name, tmp_path, dirs_exist_ok=True)
     else:
-        expected["settings"] = {"model": "two_layer", "batch_statistics": "running"} | expected[
-            "settings"
-        ]
+        rate = workdir.read_spec(networks / name).config.learning_rate
+        earlier = {"model": "two_layer", "batch_statistics": "running", "learning_rate": rate}
+        expected["settings"] = earlier | expected["settings"]
     run = nptn_jax.train(tmp_path, dataset=data, progress=False, **expected["settings"])
     assert_same_metrics(run, expected["metrics"])
     for key in ("num_filters", "num_params"):

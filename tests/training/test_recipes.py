@@ -18,7 +18,7 @@ from nptn_jax._src.training.jobs import make_job
 from nptn_jax._src.training.origin import starting_variables
 from nptn_jax._src.training.resolve import resolve
 from nptn_jax._src.training.train import given_config
-from tests.helpers import TINY, assert_close, normal
+from tests.helpers import TINY, assert_close, normal, uncalibrated
 
 
 def test_every_name_has_its_code():
@@ -63,7 +63,9 @@ def test_label_smoothing_sets_the_probability_that_a_fit_reaches(tmp_path):
     config = Config(model=Linear, label_smoothing=0.4, optimizer="sgd", epochs=9, learning_rate=0.3)
     options = {"epochs": 80, "tensorboard": True, "progress": False}
     run = nptn_jax.train(tmp_path, config, dataset=(images, labels), **options)
-    np.testing.assert_allclose(run.predict(images[:2]), [[0.8, 0.2], [0.2, 0.8]], atol=0.02)
+    np.testing.assert_allclose(
+        uncalibrated(run).predict(images[:2]), [[0.8, 0.2], [0.2, 0.8]], atol=0.02
+    )
     (events,) = (tmp_path / "tensorboard").iterdir()
     assert events.read_bytes().count(b"error/test") == 80
 
@@ -120,7 +122,7 @@ def test_a_grey_run_is_widened_to_colour_and_computes_the_same_on_grey(tiny_run)
     test = nptn_jax.load_dataset("mnist_sample").test.subset(slice(100))
     run = started(tiny_run, dataset=(test.images * np.uint8([1, 0, 1]), test.labels))
     assert run.image_shape == (28, 28, 3)
-    assert_close(run.predict(test.images), tiny_run.predict(test.images), 1e-4)
+    assert_close(run.predict(test.images), uncalibrated(tiny_run).predict(test.images), 1e-4)
 
 
 def test_first_weights_are_known_by_their_content(run_copy, tmp_path):
@@ -150,7 +152,7 @@ def test_a_convnet_becomes_an_nptn_that_computes_the_same(settings, convnet):
         nptn_jax.load_dataset("mnist_sample").test.images[:8],
     )
     assert run.config.layer == settings.get("layer", "conv")
-    assert_close(run.predict(images), convnet.predict(images), 1e-4)
+    assert_close(run.predict(images), uncalibrated(convnet).predict(images), 1e-4)
 
 
 def test_a_network_that_does_not_fit_is_refused_before_a_folder_is_made(tiny_run, tmp_path):
@@ -166,6 +168,7 @@ def test_a_network_that_does_not_fit_is_refused_before_a_folder_is_made(tiny_run
         ({"layer": "tn"}, 0.01),
         ({"layer": "conv"}, 0.003),
         ({"model": "group_resnet"}, 0.001),
+        ({"model": "two_layer"}, 0.0003),
         ({"model": "group_resnet", "optimizer": "sgd"}, 0.1),
     ],
 )

@@ -22,7 +22,7 @@ from nptn_jax._src.transformations.groups import Group
 _GROUP_FEATURES = 64
 # AdamW's rates, chosen on validation images of three sets (docs/own_images.md).
 _USUAL_RATE, _GROUP_RATE = 0.01, 0.001
-_RATE_OF_LAYER = {"conv": 0.003, "maxout": 0.003, "p4": 0.003, "p4m": 0.003}
+_RATE_OF_LAYER = {"conv": 0.003, "maxout": 0.003}
 
 
 class ResNet(Classifier):

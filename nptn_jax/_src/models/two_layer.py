@@ -13,6 +13,7 @@ from flax import linen as nn
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.models.base import Classifier, check_size, matched_channels
 from nptn_jax._src.models.pooling import NormPReLUPool
+from nptn_jax._src.names import RECIPE_DATASETS
 
 
 class TwoLayerNet(Classifier):
@@ -31,7 +32,9 @@ class TwoLayerNet(Classifier):
         """Pooling leaves at most 8 x 8 positions, if the image allows it."""
         wanted = max(2, math.ceil(math.sqrt(max(image_shape[:2]) / 8)))
         pool = min(wanted, math.isqrt(min(image_shape[:2])))
-        return {
+        is_own_data = settings["dataset"] not in RECIPE_DATASETS
+        rate = {"learning_rate": 3e-4} if is_own_data and "optimizer" not in settings else {}
+        return rate | {
             "channels": matched_channels(36 if image_shape[-1] == 1 else 48, settings),
             "pool": 3 if settings["dataset"] in ("mnist", "mnist_sample") else pool,
         }

@@ -34,6 +34,7 @@ _LATER_SETTINGS: dict[str, Any] = {"eval_every": 1, "warmup_epochs": 0.0, "label
 _LATER_SETTINGS |= {"balance": "none"}
 _MOVED_ELEMENTS = ("_src.layers.transformations:", "_src.transformations.groups:")
 _OF_SOURCE_ALONE = "+source"  # marks a checksum of format 1, which did not see a class's helpers
+_RATES_OF_FORMAT_2 = {"small_resnet": 0.01, "group_resnet": 0.01, "two_layer": 0.001}
 _RECIPE = ("optimizer", "learning_rate", "schedule", "weight_decay", "clip_norm")
 _SIZES = ("channels", "pool", "depth", "widths")
 
@@ -110,7 +111,7 @@ def _from_format_2(record: dict[str, Any]) -> dict[str, Any]:
         }
     preparation = dict(record["preparation"])
     preparation["reading"] = PILLOW if preparation.pop("cuts_to_8_bits") else PAGES_AS_BANDS
-    if config["model"] in ("small_resnet", "group_resnet") and config["learning_rate"] == 0.01:
+    if _RATES_OF_FORMAT_2.get(config["model"]) == config["learning_rate"]:
         changed.append("learning_rate")
     if preparation.get("crop"):
         config["crop"] = True

@@ -13,7 +13,7 @@ from nptn_jax._src.data.preparation import Preparation
 from nptn_jax._src.errors import InputError, check_choice, check_names
 from nptn_jax._src.models.code_checksum import code_checksum
 from nptn_jax._src.models.components import Component, Components
-from nptn_jax._src.names import IMPLEMENTATIONS
+from nptn_jax._src.names import IMPLEMENTATIONS, RECIPE_DATASETS
 from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.setting_rules import AUTO
 from nptn_jax._src.training import optimizers
@@ -38,7 +38,7 @@ _STEPS = 2000
 
 def has_recipe(config: Config) -> bool:
     """Whether its dataset has published settings. Any other counts as a user's own."""
-    return (config.dataset or "mnist_sample") in _DATASETS
+    return (config.dataset or "mnist_sample") in RECIPE_DATASETS
 
 
 def components_of(config: Config) -> Components:
