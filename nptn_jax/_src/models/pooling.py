@@ -65,7 +65,15 @@ class NormPReLUPool(nn.Module):
 
 
 def _moments(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Each channel's mean and mean square. Whole rows are summed first, to fill the vectors."""
-    rows = x.reshape(-1, x.shape[2] * x.shape[3])
-    mean, square = (m.mean(axis=0).reshape(x.shape[2:]).mean(axis=0) for m in (rows, rows * rows))
-    return mean, square
+    """Each channel's mean and mean square, of maps (B, H, W, C)."""
+
+    def plain(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return x.mean(axis=(0, 1, 2)), (x * x).mean(axis=(0, 1, 2))
+
+    def by_rows(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Whole rows fill a CPU's vectors. On a GPU they cut across the kernel's layout."""
+        rows = x.reshape(-1, x.shape[2] * x.shape[3])
+        mean, square = (m.mean(0).reshape(x.shape[2:]).mean(0) for m in (rows, rows * rows))
+        return mean, square
+
+    return jax.lax.platform_dependent(x, cpu=by_rows, default=plain)
