@@ -23,7 +23,7 @@ DATASETS = (
 TABLES = (".csv", ".tsv", ".txt")
 BENCHMARK_SUITES = (
     *("layer", "shapes", "scaling", "steps", "resnet", "one_image"),
-    *("fine_tuning", "rivals", "augment", "compiled"),
+    *("fine_tuning", "rivals", "augment"),
 )
 PRESETS = ("smoke", "cpu", "paper")
 

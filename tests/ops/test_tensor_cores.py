@@ -106,7 +106,7 @@ def test_a_filter_with_a_bias_of_minus_infinity_never_wins():
     ("precision", "ambient", "taps", "transforms", "expected"),
     [
         ("default", None, 2, 2, 1),
-        (None, None, 2, 2, JUST_OVER_ONE),
+        (None, None, 2, 2, 1),
         (None, "tensorfloat32", 2, 2, 1),
         (jax.lax.Precision.HIGH, "highest", 121, 16, 1),
         (None, "float32", 2, 2, JUST_OVER_ONE),

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from nptn_jax._src.benchmark.shapes import Shape
-from nptn_jax._src.ops import verdicts
+from nptn_jax._src.ops import on_host
 from nptn_jax._src.ops.conv import nptn_conv
+from nptn_jax._src.ops.routines import ROUTINES
 
 # Ragged channels, both strides, batches with and without whole packs, and every size of winner.
 CASES = {
@@ -31,40 +31,11 @@ def values_for(routine: str) -> list[str]:
     return ["real"] if routine == "reference" else list(TOLERANCES)
 
 
-def _expected(shape: Shape, arrays: Any, dy: Any) -> tuple[np.ndarray, ...]:
-    """As `_derivatives`, on the host and in float64."""
-    (x, kernel, bias), dy = jax.tree.map(lambda a: np.asarray(a, np.float64), (arrays, dy))
-    margins = [(0, 0), *[(shape.margin,) * 2] * 2, (0, 0)]
-
-    def responses(x: np.ndarray, kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(B, h, w, M, N, G), and the windows (B, h, w, M, k, k)."""
-        windows = sliding_window_view(np.pad(x, margins), kernel.shape[:2], (1, 2))
-        windows = windows[:, :: shape.stride, :: shape.stride]
-        flat = windows.reshape(-1, shape.inputs, shape.window**2).swapaxes(0, 1)
-        found = flat @ kernel.reshape(shape.window**2, shape.inputs, -1).swapaxes(0, 1)
-        return found.swapaxes(0, 1).reshape(*windows.shape[:4], *bias.shape[1:]), windows
-
-    found, windows = responses(x, kernel)
-    found += bias
-    won = found.argmax(axis=-1)[..., None] == np.arange(shape.transforms)
-    change = responses(np.flip(x), kernel)[0] + responses(x, np.flip(kernel))[0] + np.flip(bias)
-    gradient, dx = won * dy[..., None, :, None], np.pad(np.zeros_like(x), margins)
-    spread = np.einsum("byxmng,ijmng->ijbyxm", gradient, kernel, optimize=True)
-    for i, j in np.ndindex(kernel.shape[:2]):
-        dx[:, i :: shape.stride, j :: shape.stride][:, : dy.shape[1], : dy.shape[2]] += spread[i, j]
-    inside = slice(shape.margin, shape.margin + shape.size)
-    dkernel = np.einsum("byxmng,byxmij->ijmng", gradient, windows, optimize=True)
-    y, tangent = ((won * each).sum(axis=(3, 5)) for each in (found, change))
-    return y, tangent, dx[:, inside, inside], dkernel, gradient.sum(axis=(0, 1, 2))
-
-
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _derivatives(shape: Shape, routine: str, arrays: Any, dy: jax.Array) -> tuple[jax.Array, ...]:
-    """The output, a forward derivative, and the gradients of x, the kernel and the filter bias."""
     options: dict[str, Any] = {"strides": shape.stride, "padding": shape.margin}
-    layer = functools.partial(nptn_conv, **options, **verdicts.options_of(routine))
-    y, tangent = jax.jvp(layer, arrays, tuple(map(jnp.flip, arrays)))
-    return y, tangent, *jax.vjp(layer, *arrays)[1](dy)
+    options |= ROUTINES[routine].options
+    return on_host.derivatives(functools.partial(nptn_conv, **options), arrays, dy)
 
 
 def _arrays(shape: Shape, values: str) -> tuple[tuple[jax.Array, ...], jax.Array]:
@@ -92,7 +63,7 @@ def _error(actual: jax.Array, expected: np.ndarray) -> float:
 def compare(routine: str, shape: Shape, values: str) -> dict[str, Any]:
     """`values` is a key of TOLERANCES."""
     arrays, dy = _arrays(shape, values)
-    expected = _expected(shape, arrays, dy)
+    expected = on_host.expected(arrays, dy, shape.stride, shape.margin)
     first, again = (_derivatives(shape, routine, arrays, dy) for _ in range(2))
     output, *derivatives = map(_error, first, expected)
     repeatable = routine == "reference" or all(map(np.array_equal, first, again))

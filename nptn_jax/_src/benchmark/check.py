@@ -6,14 +6,18 @@ import tempfile
 import time
 from typing import Any
 
+import jax
+
 from nptn_jax._src import files
-from nptn_jax._src.benchmark import agreement, render, routines, shapes, steps
+from nptn_jax._src.benchmark import agreement, layer, render, shapes, steps
 from nptn_jax._src.benchmark.run import start_record
 from nptn_jax._src.benchmark.timing import time_in_turns
-from nptn_jax._src.ops import verdicts
+from nptn_jax._src.ops import routines
+from nptn_jax._src.ops.cuda.first_use import WRONG_VALUES
 from nptn_jax._src.progress import bar
 from nptn_jax._src.runs import outputs
 from nptn_jax._src.text import ShownAsMarkdown, markdown_table
+from nptn_jax._src.training.feed import device_memory
 from nptn_jax._src.training.train import train
 
 _REPEATS = 5
@@ -38,18 +42,15 @@ class Check(ShownAsMarkdown):
 
     def __repr__(self) -> str:
         failures = _failures(self.record)
-        verdict = "".join(f"FAILED {line}\n" for line in failures) or "All checks passed.\n"
+        outcome = "".join(f"FAILED {line}\n" for line in failures) or "All checks passed.\n"
         lines = [f"Skipped {name}: {why}\n" for name, why in self.record["unavailable"].items()]
-        for width, ranking in self.record.get("verdict", {}).items():
-            lines.append(
-                f"The default for {width} layers on this GPU: {[*ranking, 'blocked'][0]}\n"
-            )
         tables = f"{render.markdown(self.record)}\n{_table(self.record['checks'])}"
-        return f"{tables}\n{''.join(lines)}{verdict}"
+        return f"{tables}\n{''.join(lines)}{outcome}"
 
 
 def _failures(record: dict[str, Any]) -> list[str]:
-    return [
+    wrong = [why for why in record["unavailable"].values() if why.startswith(WRONG_VALUES)]
+    return wrong + [
         f"{name}, {case}: {result}"
         for name, cases in record["checks"].items()
         for case, result in cases.items()
@@ -90,12 +91,19 @@ def _checks(routine: str, expected_losses: list[float]) -> dict[str, Any]:
     return results | {"training": {"losses": losses, "expected": expected_losses, "passed": passed}}
 
 
+def _times(shape: shapes.Shape, names: list[str]) -> dict[str, Any]:
+    """Beside Conv. `reference` holds each response several times over, which a small GPU cannot."""
+    memory = device_memory(jax.local_devices()[0])
+    fits = memory is None or 64 * shape.multiply_adds / shape.window**2 < memory
+    fitting = [name for name in names if fits or name != "reference"]
+    return time_in_turns(layer.candidates(shape, ["conv", *fitting]), _REPEATS)
+
+
 def check(output: files.PathLike | None = None) -> Check:
     """Checks and times each implementation on this machine's devices, as `nptn check` does.
 
     It compares outputs and derivatives with the layer's definition, trains a few steps, and times
-    the layer and a CIFAR-10 step beside Conv. It needs no data. On an NVIDIA GPU it stores a
-    verdict, and from then on the default there is the fastest that passed.
+    the layer and a CIFAR-10 step beside Conv. It needs no data, and changes no default.
 
     Args:
         output: A file for the JSON record, which is written whether or not the checks pass.
@@ -106,12 +114,8 @@ def check(output: files.PathLike | None = None) -> Check:
     record = start_record(_REPEATS)
     names, record["unavailable"] = routines.on_this_machine()
     expected_losses = _training_losses("reference")
-    checks = record["checks"] = {name: _checks(name, expected_losses) for name in names}
-    times = routines.timed(shapes.MAIN, names, _REPEATS)
-    if verdicts.gpu():
-        passed = [name for name in names if all(case["passed"] for case in checks[name].values())]
-        routines.store(verdict := routines.ranked(times, passed))
-        record["verdict"] = verdict._asdict()
+    record["checks"] = {name: _checks(name, expected_losses) for name in names}
+    times = {case: _times(shape, names) for case, shape in bar(shapes.MAIN.items(), "timing")}
     step = time_in_turns(steps.candidates("cifar10", record["implementation"]), _REPEATS)
     record["suites"] = {"layer": times, "steps": {"cifar10": step}}
     record["seconds"] = round(time.monotonic() - began)

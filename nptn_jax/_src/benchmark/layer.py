@@ -12,8 +12,8 @@ import numpy as np
 from nptn_jax._src.benchmark import torch_peer
 from nptn_jax._src.benchmark.shapes import Shape
 from nptn_jax._src.benchmark.timing import Candidate, temp_bytes
-from nptn_jax._src.ops import verdicts
 from nptn_jax._src.ops.conv import nptn_conv
+from nptn_jax._src.ops.routines import ROUTINES
 
 # A small layer takes an accelerator less time than the host needs to start a program.
 ACCELERATOR_CALLS = 32  # in one program, as in training
@@ -42,18 +42,16 @@ def array_shapes(shape: Shape, name: str) -> tuple[tuple[int, ...], tuple[int, .
 
 
 def forward(shape: Shape, name: str) -> Callable[..., jax.Array]:
-    """A function of x and the kernel: `conv`, an implementation, or a routine of a verdict."""
-    layer: Callable[..., jax.Array] = functools.partial(
-        nptn_conv, strides=shape.stride, padding=shape.margin, **verdicts.options_of(name)
-    )
+    """A function of x and the kernel: `conv`, or the routine of that name."""
     if name == "conv":
-        layer = functools.partial(
+        return functools.partial(
             jax.lax.conv_general_dilated,
             window_strides=(shape.stride,) * 2,
             padding=[(shape.margin,) * 2] * 2,
             dimension_numbers=("NHWC", "HWIO", "NHWC"),
         )
-    return layer
+    options: dict[str, Any] = ROUTINES[name].options
+    return functools.partial(nptn_conv, strides=shape.stride, padding=shape.margin, **options)
 
 
 def with_gradients(shape: Shape, name: str) -> Callable[[jax.Array, jax.Array], Any]:

@@ -20,7 +20,6 @@ _TITLES = {
     "fine_tuning": "A fine-tuning step, G = 3 against the unconverted network",
     "rivals": "The other methods' training steps, against a ConvNet with as many multiply-adds",
     "augment": "A step of ResNet-8 with every built-in transformation",
-    "compiled": "Compiled for an H100, not run: launches, MB moved and temporary MiB",
 }
 
 
@@ -28,12 +27,12 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
 
-def _cost(result: Mapping[str, Any]) -> str:
+def _cost(result: Mapping[str, Any], scale: int) -> str:
     memory = "" if result["temp_mib"] is None else f" ({_number(result['temp_mib'])})"
-    return _number(statistics.median(result["ms"])) + memory
+    return _number(scale * statistics.median(result["ms"])) + memory
 
 
-def _comparison(suite: Suite, ours: str) -> str:
+def _comparison(suite: Suite, ours: str, scale: int) -> str:
     names = list(dict.fromkeys(name for case in suite.values() for name in case))
     pairs = [(ours, "floor"), (ours, "conv"), (ours, "xla_conv"), ("pytorch", ours)]
     pairs += [("augmented", "plain")]
@@ -44,7 +43,7 @@ def _comparison(suite: Suite, ours: str) -> str:
     ]
     rows = [
         [key]
-        + [_cost(case[name]) if name in case else "" for name in names]
+        + [_cost(case[name], scale) if name in case else "" for name in names]
         + [_number(column[key]) if key in column else "" for column in ratios]
         for key, case in suite.items()
     ]
@@ -53,13 +52,13 @@ def _comparison(suite: Suite, ours: str) -> str:
     return markdown_table(["", *names, *(f"{a} / {b}" for a, b in pairs)], rows)
 
 
-def _growth(suite: Suite) -> str:
+def _growth(suite: Suite, scale: int) -> str:
     base = suite["base"]
     header = [f"{name}{column}" for name in base for column in ("", " time", " memory")]
 
     def cells(result: Mapping[str, Any], start: Mapping[str, Any]) -> list[str]:
         memory = f"x {result['temp_mib'] / start['temp_mib']:.1f}" if start["temp_mib"] else ""
-        return [_cost(result), f"x {time_ratio(result, start):.1f}", memory]
+        return [_cost(result, scale), f"x {time_ratio(result, start):.1f}", memory]
 
     rows = (
         [key, *(cell for name in base for cell in cells(case[name], base[name]))]
@@ -68,24 +67,17 @@ def _growth(suite: Suite) -> str:
     return markdown_table(["", *header], rows)
 
 
-def _counts(suite: Suite) -> str:
-    counts = {"launches": "launches", "mb": "bytes", "temp_mib": "memory"}
-    names = list(next(iter(suite.values())))
-    rows = (
-        [key]
-        + ["; ".join(_number(case[name][count]) for count in counts) for name in names]
-        + [_number(case["cuda"][count] / case["conv"][count]) for count in counts]
-        for key, case in suite.items()
-    )
-    return markdown_table(["", *names, *(f"{word}, cuda / conv" for word in counts.values())], rows)
+def _unit(record: Mapping[str, Any]) -> tuple[str, int]:
+    """The name of the unit of time that suits the devices, and how many make a millisecond."""
+    return ("Milliseconds", 1) if record["devices"]["platform"] == "cpu" else ("Microseconds", 1000)
 
 
 def table(record: Mapping[str, Any], suite: str) -> str:
-    cases, special = record["suites"][suite], {"scaling": _growth, "compiled": _counts}
-    if suite in special:
-        return special[suite](cases)
+    cases, scale = record["suites"][suite], _unit(record)[1]
+    if suite == "scaling":
+        return _growth(cases, scale)
     ours = {"steps": "nptn", "fine_tuning": "nptn", "rivals": "method"}
-    return _comparison(cases, ours.get(suite) or record["implementation"])
+    return _comparison(cases, ours.get(suite) or record["implementation"], scale)
 
 
 def markdown(record: Mapping[str, Any]) -> str:
@@ -93,8 +85,8 @@ def markdown(record: Mapping[str, Any]) -> str:
     peer = f", PyTorch {versions['torch']}" if "torch" in versions else ""
     parts = [
         f"{devices['kind']} ({devices['platform']}), jax {versions['jax']}{peer}. "
-        "Milliseconds, and in brackets temporary MiB. Times and ratios are medians of up to "
-        f"{record['repeats']} rounds.\n"
+        f"{_unit(record)[0]}, and in brackets temporary MiB. Times and ratios are medians of up "
+        f"to {record['repeats']} rounds.\n"
     ]
     parts += [f"**{_TITLES[name]}**\n\n{table(record, name)}" for name in record["suites"]]
     return "\n".join(parts)

@@ -9,11 +9,9 @@ import jax
 
 from nptn_jax._src import files
 from nptn_jax._src.benchmark import (
-    compiled,
     layer,
     render,
     rivals,
-    routines,
     shapes,
     steps,
     torch_peer,
@@ -21,6 +19,7 @@ from nptn_jax._src.benchmark import (
 from nptn_jax._src.benchmark.timing import time_in_turns
 from nptn_jax._src.errors import check_choice, check_count
 from nptn_jax._src.names import BENCHMARK_SUITES
+from nptn_jax._src.ops import routines
 from nptn_jax._src.progress import bar
 from nptn_jax._src.runs import environment, outputs
 from nptn_jax._src.text import ShownAsMarkdown
@@ -54,8 +53,6 @@ def run_suite(suite: str, kernel: str, repeats: int) -> dict[str, Any]:
         return bar(cases, suite)
 
     ours = list(dict.fromkeys(["blocked", kernel]))
-    if suite == "compiled":
-        return compiled.run_suite()
     if suite in _STEPS:
         networks, of = _STEPS[suite]
         return {name: time_in_turns(of(name, kernel), repeats) for name in progress(networks)}
@@ -108,9 +105,8 @@ def benchmark(
         suites: Any of "layer" (the five main shapes, with every implementation), "shapes" (other
             shapes), "scaling" (ten times each size), "steps" (whole training steps), "resnet"
             (ResNet-18's layers), "fine_tuning" (its step), "one_image" (the forward pass of all
-            those layers), "rivals" (the other methods' steps),
-            "augment" (a step with every transformation) and "compiled" (launches, bytes and
-            memory on an H100; it needs the extra `cuda`, and no GPU).
+            those layers), "rivals" (the other methods' steps) and "augment" (a step with every
+            transformation).
         repeats: Rounds in which the candidates take turns. A slow one sits out the later rounds.
         output: A file for the JSON record.
     """

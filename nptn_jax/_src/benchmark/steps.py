@@ -12,7 +12,7 @@ from nptn_jax._src.benchmark.timing import Candidate, temp_bytes
 from nptn_jax._src.config import Config
 from nptn_jax._src.data.dataset import Dataset, Part
 from nptn_jax._src.names import TRANSFORMATIONS
-from nptn_jax._src.ops import verdicts
+from nptn_jax._src.ops.routines import ROUTINES
 from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.training import parallel, steps
 from nptn_jax._src.training.feed import ACCELERATOR_STEPS, Feed
@@ -93,8 +93,8 @@ def training(spec: RunSpec, part: Part) -> Candidate:
 
 
 def settings_of(routine: str) -> dict[str, Any]:
-    """The settings of a run whose NPTN layers use a routine of a verdict, or an implementation."""
-    options = verdicts.options_of(routine)
+    """The settings of a run whose NPTN layers use the routine of that name."""
+    options = ROUTINES[routine].options
     return {"implementation": options.pop("implementation"), "layer_options": options}
 
 

@@ -49,15 +49,6 @@ def _join_hosts(options: dict[str, Any]) -> bool:
     return parallel.is_first_host()
 
 
-def _prepare_devices(options: dict[str, Any]) -> bool:
-    """As `_join_hosts`, for a command that trains. A GPU with no verdict is checked first."""
-    from nptn_jax._src.benchmark import first_check
-
-    if (prints := _join_hosts(options)) and not options.get("implementation"):
-        first_check.ensure_verdict()
-    return prints
-
-
 def _open(workdir: str, options: dict[str, Any]) -> "nptn_jax.Run":
     """Takes the flags for the run's code and averaging out of `options`."""
     run = nptn_jax.load_run(workdir, **{flag.name: options.pop(flag.name) for flag in _CODE})
@@ -77,7 +68,7 @@ def train(**options: Any) -> None:
       nptn train --workdir=runs/own --model=my_file:MyNet --layer=my_file:MyLayer
       nptn train --workdir=runs/more --init_from=runs/first --learning_rate=0.01
     """
-    prints = _prepare_devices(options)
+    prints = _join_hosts(options)
     run = nptn_jax.train(**options)
     if prints:
         print(run)
@@ -92,7 +83,7 @@ def discover(*, workdir: str, **options: Any) -> None:
       nptn discover --workdir=runs/found --dataset=tiles/
       nptn discover --workdir=runs/found --dataset=tiles/ --transformations=auto,my_file:fading
     """
-    _prepare_devices(options)
+    _join_hosts(options)
     if found := nptn_jax.discover(workdir, **options):
         print(f"{found}\nThe figures: {workdir}. The trained model: {found.run.workdir}")
 
@@ -115,7 +106,7 @@ def study(name: str, *, dry_run: bool, workdir: str | None, **options: Any) -> N
         return
     if workdir is None:
         raise InputError("--workdir needs a value: the folder for the runs and the report")
-    _prepare_devices(options)
+    _join_hosts(options)
     if written := nptn_jax.run_study(name, workdir, **options):
         print(written)
 
@@ -127,7 +118,7 @@ def compare(*, workdir: str, **options: Any) -> None:
       nptn compare --workdir=runs/which --dataset=labels.csv
       nptn compare --workdir=runs/which --dataset=tiles/ --variants=conv,p4m --folds=3
     """
-    _prepare_devices(options)
+    _join_hosts(options)
     if written := nptn_jax.compare(workdir, **options):
         print(f"{written}\nThe report, a figure and each image's predictions: {workdir}")
 
@@ -200,7 +191,7 @@ def benchmark(**options: Any) -> None:
 def check(*, output: str) -> None:
     """Check that each implementation is right on this machine's devices, and time it.
 
-    On a GPU, the fastest that passed becomes the default.
+    It is a diagnosis, and changes no default.
 
     Example:
       nptn check --output=check.json
@@ -217,9 +208,6 @@ def demo(*, workdir: str) -> None:
     Example:
       nptn demo --workdir=runs/demo
     """
-    from nptn_jax._src.benchmark import first_check
-
-    first_check.ensure_verdict()
     print(nptn_jax.demo(workdir))
 
 

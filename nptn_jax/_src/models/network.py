@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -21,7 +21,6 @@ from nptn_jax._src.errors import InputError, check_names
 from nptn_jax._src.layers import batch_statistics
 from nptn_jax._src.models import across_devices
 from nptn_jax._src.models.components import Component, Components
-from nptn_jax._src.ops import verdicts
 
 Variables = dict[str, Any]
 _TRAIN_ARGUMENTS = ("train", "training", "is_training")
@@ -38,8 +37,7 @@ def normalize(pixels: Any, mean: Any, deviation: Any) -> Any:
 class Network:
     """It maps normalised images (B, *image_shape) to scores (B, num_classes).
 
-    `interceptor` sees every call of a module's method, as in `nn.intercept_methods`. On a GPU, a
-    `verdict` takes the place of the stored one.
+    `interceptor` sees every call of a module's method, as in `nn.intercept_methods`.
     """
 
     components: Components
@@ -47,15 +45,11 @@ class Network:
     num_classes: int
     image_shape: tuple[int, ...]
     interceptor: Callable[..., Any] | None = None
-    verdict: verdicts.Verdict | None = None
 
-    @contextlib.contextmanager
-    def _intercepted(self) -> Iterator[None]:
-        seen = (
-            nn.intercept_methods(self.interceptor) if self.interceptor else contextlib.nullcontext()
-        )
-        with seen, verdicts.fixed(self.verdict):
-            yield
+    def _intercepted(self) -> contextlib.AbstractContextManager[None]:
+        if self.interceptor is None:
+            return contextlib.nullcontext()
+        return nn.intercept_methods(self.interceptor)
 
     def _arguments(self, component: Component, names: Sequence[str]) -> dict[str, Any]:
         changed = self.settings.changed()

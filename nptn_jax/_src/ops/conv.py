@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from nptn_jax._src.errors import InputError, check_choice, check_count
 from nptn_jax._src.names import IMPLEMENTATIONS, REDUCTIONS
-from nptn_jax._src.ops import dispatch, verdicts
+from nptn_jax._src.ops import dispatch
 from nptn_jax._src.ops.geometry import Padding, PerAxis, resolve
 
 
@@ -81,10 +81,10 @@ def nptn_conv(
         kernel_dilation: The spacing of the window's taps.
         reduction: "sum" or "mean", over the M input channels.
         precision: As in `jax.lax.dot`. The CPU kernel computes in full float32. The CUDA kernel
-            multiplies in TF32 if "default" or "high" is set, here or for all of JAX.
-        implementation: "reference", "blocked", "cpu" or "cuda". None takes "cpu" on a CPU, on a
-            GPU the fastest that passed `nptn check` there, and else "blocked". With no precision
-            set, the fastest may use TF32, as Conv does.
+            multiplies in TF32, as Conv does, unless a higher precision is set, here or for all of
+            JAX.
+        implementation: "reference", "blocked", "cpu" or "cuda". None takes "cpu" on a CPU and
+            "cuda" on an NVIDIA GPU, where those can serve the call, and else "blocked".
         input_dilation: The spacing of the input's pixels. It needs explicit padding.
         feature_group_count: Independent groups of input and output channels.
 
@@ -118,11 +118,9 @@ def nptn_conv(
     if 0 in shape:
         return jnp.zeros(shape, dtype)
 
-    ranking = () if implementation else verdicts.current().ranking(bias.shape)
-
     def convolve(x: jax.Array, kernel: jax.Array, bias: jax.Array) -> jax.Array:
         return dispatch.convolve_nodes(
-            x, kernel, bias, geometry, precision, implementation, filter_bias is not None, ranking
+            x, kernel, bias, geometry, precision, implementation, filter_bias is not None
         )
 
     if groups == 1:

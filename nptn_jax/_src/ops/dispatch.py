@@ -1,9 +1,8 @@
-"""Chooses an implementation for a call, and for the platform that it is lowered for."""
+"""Chooses a routine for a call, and for the platform that it is lowered for."""
 
 import contextlib
 import contextvars
 import functools
-import math
 import re
 import warnings
 from collections.abc import Callable, Iterator
@@ -13,13 +12,11 @@ import jax
 import jax.numpy as jnp
 
 from nptn_jax._src.errors import InputError
-from nptn_jax._src.ops import blocked, cpu, cuda, reference, verdicts
+from nptn_jax._src.ops import blocked, cpu, cuda, routines
 from nptn_jax._src.ops.fused import partitioning
 from nptn_jax._src.ops.geometry import Geometry
+from nptn_jax._src.ops.routines import ROUTINES, Call, Routine
 
-# Each has convolve, why_unsupported and why_unavailable, and runs on the platform of its name.
-_KERNELS: dict[str, Any] = {"cpu": cpu, "cuda": cuda}
-_REFERENCE_BUDGETS = 0.5  # of `blocked`: `reference` keeps all responses for the gradient
 _PLAIN = contextvars.ContextVar("plain", default="")
 
 
@@ -38,23 +35,11 @@ def allowed(implementation: str | None) -> str | None:
 
 
 @functools.cache
-def _warn_once(failure: str) -> None:
+def _warn_once(device: str, failure: str) -> None:
     warnings.warn(
-        f"nptn_jax is using its slower 'blocked' implementation on the CPU: {failure}",
+        f"nptn_jax is using its slower 'blocked' implementation on the {device}: {failure}",
         RuntimeWarning,
         stacklevel=2,
-    )
-
-
-def _why_unsupported(
-    name: str, x: jax.Array, kernel: jax.Array, bias: jax.Array, geometry: Geometry
-) -> str | None:
-    if x.dtype.itemsize > 4:
-        return f"it computes in float32, and the arrays are {x.dtype}"
-    if any(jax.export.is_symbolic_dim(size) for size in x.shape):
-        return f"it needs fixed sizes, and x has shape {x.shape}"
-    return partitioning.why_not_by_batch(x, kernel, bias) or _KERNELS[name].why_unsupported(
-        len(x), bias.shape, geometry
     )
 
 
@@ -68,40 +53,21 @@ def cpu_kernel_serves(x: jax.Array, *weights: jax.Array) -> bool:
     return fits and not cpu.why_unavailable()
 
 
-def _fastest_on_gpu(
-    ranking: tuple[str, ...], arrays: tuple[jax.Array, ...], geometry: Geometry, precision: Any
-) -> str:
-    """The first routine of a verdict that can serve the call, at any precision that is set."""
-    x, kernel, bias = arrays
-    if any(jax.export.is_symbolic_dim(size) for size in x.shape):
-        return "blocked"
-    responses = len(x) * math.prod(geometry.output_shape) * bias.size
-    for routine in ranking:
-        if routine == "reference" and 4 * responses > _REFERENCE_BUDGETS * blocked.gpu_budget():
-            continue
-        if routine == "cuda_tf32" and not cuda.allows_tf32(precision, unset=True):
-            continue
-        if routine in verdicts.KERNELS and (
-            _why_unsupported("cuda", x, kernel, bias, geometry) or cuda.why_unavailable()
-        ):
-            continue
-        return routine
-    return "blocked"
-
-
-def available_on(platform: str) -> dict[str, str | None]:
-    """Each implementation for `platform`, with the reason why this machine lacks it, or None."""
-    name = "cuda" if platform == "gpu" else platform
-    kernel = {name: _KERNELS[name].why_unavailable()} if name in _KERNELS else {}
-    return {"reference": None, "blocked": None, **kernel}
+def _default_on(platform: str, call: Call, is_in_use: bool) -> Routine:
+    """The platform's kernel if it can serve the call. Its absence matters if that `is_in_use`."""
+    routine, reason = routines.fastest(platform, call)
+    failure = None if reason else routine.why_unavailable()
+    if failure and is_in_use:
+        _warn_once("GPU" if platform == "cuda" else "CPU", failure)
+    return ROUTINES["blocked"] if reason or failure else routine
 
 
 def implementations_in(lowered: Any) -> list[str]:
-    """The implementations that a lowered program calls."""
+    """The routines that a lowered program calls."""
     return sorted(set(re.findall(r"\bnptn\.(\w+)/", lowered.as_text(debug_info=True))))
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5, 6, 7))
+@functools.partial(jax.jit, static_argnums=(3, 4, 5, 6))
 def convolve_nodes(
     x: jax.Array,
     kernel: jax.Array,
@@ -110,55 +76,37 @@ def convolve_nodes(
     precision: jax.lax.PrecisionLike,
     implementation: str | None,
     biased: bool = True,
-    ranking: tuple[str, ...] = (),
 ) -> jax.Array:
     """x (B, *spatial, M), kernel (*window, M, N, G) and bias (M, N, G) to (B, *output, N).
 
     The result is float32, or float64 for float64 input. Unless it is `biased`, the bias is zero.
-    `ranking` is that of the GPU's verdict.
     """
-    x, kernel, bias = partitioning.vary_together(x, kernel, bias)
+    arrays = partitioning.vary_together(x, kernel, bias)
+    call = Call(*arrays, geometry, precision, biased)
 
-    def named(name: str, function: Callable[..., jax.Array], **options: Any) -> Any:
-        return jax.named_scope(f"nptn.{name}")(functools.partial(function, **options))
+    def branch(routine: Routine, budget: int = blocked.CPU_BUDGET) -> Callable[..., jax.Array]:
+        @jax.named_scope(f"nptn.{routine.name}")
+        def compute(x: jax.Array, kernel: jax.Array, bias: jax.Array) -> jax.Array:
+            return routine.convolve(call._replace(x=x, kernel=kernel, bias=bias, budget=budget))
 
-    def fused(name: str, precision: Any = precision) -> Any:
-        options = {"precision": precision} if name == "cuda" else {}
-        on_shard = named(name, _KERNELS[name].convolve, geometry=geometry, biased=biased, **options)
-        return functools.partial(partitioning.by_batch, on_shard)
+        return compute
 
-    def plain(budget: int) -> Any:
-        options = {"geometry": geometry, "precision": precision, "budget": budget}
-        return named("blocked", blocked.convolve, **options)
-
-    by_definition = named("reference", reference.convolve, geometry=geometry, precision=precision)
-    if implementation == "reference":
-        return by_definition(x, kernel, bias)
-    if implementation in _KERNELS:
-        reason = _why_unsupported(implementation, x, kernel, bias, geometry)
-        if reason := reason or _KERNELS[implementation].why_unavailable():
+    if implementation not in (None, "blocked"):
+        routine, reason = routines.fastest(str(implementation), call)
+        if reason := reason or routine.why_unavailable():
             raise InputError(f"implementation={implementation!r} cannot serve this call: {reason}")
-        return fused(implementation)(x, kernel, bias)
+        return branch(routine)(*arrays)
 
-    on_cpu = plain(blocked.CPU_BUDGET)
-    if implementation is None and not _why_unsupported("cpu", x, kernel, bias, geometry):
-        if not (failure := cpu.why_unavailable()):
-            on_cpu = fused("cpu")
-        elif jax.default_backend() == "cpu":
-            _warn_once(failure)
+    plain = ROUTINES["blocked"]
     # A TPU would pad the rearranged input that the gradient keeps, so it keeps the input itself.
-    by_platform = {"cpu": on_cpu, "tpu": jax.checkpoint(plain(blocked.TPU_BUDGET))}
-    routine = _fastest_on_gpu(ranking, (x, kernel, bias), geometry, precision)
-    if routine in verdicts.KERNELS:
-        by_platform[cuda.CudaCalls.platform] = fused(
-            "cuda", verdicts.options_of(routine)["precision"]
-        )
-    elif ranking:
-        by_platform[cuda.CudaCalls.platform] = (
-            by_definition if routine == "reference" else plain(blocked.gpu_budget())
-        )
+    by_platform = {"cpu": branch(plain), "tpu": jax.checkpoint(branch(plain, blocked.TPU_BUDGET))}
+    if implementation is None:
+        by_platform["cpu"] = branch(_default_on("cpu", call, jax.default_backend() == "cpu"))
+    if implementation is None and cuda.build.is_wanted():
+        on_gpu = branch(_default_on("cuda", call, is_in_use=True), blocked.gpu_budget())
+        by_platform[cuda.CudaCalls.platform] = on_gpu
     return jax.lax.platform_dependent(
-        x, kernel, bias, **by_platform, default=plain(blocked.gpu_budget())
+        *arrays, **by_platform, default=branch(plain, blocked.gpu_budget())
     )
 
 

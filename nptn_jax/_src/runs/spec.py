@@ -15,7 +15,6 @@ from nptn_jax._src.errors import check_choice, check_count, check_names, check_n
 from nptn_jax._src.models.components import Components, label
 from nptn_jax._src.models.network import Network, normalize
 from nptn_jax._src.names import TRANSFORMATIONS
-from nptn_jax._src.ops.verdicts import Verdict
 from nptn_jax._src.runs import migrate
 from nptn_jax._src.setting_rules import AUTO
 from nptn_jax._src.transformations import augmentation
@@ -86,7 +85,6 @@ class RunSpec:
     retired_rules: tuple[str, ...] = ()
     earlier_defaults: tuple[str, ...] = ()
     components: Components | None = None
-    verdict: Verdict | None = None  # while it trains on a GPU
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "RunSpec":
@@ -168,7 +166,7 @@ class RunSpec:
         components = self.components or Components.stored(settings, {})
         interceptor = migrate.interceptor(self.retired_rules)
         sizes = len(self.class_names), self.image_shape
-        return _shared(Network(components, settings, *sizes, interceptor, self.verdict))
+        return _shared(Network(components, settings, *sizes, interceptor))
 
     @property
     def label(self) -> str:

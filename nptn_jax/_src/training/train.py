@@ -38,7 +38,7 @@ from nptn_jax._src.training import (
     range_search,
     resolve,
     resuming,
-    run_verdict,
+    same_routine,
 )
 from nptn_jax._src.training import tensorboard as scalars
 from nptn_jax._src.training.jobs import Job, make_job
@@ -151,8 +151,7 @@ def train_job(
 ) -> Run:
     """Trains in `folder`. `study` is recorded as the run's place in a study."""
     job = resuming.as_stored(folder, job)
-    if (verdict := run_verdict.agreed(folder)) is not None:
-        job = job._replace(spec=dataclasses.replace(job.spec, verdict=verdict))
+    same_routine.agree()
     spec = job.spec
     about = (
         count_costs(spec.network, spec.config.batch_size)
@@ -174,8 +173,6 @@ def train_job(
             records.claim(folder, spec)
             if not (folder / records.FINGERPRINTS).exists():
                 trained_images.write(folder, job.trained)
-            if not (folder / records.RESULT).exists():
-                run_verdict.keep(folder, verdict)
             # A study needs only the result, so its runs' weights may be deleted.
             return records.read_result(folder) if study else _usable_result(folder, spec)
 

@@ -5,6 +5,7 @@ import functools
 from pathlib import Path
 from unittest import mock
 
+from nptn_jax._src.ops import cuda
 from nptn_jax._src.ops.cuda import build
 from nptn_jax._src.ops.cuda.calls import CudaCalls
 from nptn_jax._src.ops.fused import cache
@@ -27,9 +28,12 @@ def load():
     header = (FOLDER / "cuda_runtime.h").read_text()
     library = cache.library([*COMMAND, "-O1", "-fPIC"], build.SOURCE, header)
     cache.register(library, "nptn_cuda", "cpu")
+    return Path(library._name)
 
 
 @contextlib.contextmanager
 def emulated():
+    cuda._why_unusable.cache_clear()
     with mock.patch.object(build, "load", load), mock.patch.object(CudaCalls, "platform", "cpu"):
         yield
+    cuda._why_unusable.cache_clear()

@@ -1,16 +1,18 @@
 """The fused CUDA implementation."""
 
+import functools
 import math
 
 import jax
 import jax.numpy as jnp
 
-from nptn_jax._src.ops.cuda import build, tf32_calls
+from nptn_jax._src.ops.cuda import build, first_use
 from nptn_jax._src.ops.cuda.calls import MAX_TRANSFORMS, CudaCalls
-from nptn_jax._src.ops.fused import partitioning, primitives
+from nptn_jax._src.ops.fused import cache, partitioning, primitives
 from nptn_jax._src.ops.geometry import Geometry
 
 _MOST_INDICES = 2**30  # Indices within a channel or a node have 32 bits.
+_given_up: str | None = None  # why this process uses no kernel, though it may have one
 
 
 def why_unsupported(batch: int, nodes: tuple[int, ...], geometry: Geometry) -> str | None:
@@ -26,16 +28,31 @@ def why_unsupported(batch: int, nodes: tuple[int, ...], geometry: Geometry) -> s
     return None
 
 
+@functools.cache
+def _why_unusable() -> str | None:
+    try:
+        library = build.load()
+    except cache.BuildError as error:
+        return str(error)
+    return first_use.why_untrusted(library, build.gpus(), convolve)
+
+
 def why_unavailable() -> str | None:
-    return build.load()
+    """Why this machine has no kernel. The first call builds and checks it."""
+    return _given_up or _why_unusable()
 
 
-def allows_tf32(precision: jax.lax.PrecisionLike, unset: bool = False) -> bool:
+def give_up(reason: str) -> None:
+    """From now on, this process does without the kernel."""
+    global _given_up
+    _given_up = reason
+    jax.clear_caches()
+
+
+def allows_tf32(precision: jax.lax.PrecisionLike) -> bool:
     """Whether XLA multiplies in TF32 at the precision that is set. Algorithms get float32."""
     if precision is None:
-        precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
-    if precision is None:
-        return unset
+        precision = jax.config.jax_default_matmul_precision or "default"  # type: ignore[attr-defined]
     return all(
         one in ("default", "fastest", "bfloat16", "high", "bfloat16_3x", "tensorfloat32")
         or one in (jax.lax.Precision.DEFAULT, jax.lax.Precision.HIGH)
@@ -53,18 +70,15 @@ def convolve(
     kernel: jax.Array,
     bias: jax.Array,
     geometry: Geometry,
-    biased: bool,
-    precision: jax.lax.PrecisionLike,
+    kind: type[CudaCalls],
 ) -> jax.Array:
     """x (B, *spatial, M), kernel (*window, M, N, G) and bias (M, N, G) to (B, *output, N).
 
     XLA rearranges and widens the arrays, so that it can fuse that with the neighbouring layers.
-    The packed weights have a bias row, whether or not the layer is `biased`.
+    `kind` chooses the float32 routines, or those of the tensor cores.
     """
     inputs, outputs, transforms = bias.shape
     partitionable = partitioning.outside_shard_map()
-    fits = geometry.taps <= tf32_calls.MAX_TAPS and transforms <= tf32_calls.MAX_TRANSFORMS
-    kind = tf32_calls.Tf32Calls if fits and allows_tf32(precision) else CudaCalls
     calls = kind(geometry, len(x), inputs, outputs, transforms, partitionable)
     weights = calls.pack_weights(weight_rows(kernel, bias)).astype(jnp.float32)
     y = primitives.convolve(x.swapaxes(0, -1).astype(jnp.float32), weights, calls)

@@ -15,16 +15,22 @@ SOURCE = Path(__file__).with_name("handlers.cu")
 _AMPERE = 80
 
 
-@functools.cache
-def load() -> str | None:
-    """Builds and registers the kernel, once a process. Returns the reason if that fails."""
-    try:
-        command = compile_command(architectures())
-        library = cache.library(command, SOURCE, toolchain())
-    except cache.BuildError as error:
-        return str(error)
+def gpus() -> list[jax.Device]:
+    """This process's NVIDIA GPUs."""
+    return [d for d in jax.local_devices() if "cuda" in d.client.platform_version.lower()]
+
+
+def is_wanted() -> bool:
+    """Whether a call may be lowered for an NVIDIA GPU that the kernel could be built for."""
+    return bool(os.environ.get("NPTN_CUDA_ARCH") or gpus())
+
+
+def load() -> Path:
+    """Builds and registers the kernel, and returns its library. It may raise `BuildError`."""
+    notice = "nptn_jax is building its CUDA kernel, once. That takes about a minute."
+    library = cache.library(compile_command(architectures()), SOURCE, toolchain(), notice)
     cache.register(library, "nptn_cuda", "CUDA")
-    return None
+    return Path(library._name)
 
 
 def architectures() -> list[int]:
@@ -34,8 +40,7 @@ def architectures() -> list[int]:
             raise cache.BuildError(f"NPTN_CUDA_ARCH must be like 90 or 80,90; got {given!r}")
         found = given.split(",")
     else:
-        gpus = [d for d in jax.local_devices() if "cuda" in d.client.platform_version.lower()]
-        found = [gpu.compute_capability.replace(".", "") for gpu in gpus]
+        found = [gpu.compute_capability.replace(".", "") for gpu in gpus()]
     if not found:
         raise cache.BuildError(
             f"JAX sees no NVIDIA GPU, only the {jax.default_backend()} platform. Install the extra "

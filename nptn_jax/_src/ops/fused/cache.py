@@ -9,6 +9,7 @@ import ctypes
 import hashlib
 import platform
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -32,19 +33,22 @@ def output_of(command: list[str]) -> str:
         raise BuildError(f"{command[0]} failed: {error.stderr.strip()[-1000:]}") from error
 
 
-def library(command: list[str], source: Path, toolchain: object) -> ctypes.CDLL:
-    """What `command` builds from `source` and its neighbours. `toolchain` names the compiler."""
+def library(command: list[str], source: Path, toolchain: object, notice: str = "") -> ctypes.CDLL:
+    """What `command` builds from `source` and its neighbours. `toolchain` names the compiler.
+
+    A `notice` is printed if there is anything to build.
+    """
     suffixes = (".h", ".cc", ".cu", ".cuh")
     sources = [p.read_text() for p in sorted(source.parent.iterdir()) if p.suffix in suffixes]
     needs = (command, toolchain, sources, jaxlib.__version__, platform.libc_ver())
     key = _digest(repr(needs).encode())
     command = [*command, "-shared", "-I", jax.ffi.include_dir(), str(source)]
     try:
-        return _open(cache_dir() / "kernels", key, command)
+        return _open(cache_dir() / "kernels", key, command, notice)
     except OSError:  # The cache is unwritable, full, or mounted without execute rights.
         try:
             with tempfile.TemporaryDirectory() as folder:
-                return _open(Path(folder), key, command)
+                return _open(Path(folder), key, command, notice)
         except OSError as error:
             raise BuildError(f"the built library cannot be loaded ({error})") from error
 
@@ -58,13 +62,15 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _open(folder: Path, key: str, command: list[str]) -> ctypes.CDLL:
+def _open(folder: Path, key: str, command: list[str], notice: str) -> ctypes.CDLL:
     for path in folder.glob(f"{key}-*.so"):
         if path.stem == f"{key}-{_digest(path.read_bytes())}":
             return ctypes.CDLL(str(path))
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         built = Path(scratch) / "kernel.so"
+        if notice:
+            print(notice, file=sys.stderr, flush=True)
         output_of([*command, "-o", str(built)])
         path = built.replace(folder / f"{key}-{_digest(built.read_bytes())}.so")
     return ctypes.CDLL(str(path))
