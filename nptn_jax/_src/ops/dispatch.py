@@ -81,8 +81,8 @@ def convolve_nodes(
 
     The result is float32, or float64 for float64 input. Unless it is `biased`, the bias is zero.
     """
-    arrays = partitioning.vary_together(x, kernel, bias)
-    call = Call(*arrays, geometry, precision, biased)
+    x, kernel, bias = partitioning.vary_together(x, kernel, bias)
+    call = Call(x, kernel, bias, geometry, precision, biased)
 
     def branch(routine: Routine, budget: int = blocked.CPU_BUDGET) -> Callable[..., jax.Array]:
         @jax.named_scope(f"nptn.{routine.name}")
@@ -95,7 +95,7 @@ def convolve_nodes(
         routine, reason = routines.fastest(str(implementation), call)
         if reason := reason or routine.why_unavailable():
             raise InputError(f"implementation={implementation!r} cannot serve this call: {reason}")
-        return branch(routine)(*arrays)
+        return branch(routine)(*call.arrays)
 
     plain = ROUTINES["blocked"]
     # A TPU would pad the rearranged input that the gradient keeps, so it keeps the input itself.
@@ -106,7 +106,7 @@ def convolve_nodes(
         on_gpu = branch(_default_on("cuda", call, is_in_use=True), blocked.gpu_budget())
         by_platform[cuda.CudaCalls.platform] = on_gpu
     return jax.lax.platform_dependent(
-        *arrays, **by_platform, default=branch(plain, blocked.gpu_budget())
+        *call.arrays, **by_platform, default=branch(plain, blocked.gpu_budget())
     )
 
 

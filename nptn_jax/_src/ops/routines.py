@@ -1,6 +1,7 @@
 """The routines that compute the layer: one table, which says why each cannot serve a call."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -26,6 +27,10 @@ class Call(NamedTuple):
     precision: jax.lax.PrecisionLike
     biased: bool
     budget: int = blocked.CPU_BUDGET
+
+    @property
+    def arrays(self) -> tuple[jax.Array, jax.Array, jax.Array]:
+        return self.x, self.kernel, self.bias
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,24 +60,24 @@ class Routine:
 
 
 def _by_definition(call: Call) -> jax.Array:
-    return reference.convolve(*call[:3], geometry=call.geometry, precision=call.precision)
+    return reference.convolve(*call.arrays, geometry=call.geometry, precision=call.precision)
 
 
 def _in_blocks(call: Call) -> jax.Array:
     return blocked.convolve(
-        *call[:3], geometry=call.geometry, precision=call.precision, budget=call.budget
+        *call.arrays, geometry=call.geometry, precision=call.precision, budget=call.budget
     )
 
 
 def _on_cpu(call: Call) -> jax.Array:
     return partitioning.by_batch(
-        lambda *arrays: cpu.convolve(*arrays, call.geometry, call.biased), *call[:3]
+        functools.partial(cpu.convolve, geometry=call.geometry, biased=call.biased), *call.arrays
     )
 
 
 def _on_gpu(kind: type[CudaCalls]) -> Callable[[Call], jax.Array]:
     return lambda call: partitioning.by_batch(
-        lambda *arrays: cuda.convolve(*arrays, call.geometry, kind), *call[:3]
+        functools.partial(cuda.convolve, geometry=call.geometry, kind=kind), *call.arrays
     )
 
 
@@ -81,7 +86,7 @@ def _why_no_kernel(call: Call) -> str | None:
         return f"it computes in float32, and the arrays are {call.x.dtype}"
     if any(jax.export.is_symbolic_dim(size) for size in call.x.shape):
         return f"it needs fixed sizes, and x has shape {call.x.shape}"
-    return partitioning.why_not_by_batch(*call[:3])
+    return partitioning.why_not_by_batch(*call.arrays)
 
 
 def _why_not_on_cpu(call: Call) -> str | None:
