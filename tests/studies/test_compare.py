@@ -83,8 +83,8 @@ def share_of_verdicts(num_groups, luck, advantage=0.0, tables=300):
 
 
 @pytest.mark.parametrize(("num_groups", "luck"), [(10, 0), (40, 0), (200, 0), (40, 0.3)])
-def test_equal_methods_get_a_verdict_in_at_most_one_table_of_twenty(num_groups, luck):
-    assert share_of_verdicts(num_groups, luck) <= 0.05
+def test_equal_methods_get_a_verdict_in_about_one_table_of_twenty(num_groups, luck):
+    assert share_of_verdicts(num_groups, luck) <= 0.075  # 5%, and two standard errors
 
 
 def test_a_clearly_better_method_gets_its_verdict():

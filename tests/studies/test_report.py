@@ -10,8 +10,10 @@ import pytest
 
 import nptn_jax
 from nptn_jax._src.figures import results
-from nptn_jax._src.studies import catalog, grouping, plan, records, render, statistics, tables
+from nptn_jax._src.studies import catalog, claims, grouping, plan, records, statistics, tables
+from nptn_jax._src.studies.study import Claim
 from nptn_jax._src.training.resolve import resolve
+from tests.helpers import ROOT
 
 
 def record(folder, variant, errors, name="mnist_rotation", condition="90", checksum="a", **options):
@@ -22,9 +24,89 @@ def record(folder, variant, errors, name="mnist_rotation", condition="90", check
         result = {"format_version": 1, "test_error": error, "test_loss": 0.5, "study": place}
         result |= {"config": dataclasses.asdict(resolve(run.config, (28, 28, 1), 1000))}
         result |= {"data_checksum": checksum, "num_filters": 612, "num_params": 17_000}
+        result |= {"image_shape": [28, 28, 1]}
         path = folder / f"{len(list(folder.iterdir()))}" / "result.json"
         path.parent.mkdir()
         path.write_text(json.dumps(result))
+
+
+def claims_of(name):
+    return [(catalog.get(name), claim) for claim in catalog.get(name).claims]
+
+
+def test_a_cell_borrows_variance_from_its_condition():
+    # The pool has (2 + 2 + 32) / 6 = 6. Each side gets (6 + 2) / 3 and three degrees: t = 2.4469.
+    cells = [1, 2, 3], [5, 6, 7], [0, 4, 8]
+    difference = statistics.compare(*cells[:2], False, pool=statistics.Pool.of(cells))
+    half = 2.4469 * np.sqrt(2 * 8 / 3 / 3)
+    assert difference.interval == pytest.approx((-4 - half, -4 + half), abs=1e-3)
+
+
+def test_false_verdicts_are_rare_with_variances_as_unequal_as_our_records():
+    random, found = np.random.default_rng(0), []
+    for table in grouping.tables_of(records.read_records(ROOT / "experiments" / "results")[0]):
+        cells = {key: cell for key, cell in table.cells.items() if cell.deviation}
+        for _ in range(60):
+            drawn = {
+                k: list(random.normal(0, c.deviation, len(c.values))) for k, c in cells.items()
+            }
+            verdicts = {
+                statistics.compare(
+                    values,
+                    drawn[table.study.baseline, condition],
+                    True,
+                    table.num_comparisons,
+                    statistics.Pool.of(v for key, v in drawn.items() if key[1] == condition),
+                ).verdict
+                for (variant, condition), values in drawn.items()
+                if variant != table.study.baseline
+            }
+            found.append(verdicts != {"not resolved"})
+    assert np.mean(found) < 0.065  # 5%, and two standard errors
+
+
+def test_only_a_claims_worse_verdict_is_corrected_and_only_among_its_own(tmp_path):
+    record(tmp_path, "conv", [3.0, 3.1, 3.2])
+    for variant, gap in (("nptn_18_2", -0.22), ("nptn_12_3", 0.22), ("nptn_9_4", 0)):
+        record(tmp_path, variant, np.add([3.0, 3.1, 3.2], gap))
+    (table,) = grouping.tables_of(records.read_records(tmp_path)[0])
+
+    def verdicts(*variants):
+        return [c.difference.verdict for c in table.comparisons(Claim("", variants, ["90"]))]
+
+    assert verdicts("nptn_18_2", "nptn_12_3", "nptn_9_4") == ["better", *["not resolved"] * 2]
+    assert verdicts("nptn_12_3") == ["worse"]
+
+
+@pytest.mark.parametrize(
+    ("errors", "words"),
+    [
+        ([3.0, 3.1, 3.2], r"the published gain is ruled out\*\* for NPTN .*-0.56, outside our"),
+        ([2.1, 3.1, 3.5], r"\*\*not resolved\*\* for NPTN .*-0.56, in our interval"),
+    ],
+)
+def test_a_claim_says_whether_the_published_gap_is_in_our_interval(errors, words, tmp_path):
+    record(tmp_path, "conv", [3.0, 3.1, 3.2])
+    record(tmp_path, "nptn_12_3", errors)
+    found = grouping.tables_of(records.read_records(tmp_path)[0])
+    assert re.search(words, claims.markdown(found, claims_of("mnist_rotation")))
+
+
+@pytest.mark.parametrize("stray_first", [False, True])
+@pytest.mark.parametrize(
+    ("device", "values", "why"),
+    [("CPU", (1.0, 2.0, 3.0), "from H100, like most"), ("H100", (2.0, 3.0), "so none does")],
+)
+def test_chance_never_decides_between_records_of_one_seed(
+    device, values, why, stray_first, tmp_path
+):
+    for errors, kind in [([1.0, 2.0, 3.0], "H100"), ([9.0], device)][:: -1 if stray_first else 1]:
+        record(tmp_path, "conv", errors)
+        for path in tmp_path.glob("*/result.json"):
+            path.write_text(json.dumps({"devices": {"kind": kind}} | json.loads(path.read_text())))
+    (table,) = grouping.tables_of(records.read_records(tmp_path)[0])
+    assert table.cells["conv", "90"].values == values
+    assert why in nptn_jax.report(tmp_path).markdown.split("## Left out")[1]
 
 
 def test_welchs_interval():
@@ -91,14 +173,14 @@ def test_a_report_from_records_alone(tmp_path, nptn):
     text = " ".join((tmp_path / "report.md").read_text().split())
     assert (
         "NPTN (12 channels, 3 filters a node) "
-        "| 2.76 | 2.80 ± 0.10 | 3 | 612 | 17,000 | -0.60 [-0.92, -0.28] | better" in text
+        "| 2.76 | 2.80 ± 0.10 | 3 | 612 | 17,000 | -0.60 [-0.84, -0.36] | better" in text
     )
     assert "| 3.00 | 1 of 3, unfinished | 612 | 17,000 | -0.40 | no verdict" in text
     assert (
-        "of 90° | **not resolved** so far | 1 better, 1 not run, 1 without a verdict"
-        " | | short schedule, 8 epochs" in text
+        "of 90° | **not resolved** where run so far | 1 better, 1 not run, 1 without a verdict"
+        " | -0.40; -0.60 [-0.80, -0.40] | -0.44; -0.56, in our interval | short schedule" in text
     )
-    assert "beats Maxout at rotations of 90° | **held** | 1 better | -1.30 [-1.62, -0.98]" in text
+    assert "beats Maxout at rotations of 90° | **held** | 1 better | -1.30 [-1.50, -1.10]" in text
     assert "of 60° | not run" in text
     assert "2.80 ± 0.10" in printed
     with (tmp_path / "report.csv").open() as file:
@@ -133,7 +215,7 @@ def test_a_claim_has_one_row_from_the_longest_schedule_with_a_verdict(seeds, row
     record(tmp_path, "conv", [3.0, 3.1], "eth80", "image", seeds=seeds)
     record(tmp_path, "nptn_3_3", [5.0, 5.1], "eth80", "image", seeds=seeds)
     found = grouping.tables_of(records.read_records(tmp_path)[0])
-    lines = render.claims_markdown(found, catalog.builtin()).splitlines()
+    lines = claims.markdown(found, claims_of("eth80")).splitlines()
     (line,) = (" ".join(line.split()) for line in lines if "ConvNet on ETH-80" in line)
     assert re.search(row, line)
 
@@ -142,7 +224,7 @@ def test_a_claims_schedule_is_that_of_the_networks_it_compares(tmp_path):
     for variant in ("nptn_no_dropout", "p4", "hnet"):
         record(tmp_path, variant, [2.0, 2.1, 2.2], "rotated_digits", "stand_in")
     table = tables.Table(catalog.get("rotated_digits"), records.read_records(tmp_path)[0])
-    lines = render.claims_markdown([table], [table.study]).splitlines()
+    lines = claims.markdown([table], claims_of("rotated_digits")).splitlines()
     (line,) = (line for line in lines if "beats P4CNN" in line)
     assert table.schedule == "100 to 200 epochs"
     assert "| 100 epochs " in line
@@ -151,7 +233,7 @@ def test_a_claims_schedule_is_that_of_the_networks_it_compares(tmp_path):
 def test_a_comparison_without_its_convnet_is_not_run(tmp_path):
     record(tmp_path, "nptn_3_3", [7.0, 7.1], "eth80", "image", seeds=2)
     text = " ".join(nptn_jax.report(tmp_path).markdown.split())
-    assert "on ETH-80 | **not resolved** | 1 not run |" in text
+    assert "on ETH-80 | not run |" in text
     assert "quoted accuracy | **not held** | 1 worse |" in text
 
 

@@ -1,20 +1,20 @@
 """Tables of results as Markdown, LaTeX and CSV rows."""
 
-import collections
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from nptn_jax._src.studies.statistics import Difference, finding
-from nptn_jax._src.studies.study import Claim, Study
+from nptn_jax._src.studies.statistics import Difference
+from nptn_jax._src.studies.study import Study
 from nptn_jax._src.studies.tables import Cell, Table
 from nptn_jax._src.text import counted, literal, markdown_table
 
 METHOD = (
     "Ours is the mean ± the standard deviation over seeds, after the last epoch. The difference is "
-    "from the table's baseline, with Welch's interval. A table's intervals, with those of its "
-    "claims, hold at 95% together (Bonferroni's rule). A verdict is better or worse where the "
-    "interval excludes zero; one seed or an unfinished cell gives none. The intervals cover the "
-    "seeds alone, not the choice of test images."
+    "from the table's baseline, with Welch's interval, in which each cell borrows a little of the "
+    "variance of its condition's other cells. A table's intervals hold at 95% together "
+    "(Bonferroni's rule), and a claim's hold one by one, so those are narrower. A verdict is "
+    "better or worse where the interval excludes zero; one seed or an unfinished cell gives none. "
+    "The intervals cover the seeds alone, not the choice of test images."
 )
 CSV_HEADER = (
     *("study", "metric", "schedule", "epochs", "short_schedule", "condition", "variant"),
@@ -61,7 +61,7 @@ def number(metric: str, value: float | None, sign: str = "") -> str:
     return "" if value is None else f"{value:{sign}.{3 if metric in ('loss', 'auc') else 2}f}"
 
 
-def _difference_text(study: Study, gap: Difference) -> str:
+def difference_text(study: Study, gap: Difference) -> str:
     ends = ", ".join(number(study.metric, end, "+") for end in gap.interval or ())
     return number(study.metric, gap.mean, "+") + f" [{ends}]" * bool(ends)
 
@@ -81,7 +81,7 @@ def _cell_text(table: Table, cell: Cell) -> dict[str, str]:
         if key != study.metric and (value := cell.mean_of(f"{study.part}_{key}")) is not None:
             row[column] = form.format(value)
     if gap := table.difference(cell):
-        row["Difference"] = _difference_text(study, gap)
+        row["Difference"] = difference_text(study, gap)
         row["Verdict"] = gap.verdict or "no verdict"
     return row
 
@@ -122,55 +122,6 @@ def _caption(table: Table) -> str:
     tuned *= any(record.position.tuned for record in table.records)
     text = f"{metric_title(study)}; {table.schedule}. The baseline is {baseline}.{tuned}"
     return f"{text} {study.note}".strip()
-
-
-def _claim_text(table: Table, claim: Claim) -> dict[str, str]:
-    """Empty if the table has no run of the claim's variants."""
-    claimed = table.claimed_cells(claim)
-    cells = [cell for cell in claimed if cell and cell.values]
-    if not cells:
-        return {}
-    verdicts = table.verdicts(claim)
-    tally = collections.Counter(v or "without a verdict" for v in verdicts)
-    detail = ", ".join(f"{n} {verdict}" for verdict, n in sorted(tally.items()))
-    gap = table.difference(cells[0], claim.against) if len(claimed) == 1 else None
-    rivals = [table.cells.get((claim.against or table.study.baseline, c.condition)) for c in cells]
-    cells += [cell for cell in rivals if cell and cell.values]
-    compared = [record for cell in cells for record in cell.records]
-    seeds = sorted(len(cell.values) for cell in cells)
-    counts = " to ".join(map(str, dict.fromkeys((seeds[0], seeds[-1]))))
-    outcome = f"**{finding(verdicts)}**"
-    if planned := [cell.seeds_planned for cell in cells if cell.unfinished]:
-        outcome, counts = f"{outcome} so far", f"{counts} of {max(planned)}"
-    return {
-        "Finding": outcome,
-        "Comparisons": detail,
-        "Difference": _difference_text(table.study, gap) if gap else "",
-        "Schedule": Table(table.study, compared, table.draws).schedule,
-        "Seeds": counts,
-    }
-
-
-def _claim_row(tables: Sequence[Table], claim: Claim) -> dict[str, str]:
-    """The table that gives the most verdicts decides, and of equals the longest schedule."""
-    ranked = sorted(
-        tables, key=lambda t: (sum(v in ("", "not run") for v in t.verdicts(claim)), -t.epochs)
-    )
-    first, *others = [text for t in ranked if (text := _claim_text(t, claim))] or [{}]
-    more = (f"{t['Schedule']}: {t['Finding'].replace('*', '')}" for t in others)
-    return {"Claim": literal(claim.text), "Finding": "not run", **first, "Also": "; ".join(more)}
-
-
-def claims_markdown(tables: Sequence[Table], studies: Iterable[Study]) -> str:
-    """One row a claim. Empty if there is none."""
-    rows = [
-        _claim_row([table for table in tables if table.study is study and not table.smoke], claim)
-        for study in studies
-        for claim in study.claims
-    ]
-    header = ["Claim", "Finding", "Comparisons", "Difference", "Schedule", "Seeds", "Also"]
-    header = [c for c in header if c not in ("Difference", "Also") or any(r.get(c) for r in rows)]
-    return markdown_table(header, [[r.get(c, "") for c in header] for r in rows]) if rows else ""
 
 
 def markdown(table: Table, heading: str, figure: str) -> str:

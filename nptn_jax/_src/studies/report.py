@@ -9,7 +9,7 @@ from typing import Any
 from nptn_jax._src import files
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.runs import outputs
-from nptn_jax._src.studies import render
+from nptn_jax._src.studies import claims, render
 from nptn_jax._src.studies.grouping import tables_of
 from nptn_jax._src.studies.records import read_records
 from nptn_jax._src.studies.tables import Table
@@ -62,8 +62,11 @@ def sections(tables: Sequence[Table], figure_dir: str = "") -> list[str]:
 
 
 def _page(tables: Sequence[Table]) -> str:
-    claims = render.claims_markdown(tables, {id(t.study): t.study for t in tables}.values())
-    return "\n".join(filter(None, ["# Results\n", claims, render.METHOD + "\n", *sections(tables)]))
+    studies = {id(table.study): table.study for table in tables}.values()
+    findings = claims.markdown(tables, [(study, c) for study in studies for c in study.claims])
+    return "\n".join(
+        filter(None, ["# Results\n", findings, render.METHOD + "\n", *sections(tables)])
+    )
 
 
 def _by_training_size(table: Table) -> dict[str, Any]:
@@ -122,9 +125,9 @@ def report(folder: files.PathLike, *, output: files.PathLike | None = None) -> R
     if not tables:
         raise InputError("\n  ".join([f"{folder} holds no finished run", *notes]))
     notes += dict.fromkeys(
-        f"{record.path.parent.relative_to(folder)} repeats another run's settings and seed"
+        f"{record.path.parent.relative_to(folder)} repeats another run's settings and seed: {why}"
         for table in tables
-        for record in table.repeats()
+        for record, why in table.repeats.items()
     )
     text = _page(tables)
     if notes:

@@ -1,8 +1,8 @@
 """Differences between groups of runs, and the verdicts on them."""
 
 import dataclasses
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,32 +20,52 @@ class Difference:
     verdict: str  # "better", "worse", "not resolved", or "" with no interval
 
 
+class Pool(NamedTuple):
+    """The variance between seeds that the cells of one condition share."""
+
+    variance: float
+    freedom: int
+
+    @classmethod
+    def of(cls, cells: Iterable[Sequence[float]]) -> "Pool":
+        several = [values for values in cells if len(values) > 1]
+        freedom = sum(len(values) - 1 for values in several)
+        squares = sum(len(values) * float(np.var(values)) for values in several)
+        return cls(squares / max(1, freedom), freedom)
+
+    def variance_of_mean(self, values: Sequence[float]) -> float:
+        """The pool counts as one more seed, so a few seeds that agree by luck prove less."""
+        count = len(values)
+        return (self.variance + count * float(np.var(values))) / count**2
+
+
 def compare(
     values: Sequence[float],
     other: Sequence[float] | float,
     higher_is_better: bool,
     comparisons: int = 1,
+    pool: Pool | None = None,
 ) -> Difference:
-    """Welch's interval against other runs, or Student's against a fixed number.
+    """Welch's interval against other runs or a fixed number, with variances from the `pool`.
 
-    It is widened by Bonferroni's rule, so that a table's `comparisons` all hold at 95% together.
-    In simulated tables of twelve comparisons with no true difference, 1.4% (two seeds) to 3.5%
-    (ten) have a verdict. If the baseline varies a third as much as the others, up to 6.8% do.
+    A side of n seeds has n degrees of freedom, and the test no more than the pool. The default
+    pool is the two sides. The interval is widened by Bonferroni's rule, so that this many
+    `comparisons` hold at 95% together.
     """
-    mean, fixed = float(np.mean(values) - np.mean(other)), np.ndim(other) == 0
-    if len(values) < 2 or (not fixed and np.size(other) < 2):
-        return Difference(mean, None, "")
-    if np.ptp(values) == 0 and np.ptp(other) == 0:  # Equal scores say nothing about the spread.
-        return Difference(mean, None, "not resolved")
-    from scipy import stats  # It takes seconds to import.
+    from scipy import special
 
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        if fixed:
-            test = stats.ttest_1samp(np.subtract(values, other), 0)
-        else:
-            test = stats.ttest_ind(values, other, equal_var=False)
-    low, high = map(float, test.confidence_interval(1 - FALSE_VERDICTS / comparisons))
-    return judged(mean, low, high, higher_is_better)
+    mean = float(np.mean(values) - np.mean(other))
+    sides = [values, other] if isinstance(other, Sequence) else [values]
+    if min(map(len, sides)) < 2:
+        return Difference(mean, None, "")
+    if not any(map(np.ptp, sides)):  # Equal scores say nothing about the spread.
+        return Difference(mean, None, "not resolved")
+    pool = pool or Pool.of(sides)
+    variances = np.array([pool.variance_of_mean(side) for side in sides])
+    freedom = variances.sum() ** 2 / np.sum(variances**2 / list(map(len, sides)))
+    factor = special.stdtrit(min(freedom, pool.freedom), 1 - FALSE_VERDICTS / comparisons / 2)
+    margin = float(factor * np.sqrt(variances.sum()))
+    return judged(mean, mean - margin, mean + margin, higher_is_better)
 
 
 def judged(mean: float, low: float, high: float, higher_is_better: bool) -> Difference:
@@ -54,16 +74,17 @@ def judged(mean: float, low: float, high: float, higher_is_better: bool) -> Diff
     return Difference(mean, (low, high), "better" if (low > 0) == higher_is_better else "worse")
 
 
-def finding(verdicts: Sequence[str]) -> str:
-    """A claim holds if every cell is better, and fails if any is worse."""
-    if "worse" in verdicts:
-        return "not held"
-    return "held" if set(verdicts) == {"better"} else "not resolved"
+def _jackknife_interval(
+    statistic: Callable[[np.ndarray], float], blocks: np.ndarray, comparisons: int
+) -> tuple[float, float]:
+    """Student's interval, from leaving out each of the `blocks` (N,) in turn."""
+    from scipy import special
 
-
-def _jackknife_variance(statistic: Callable[[np.ndarray], float], blocks: np.ndarray) -> float:
     values = [statistic(blocks != block) for block in np.unique(blocks)]
-    return float((len(values) - 1) * np.nanvar(values))
+    factor = special.stdtrit(len(values) - 1, 1 - FALSE_VERDICTS / comparisons / 2)
+    margin = factor * np.sqrt((len(values) - 1) * np.nanvar(values))
+    value = statistic(np.ones(len(blocks), bool))
+    return float(value - margin), float(value + margin)
 
 
 def widest(*intervals: tuple[float, float]) -> tuple[float, float]:
@@ -79,18 +100,12 @@ def pooled_interval(
 ) -> tuple[float, float]:
     """For a `statistic(mask)` of predictions that were pooled over folds. Both arrays are (N,).
 
-    Its variance is the larger of two jackknives. One leaves out a fold, and so sees the luck of
-    each fold's training. The other, if there are `units`, leaves out one of those, such as a
-    patient. In simulated tables of four equal methods, with 10 to 200 groups, 0 to 3.3% have a
-    verdict.
+    It is the wider of two jackknives, each with its own degrees of freedom. One leaves out a fold,
+    and so sees the luck of each fold's training. The other, if there are `units`, leaves out one
+    of those, such as a patient.
     """
-    from scipy import stats
-
     blocks = [folds] if units is None else [folds, units % _MOST_BLOCKS]
-    spread = np.sqrt(max(_jackknife_variance(statistic, each) for each in blocks))
-    factor = stats.t.isf(FALSE_VERDICTS / comparisons / 2, len(np.unique(folds)) - 1)
-    value = statistic(np.ones(len(folds), bool))
-    return float(value - factor * spread), float(value + factor * spread)
+    return widest(*(_jackknife_interval(statistic, each, comparisons) for each in blocks))
 
 
 def unseen_share(differs: np.ndarray, units: np.ndarray) -> float:

@@ -3,13 +3,15 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from nptn_jax._src.runs.evaluator import HIGHER_IS_BETTER
+from nptn_jax._src.studies import repeats
 from nptn_jax._src.studies.records import Record
-from nptn_jax._src.studies.statistics import Difference, compare
+from nptn_jax._src.studies.statistics import Difference, Pool, compare
 from nptn_jax._src.studies.study import Claim, Study, best_trial, score
 from nptn_jax._src.text import counted
 
@@ -52,6 +54,21 @@ class Cell:
         """Of a count or a time, over the records that have it."""
         known = sorted(r.result[key] for r in self.records if r.result.get(key) is not None)
         return known[len(known) // 2] if known else None
+
+
+class Comparison(NamedTuple):
+    """One cell of a claim against its rival, and the gap between their published values."""
+
+    cell: Cell
+    difference: Difference
+    published: float | None
+
+    @property
+    def holds_published(self) -> bool | None:
+        """Whether our interval holds the published gap. None if either is missing."""
+        if self.published is None or self.difference.interval is None:
+            return None
+        return self.difference.interval[0] <= self.published <= self.difference.interval[1]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,21 +133,21 @@ class Table:
         return [key for key in self.study.all_variants if key in self.study.variants or key in run]
 
     def _counted(self, records: list[Record]) -> list[Record]:
-        """One record a seed. Of a tuned cell, only those with its best values."""
+        """In the order of their seeds. Of a tuned cell, only those with its best values."""
         trials = [r.result for r in records if r.position.cut_short]
         trials = trials or [r.result for r in records if r.position.tuned and r.config.seed == 0]
         if trials := [trial for trial in trials if "validation_error" in trial]:
             best = best_trial(self.study, trials)
             tuned = next(r.position.tuned for r in records if r.result is best)
             records = [record for record in records if record.position.tuned == tuned]
-        by_seed = {r.config.seed: r for r in reversed(records) if not r.position.cut_short}
-        return [by_seed[seed] for seed in sorted(by_seed)]
+        whole = (record for record in records if not record.position.cut_short)
+        return sorted(whole, key=lambda record: record.config.seed)
 
     @functools.cached_property
     def cells(self) -> dict[tuple[str, str], Cell]:
         """By (variant, condition), run or not."""
         runs = collections.defaultdict(list)
-        for record in self.records:
+        for record in (record for record in self.records if record not in self.repeats):
             runs[record.position.variant, record.position.condition].append(record)
         planned = max(record.position.seeds for record in self.records)
         cells = {}
@@ -150,16 +167,10 @@ class Table:
                 )
         return cells
 
-    def repeats(self) -> list[Record]:
-        """The records that are left out because another has their settings and seed."""
-        seen, repeated = set(), []
-        for record in self.records:
-            position = record.position
-            cell = position.variant, position.condition
-            key = cell, repr(position.tuned), position.cut_short, record.config.seed
-            repeated += [record] * (key in seen)
-            seen.add(key)
-        return repeated
+    @functools.cached_property
+    def repeats(self) -> dict[Record, str]:
+        """The records that are left out because another has their settings and seed, and why."""
+        return repeats.left_out(self.records)
 
     def _rival(self, cell: Cell, against: str | None) -> Cell | float | None:
         """A variant's cell, a quoted value, or else the baseline's cell."""
@@ -173,34 +184,47 @@ class Table:
         finished = all(len(side.values) > 1 and not side.unfinished for side in sides)
         return rival is not None and finished and not self.smoke
 
+    def _num_verdicts(self, cells: Iterable[Cell], against: str | None) -> int:
+        return sum(self._gets_verdict(cell, self._rival(cell, against)) for cell in cells)
+
     @functools.cached_property
     def num_comparisons(self) -> int:
-        """Those that get a verdict, in the table's rows and in its study's claims."""
-        pairs = {(key, self.study.baseline) for key in self.cells} | {
-            ((cell.variant, cell.condition), claim.against or self.study.baseline)
-            for claim in self.study.claims
-            for cell in filter(None, self.claimed_cells(claim))
-        }
-        cells = ((self.cells[key], against) for key, against in pairs)
-        return sum(self._gets_verdict(cell, self._rival(cell, name)) for cell, name in cells)
+        """The rows that get a verdict against the baseline."""
+        return self._num_verdicts(self.cells.values(), None)
 
-    def difference(self, cell: Cell, against: str | None = None) -> Difference | None:
-        """From a variant, a quoted method, or else the baseline. None if a side was not run."""
+    def _difference(self, cell: Cell, against: str | None, comparisons: int) -> Difference | None:
         if (rival := self._rival(cell, against)) is None:
             return None
         other = rival.values if isinstance(rival, Cell) else rival
         if not self._gets_verdict(cell, rival):
             return Difference(float(np.mean(cell.values) - np.mean(other)), None, "")
-        return compare(
-            cell.values, other, self.study.metric in HIGHER_IS_BETTER, self.num_comparisons
-        )
+        pool = Pool.of(c.values for c in self.cells.values() if c.condition == cell.condition)
+        return compare(cell.values, other, self.study.metric in HIGHER_IS_BETTER, comparisons, pool)
 
-    def claimed_cells(self, claim: Claim) -> list[Cell | None]:
-        return [self.cells.get((v, c)) for v in claim.variants for c in claim.conditions]
+    def difference(self, cell: Cell) -> Difference | None:
+        """From the baseline, with the other rows' at 95% together. None if a side was not run."""
+        return self._difference(cell, None, self.num_comparisons)
 
-    def verdicts(self, claim: Claim) -> list[str]:
-        """One for each cell of the claim: "not run" if a side is missing, empty if it has none."""
-        found = (
-            cell and self.difference(cell, claim.against) for cell in self.claimed_cells(claim)
+    def _published_gap(self, cell: Cell, against: str | None) -> float | None:
+        rival = self._rival(cell, against)
+        theirs = rival.paper if isinstance(rival, Cell) else rival
+        return None if cell.paper is None or theirs is None else cell.paper - theirs
+
+    def comparisons(self, claim: Claim) -> list[Comparison]:
+        """Those of the claim whose two sides were run, each with its own 95% interval.
+
+        A claim holds only if every one is better, so that needs no correction. It fails if any one
+        is worse, so that verdict must hold among all of the claim's.
+        """
+        keys = (
+            (variant, condition) for variant in claim.variants for condition in claim.conditions
         )
-        return [difference.verdict if difference else "not run" for difference in found]
+        cells = [self.cells[key] for key in keys if key in self.cells]
+        count, found = self._num_verdicts(cells, claim.against), []
+        for cell in cells:
+            if gap := self._difference(cell, claim.against, 1):
+                among_all = self._difference(cell, claim.against, count)
+                if among_all and gap.verdict == "worse":
+                    gap = dataclasses.replace(gap, verdict=among_all.verdict)
+                found.append(Comparison(cell, gap, self._published_gap(cell, claim.against)))
+        return found
