@@ -1,7 +1,6 @@
 """`train`: from settings to a finished run."""
 
 import contextlib
-import dataclasses
 import itertools
 import sys
 import warnings
@@ -15,14 +14,11 @@ import numpy as np
 from nptn_jax._src import files
 from nptn_jax._src.config import Config, make_config
 from nptn_jax._src.data import load
-from nptn_jax._src.data.account import account
 from nptn_jax._src.errors import InputError, check_names
 from nptn_jax._src.models.checks import check_trainable
 from nptn_jax._src.models.costs import count_costs
 from nptn_jax._src.names import DATASETS
 from nptn_jax._src.runs import (
-    assessment,
-    calibration,
     checkpoints,
     environment,
     trained_images,
@@ -33,6 +29,7 @@ from nptn_jax._src.runs.run import Run
 from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.training import (
     continuing,
+    finishing,
     parallel,
     pictures,
     range_search,
@@ -135,17 +132,6 @@ def _usable_result(folder: Path, spec: RunSpec) -> dict[str, Any] | None:
     return None
 
 
-def _counts(job: Job) -> dict[str, Any]:
-    """Of each part's images, and of the trained-on ones that were left out of it."""
-    trained, parts = job.trained, job.data.parts()
-    counts: dict[str, Any] = {f"num_{name}": len(part) for name, part in parts.items()}
-    counts |= {f"{name}_left_out": count for name, count in job.data.left_out.items()}
-    if job.data.train.groups is not None:
-        counts["groups"] = {name: part.num_groups for name, part in parts.items()}
-    counts["data_notes"] = account(job.data)
-    return counts | ({} if trained.complete else {"trained_images_known": False})
-
-
 def train_job(
     folder: Path, job: Job, options: LoopOptions, study: dict[str, Any] | None = None
 ) -> Run:
@@ -189,30 +175,15 @@ def train_job(
                 )
         trainer.run()
         found = {name: trainer.predictions(name) for name in list(job.data.parts())[1:]}
-        is_enough = len(job.data.validation or ()) >= calibration.LEAST_VALIDATION_IMAGES
-        calibrated_on = "validation" if is_enough else "test"
-        spec = dataclasses.replace(spec, temperature=calibration.temperature(found[calibrated_on]))
+        spec = finishing.calibrated(job, found)
 
         def finish() -> dict[str, Any] | None:
             scores = ("train_", "validation_", "test_", "ranges/")
             result = {k: v for k, v in trainer.history[-1].items() if k.startswith(scores)}
-            for name, predictions in found.items():
-                said = assessment.assess(
-                    spec, predictions, job.data.parts()[name], name == calibrated_on
-                )
-                result |= {f"{name}_{key}": value for key, value in said.items()}
+            result |= finishing.assessed(job, spec, found) | finishing.counts(job) | about
+            result |= {"train_seconds": round(trainer.seconds, 1), "step_ms": trainer.step_ms}
             if trainer.ruined_pairs:
                 result["ruined_pairs"] = trainer.ruined_pairs
-            if spec.temperature:
-                result["calibrated_on"] = calibrated_on
-            result |= (
-                _counts(job)
-                | about
-                | {
-                    "train_seconds": round(trainer.seconds, 1),
-                    "step_ms": trainer.step_ms,
-                }
-            )
             result |= spec.record() | environment.describe(trainer.replicas.devices)
             if spec.config.fold:
                 weights.write(folder / records.PREDICTIONS, found["test"]._asdict())

@@ -1,0 +1,43 @@
+"""What a run's result says of its data and its last weights, once training has ended."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from nptn_jax._src.data.account import account
+from nptn_jax._src.runs import assessment, calibration
+from nptn_jax._src.runs.evaluator import Predictions
+from nptn_jax._src.runs.spec import RunSpec
+from nptn_jax._src.training.jobs import Job
+
+
+def _calibrating_part(job: Job) -> str:
+    is_enough = len(job.data.validation or ()) >= calibration.LEAST_VALIDATION_IMAGES
+    return "validation" if is_enough else "test"
+
+
+def calibrated(job: Job, found: Mapping[str, Predictions]) -> RunSpec:
+    """The run with its temperature. `found` are the raw predictions of each held-out part."""
+    temperature = calibration.temperature(found[_calibrating_part(job)])
+    return dataclasses.replace(job.spec, temperature=temperature)
+
+
+def assessed(job: Job, spec: RunSpec, found: Mapping[str, Predictions]) -> dict[str, Any]:
+    """Each held-out part's intervals, calibration error and missing classes, by a result's keys."""
+    fitted_on = _calibrating_part(job)
+    result: dict[str, Any] = {"calibrated_on": fitted_on} if spec.temperature else {}
+    for name, predictions in found.items():
+        said = assessment.assess(spec, predictions, job.data.parts()[name], name == fitted_on)
+        result |= {f"{name}_{key}": value for key, value in said.items()}
+    return result
+
+
+def counts(job: Job) -> dict[str, Any]:
+    """Each part's images and groups, and what was left out of it or otherwise done to the data."""
+    parts = job.data.parts()
+    result: dict[str, Any] = {f"num_{name}": len(part) for name, part in parts.items()}
+    result |= {f"{name}_left_out": count for name, count in job.data.left_out.items()}
+    if job.data.train.groups is not None:
+        result["groups"] = {name: part.num_groups for name, part in parts.items()}
+    result["data_notes"] = account(job.data)
+    return result | ({} if job.trained.complete else {"trained_images_known": False})
