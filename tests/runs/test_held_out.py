@@ -175,3 +175,10 @@ def test_a_finer_identifier_is_remembered_under_its_own_name(tmp_path):
     assert evaluate(run, moved).left_out == 16
     others = saved("c.csv", range(40, 60), who=lambda i: i, cage=lambda i: 10 + i % 10)
     assert evaluate(run, others).left_out == 0
+
+
+def test_a_dataset_that_was_loaded_without_groups_stays_so(tmp_path):
+    columns = {"who": np.arange(60) // 6, "session": np.arange(60) % 5}
+    data = load_dataset({"images": IMAGES, "labels": LABELS} | columns, group_key="none")
+    run = train(tmp_path, dataset=data)
+    assert evaluate(run, data).num_images == run.result["num_test"] == 12

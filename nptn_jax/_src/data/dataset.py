@@ -75,7 +75,7 @@ class Part:
         return len(self.labels)
 
     def with_columns(self, texts: Mapping[str, Sequence[str] | np.ndarray]) -> "Part":
-        """For a part that has all its originals, in their order."""
+        """Each column has a text for every one of the originals, in their order."""
         return dataclasses.replace(self, _columns=Columns(texts))
 
     @property

@@ -58,7 +58,10 @@ def _builtin(name: str, settings: DataSettings, data_dir: PathLike | None) -> Da
 def read_source(source: Any, settings: DataSettings, data_dir: PathLike | None) -> SourceData:
     """All that a source holds, before its columns are made into groups."""
     if isinstance(source, Dataset):
-        return SourceData(source.name, source.class_names, source.parts(), source.notes)
+        parts = source.parts()
+        if source.train.groups is None:  # That was decided when it was loaded.
+            parts = {name: part.with_columns({}) for name, part in parts.items()}
+        return SourceData(source.name, source.class_names, parts, source.notes)
     if isinstance(source, tuple):
         if len(source) != 2:
             raise InputError(
