@@ -43,12 +43,13 @@ def predict_files(
         paths: Image files, folders to search for them, and tables that name them.
         top: The rows for each image, most likely first: a number, or "all".
         average: A group or a number of draws, as in `Run.averaged`.
-        image_key: A table's column of files, if its name is not obvious.
+        image_key: A table's column of files. The default is the run's, or one with an obvious name.
     """
+    run, rows = as_run(run).averaged(average), []
+    image_key = image_key or run.config.image_key
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     expanded = (Path(os.path.expanduser(path)) for path in given)
     found = [file for path in expanded for file in _image_files(path, image_key)]
-    run, rows = as_run(run).averaged(average), []
     top = int(top) if isinstance(top, str) and top.isdecimal() else top
     count = len(run.class_names) if top == "all" else check_count("top", top)
     size = batch_size(len(found), run.image_shape)
