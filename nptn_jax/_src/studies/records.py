@@ -49,6 +49,8 @@ def _record(path: Path, result: dict[str, Any]) -> Record:
         raise ValueError("data_checksum and label must be text")
     if not all(isinstance(checksum, str) for checksum in result["checksums"].values()):
         raise ValueError("its checksums must be text")
+    if not isinstance(result.get("devices", {}), dict):
+        raise ValueError("its devices must be a mapping")
     if "study" not in result:
         return Record(path, result, config)
     stored = references.plain(result["study"])
