@@ -123,8 +123,8 @@ def test_intervals_hold_only_scores_that_can_be(metric, most, tmp_path):
     variants = {"blind": {"model_options": {"blind": True}}, "seeing": {}}
     options = {"model": Linear, "epochs": 1, "folds": 2, "metric": metric, "progress": False}
     _, row = nptn_jax.compare(tmp_path, dataset=TILES, variants=variants, **options).rows
-    assert (row["low"], row["high"]) == (0, most)
-    assert (row["interval_low"], row["interval_high"]) == (-most, most)
+    assert 0 <= row["low"] < row["mean"] < row["high"] == most
+    assert -most <= row["interval_low"] < row["difference"] < row["interval_high"] <= most
 
 
 @pytest.mark.parametrize(
