@@ -1,9 +1,10 @@
 """The errors that users can act on. The command line shows them without a traceback."""
 
+import contextlib
 import difflib
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 
@@ -55,3 +56,12 @@ def check_count(name: str, value: Any, least: int = 1, most: int | None = None) 
         bounds = f"of at least {least}" if most is None else f"from {least} to {most:,}"
         raise InputError(f"{name} must be a whole number {bounds}, got {value!r}")
     return int(value)
+
+
+@contextlib.contextmanager
+def prefixed(subject: object) -> Iterator[None]:
+    """Puts `subject` before the message of an InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from error

@@ -17,7 +17,7 @@ import psutil
 from nptn_jax._src.data import decoded, images, survey
 from nptn_jax._src.data.picture import TRUE_AXES, Picture
 from nptn_jax._src.data.preparation import Preparation
-from nptn_jax._src.errors import InputError
+from nptn_jax._src.errors import InputError, prefixed
 
 
 def fingerprint(pixels: np.ndarray) -> np.uint64:
@@ -26,14 +26,6 @@ def fingerprint(pixels: np.ndarray) -> np.uint64:
     digest = hashlib.sha256(b"%d %d %d" % values.shape)
     digest.update(values.data)
     return np.uint64(int.from_bytes(digest.digest()[:8]))
-
-
-@contextlib.contextmanager
-def _blaming(name: object) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{name} does not fit: {error}") from error
 
 
 def _check_scale(preparation: Preparation, array: np.ndarray, rows: np.ndarray) -> None:
@@ -93,13 +85,13 @@ class ArrayImages(Originals):
         return preparation.as_8_bits(array[rows], white), in_order
 
     def prepared(self, rows: np.ndarray, preparation: Preparation) -> tuple[np.ndarray, np.ndarray]:
-        with _blaming("the array of images"):
+        with prefixed("the array of images does not fit"):
             array, rows = self._values(rows, preparation)
         if array.dtype == np.uint8:
             _check_scale(preparation, array, rows)
         if (array.dtype != np.uint8, array.shape[1:]) != (preparation.is_deep, preparation.shape):
             store = _allocate((len(rows), *preparation.shape), preparation.dtype)
-            with _blaming("an image"):
+            with prefixed("an image does not fit"):
                 for i, row in enumerate(rows):
                     store[i] = preparation.prepare(Picture(array[row], array.shape[-1] == 4))
             array, rows = store, np.arange(len(rows))
@@ -165,7 +157,7 @@ class DecodedImages(Originals):
     def each(self, preparation: Preparation) -> Iterator[tuple[Picture, np.ndarray]]:
         """Each original, and the image that it becomes."""
         for row, picture in enumerate(self._pictures(preparation.reading)):
-            with _blaming(self.name_of(row)):
+            with prefixed(f"{self.name_of(row)} does not fit"):
                 if picture.pixels.dtype == np.uint8:
                     preparation.check_scale(picture.pixels)
                 image = preparation.prepare(picture)
@@ -174,7 +166,7 @@ class DecodedImages(Originals):
     def checked(self, preparation: Preparation) -> Iterator[np.ndarray]:
         """The prepared images, with no cache. One that is on another scale is refused by name."""
         for row, (_, image) in enumerate(self.each(preparation)):
-            with _blaming(self.name_of(row)):
+            with prefixed(f"{self.name_of(row)} does not fit"):
                 preparation.check_scale(image)
             yield image
 

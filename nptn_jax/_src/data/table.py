@@ -4,7 +4,6 @@ Commas, semicolons, tabs, a byte-order mark, backslashes, stray spaces, empty or
 order of rows and a title above the header make no difference.
 """
 
-import contextlib
 import csv
 import io
 import itertools
@@ -22,7 +21,7 @@ from nptn_jax._src.config import DataSettings
 from nptn_jax._src.data import cells, column_names, folders, groups
 from nptn_jax._src.data.dataset import Part, SourceData
 from nptn_jax._src.data.originals import ImageFiles
-from nptn_jax._src.errors import InputError
+from nptn_jax._src.errors import InputError, prefixed
 from nptn_jax._src.text import counted
 
 MAX_TABLE_BYTES = 2**30
@@ -268,23 +267,15 @@ def _source(path: Path, settings: DataSettings) -> SourceData:
     return SourceData(str(path), tuple(numbers), parts)
 
 
-@contextlib.contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-
-
 def load(path: Path, settings: DataSettings) -> SourceData:
     """The order of the rows plays no part, and a file that is repeated counts once."""
-    with _naming(path):
+    with prefixed(path):
         return _source(path, settings)
 
 
 def files_of(path: Path, image_key: str | None) -> list[Path]:
     """The image files that a table names, in its order. It needs no labels."""
-    with _naming(path):
+    with prefixed(path):
         _, rows, problems = _read(path, {"image_key": image_key})
         _refuse(problems)
     return [Path(row.path) for row in rows]
