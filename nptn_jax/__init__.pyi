@@ -20,6 +20,7 @@ from ._src.data.dataset import Dataset as Dataset
 from ._src.data.load import load_dataset as load_dataset
 from ._src.errors import InputError as InputError
 from ._src.errors import NptnError as NptnError
+from ._src.launch.train import train as train
 from ._src.layers.batch_statistics import estimate_batch_stats as estimate_batch_stats
 from ._src.layers.convert import matched_widths as matched_widths
 from ._src.layers.convert import params_from_conv as params_from_conv
@@ -35,20 +36,19 @@ from ._src.models.resnet import ResNet as ResNet
 from ._src.models.tigranet import TIGraNet as TIGraNet
 from ._src.ops.conv import nptn_conv as nptn_conv
 from ._src.ops.responses import nptn_responses as nptn_responses
+from ._src.reports.report import Report as Report
+from ._src.reports.report import report as report
 from ._src.runs.evaluate import evaluate as evaluate
-from ._src.runs.evaluation import Evaluation as Evaluation
 from ._src.runs.export import export as export
 from ._src.runs.predict import predict_files as predict_files
 from ._src.runs.run import Run as Run
 from ._src.runs.run import load_run as load_run
-from ._src.studies.compare import compare as compare
-from ._src.studies.demo import demo as demo
-from ._src.studies.report import Report as Report
-from ._src.studies.report import report as report
+from ._src.runs.score_sheet import Evaluation as Evaluation
 from ._src.studies.study import Study as Study
 from ._src.studies.sweep import plan_study as plan_study
 from ._src.studies.sweep import run_study as run_study
-from ._src.training.train import train as train
 from ._src.transformations.base import Transformation as Transformation
+from ._src.workflows.compare import compare as compare
+from ._src.workflows.demo import demo as demo
 
 __version__: str

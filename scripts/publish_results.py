@@ -10,11 +10,12 @@ import sys
 from pathlib import Path
 
 from nptn_jax._src import files
-from nptn_jax._src.studies import catalog, claims, render
-from nptn_jax._src.studies.grouping import tables_of
-from nptn_jax._src.studies.records import read_records
-from nptn_jax._src.studies.report import figure_names, sections, table_figure
-from nptn_jax._src.studies.tables import Table
+from nptn_jax._src.reports import claims, render
+from nptn_jax._src.reports.grouping import tables_of
+from nptn_jax._src.reports.records import read_records
+from nptn_jax._src.reports.report import figure_names, sections, table_figure
+from nptn_jax._src.reports.tables import Table
+from nptn_jax._src.studies import catalog
 
 ROOT = Path(__file__).parent.parent
 RECORDS, DOCS = ROOT / "experiments" / "results", ROOT / "docs"

@@ -11,10 +11,10 @@ import nptn_jax
 from nptn_jax import InputError, Transformation
 from nptn_jax._src.analysis import advice, findings
 from nptn_jax._src.runs.evaluator import Predictions
-from nptn_jax._src.studies import compare
-from nptn_jax._src.training import class_pairs, probes
-from nptn_jax._src.training.range_search import RangeSearch
+from nptn_jax._src.search import class_pairs, transformation_costs
+from nptn_jax._src.search.range_search import RangeSearch
 from nptn_jax._src.transformations.groups import Group
+from nptn_jax._src.workflows import compare
 from tests.helpers import assert_close, devices
 
 
@@ -200,9 +200,9 @@ def test_rotation_is_free_only_if_quarter_turns_are(turns, free, tiny_run):
     def costs(each, *_):
         return np.full(64, turns if each.name == "turns" else 0.03), None
 
-    prober = SimpleNamespace(costs=costs, skill=1, weights=1, pair_ruined_by_group=lambda _: None)
+    meter = SimpleNamespace(costs=costs, skill=1, weights=1, pair_ruined_by_group=lambda _: None)
     for i in (0, 1, 0, 1):
-        search._test_group(i, prober, np.arange(64), prober)
+        search._test_group(i, meter, np.arange(64), meter)
     assert search._is_free(1) == free
 
 
@@ -298,7 +298,7 @@ def test_a_simple_classifier_stands_in_where_the_network_cannot_tell_two_classes
     labels = np.arange(120) % 2
     images = np.random.default_rng(0).normal(100 + 15 * labels[:, None, None], 9, (120, 6, 6))
     data = nptn_jax.load_dataset((np.uint8(images), labels))
-    prober = probes.Prober(data.test, torn, "black", None, train=data.train)
+    meter = transformation_costs.CostMeter(data.test, torn, "black", None, train=data.train)
     brightness, flip = (nptn_jax.transformations.builtin(n, [1]) for n in ("brightness", "flip"))
-    assert prober.ruined_pair(brightness, 15) in ((0, 1), (1, 0))
-    assert prober.ruined_pair(brightness, 2) is prober.pair_ruined_by_group(flip) is None
+    assert meter.ruined_pair(brightness, 15) in ((0, 1), (1, 0))
+    assert meter.ruined_pair(brightness, 2) is meter.pair_ruined_by_group(flip) is None

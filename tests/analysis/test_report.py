@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nptn_jax
-from nptn_jax._src.analysis import probe
+from nptn_jax._src.analysis import layer_outputs
 from nptn_jax._src.benchmark.steps import on_noise
 from nptn_jax._src.transformations.resampling import usual_fill
 from tests.helpers import assert_close
@@ -48,8 +48,8 @@ def test_the_probe_finds_each_layers_own_call(settings, tmp_path):
 
     @jax.jit
     def pairs(images):
-        outputs = probe.activations(run, None, run.variables, images)
-        calls = probe.layer_calls(run, images).items()
+        outputs = layer_outputs.activations(run, None, run.variables, images)
+        calls = layer_outputs.layer_calls(run, images).items()
         return [
             (nptn_jax.nptn_conv(c.x, c.kernel, c.filter_bias, **c.geometry), outputs[n])
             for n, c in calls
@@ -79,7 +79,7 @@ def test_seeds_make_a_band_for_any_transformation(tiny_run, tmp_path):
 def test_the_control_gets_the_statistics_of_the_data(tiny_run):
     images = nptn_jax.load_dataset("mnist_sample").train.take(slice(32))
     control = tiny_run.untrained(images)
-    outputs = probe.activations(control, None, control.variables, images)["layer2"]
+    outputs = layer_outputs.activations(control, None, control.variables, images)["layer2"]
     expected = {"mean": outputs.mean(axis=(0, 1, 2)), "var": outputs.var(axis=(0, 1, 2))}
     assert_close(control.variables["batch_stats"]["norm2"], expected, 1e-3)
 

@@ -3,8 +3,8 @@
 import jax
 import pytest
 
+from nptn_jax._src import hosts
 from nptn_jax._src.cli import commands, compilation_cache
-from nptn_jax._src.training import parallel
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def test_a_users_own_cache_is_kept_and_one_that_cannot_be_written_is_no_error(ca
 
 
 def test_several_hosts_use_no_cache(cache, monkeypatch):
-    monkeypatch.setattr(parallel, "join_hosts", lambda *_: None)
+    monkeypatch.setattr(hosts, "join_hosts", lambda *_: None)
     with compilation_cache.in_use():
         commands._join_hosts({flag.name: True for flag in commands._HOSTS})
         assert jax.config.jax_compilation_cache_dir is None

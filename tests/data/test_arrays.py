@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nptn_jax import Config, InputError, load_dataset, train
-from nptn_jax._src.training.resolve import make_spec
+from nptn_jax._src.recipes.resolve import make_spec
 from tests.helpers import mutations
 
 IMAGES = np.random.default_rng(0).integers(256, size=(10, 6, 5), dtype=np.uint8)

@@ -12,8 +12,8 @@ from nptn_jax._src.layers import conv as baseline_conv
 from nptn_jax._src.models import capsnet, pooling
 from nptn_jax._src.models.costs import count_costs
 from nptn_jax._src.models.network import Network
+from nptn_jax._src.recipes.resolve import components_of, resolve
 from nptn_jax._src.studies import catalog, plan
-from nptn_jax._src.training.resolve import components_of, resolve
 from tests.helpers import LAYERED_MODELS, assert_close, cpu_only, normal
 
 SHAPES = {"mnist": (28, 28, 1), "cifar10": (32, 32, 3), "eth80": (50, 50, 1)}

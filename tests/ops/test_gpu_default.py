@@ -11,10 +11,10 @@ import pytest
 import nptn_jax
 from nptn_jax import InputError, nptn_conv
 from nptn_jax._src.benchmark.check import Check
+from nptn_jax._src.launch import same_routine
 from nptn_jax._src.ops import cuda, dispatch, routines
 from nptn_jax._src.ops.cuda import build, first_use, tf32_calls
 from nptn_jax._src.ops.fused import cache
-from nptn_jax._src.training import same_routine
 from tests.helpers import assert_close, cpu_only, finish, needs_cuda_extra, normal, start
 from tests.ops import cuda_emulator
 

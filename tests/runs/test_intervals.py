@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from nptn_jax._src.runs import assessment, intervals
 from nptn_jax._src.runs.evaluator import Predictions
+from nptn_jax._src.scoring import assessment, intervals
 
 
 def accuracies(random, kind, truth, count):

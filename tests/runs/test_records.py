@@ -7,9 +7,9 @@ import pytest
 
 import nptn_jax
 from nptn_jax import InputError
+from nptn_jax._src.reports import grouping, records, render
 from nptn_jax._src.runs import run as runs
 from nptn_jax._src.runs import workdir
-from nptn_jax._src.studies import grouping, records, render
 from tests.helpers import ROOT, encoded, mutations, write_files
 
 STUDY_RUN = min((ROOT / "experiments" / "results" / "eth80").iterdir())

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import nptn_jax
+from nptn_jax._src.recipes.resolve import resolve
 from nptn_jax._src.runs import workdir
 from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.studies import catalog, plan
 from nptn_jax._src.studies.stored_runs import StoredRuns
-from nptn_jax._src.training.resolve import resolve
 from tests.fixtures.format_1 import commands
 from tests.helpers import ROOT, assert_close
 

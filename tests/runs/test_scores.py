@@ -10,8 +10,9 @@ from flax import linen as nn
 from sklearn import metrics
 
 import nptn_jax
-from nptn_jax._src.runs import calibration, evaluator
-from nptn_jax._src.runs.evaluation import prediction_rows
+from nptn_jax._src.runs import evaluator
+from nptn_jax._src.runs.score_sheet import prediction_rows
+from nptn_jax._src.scoring import calibration
 from tests.helpers import assert_close, encoded, write_files
 
 

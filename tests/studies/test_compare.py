@@ -7,9 +7,11 @@ from sklearn.metrics import balanced_accuracy_score
 
 import nptn_jax
 from nptn_jax._src.analysis import advice
-from nptn_jax._src.studies import catalog, compare, statistics
+from nptn_jax._src.reports import statistics
+from nptn_jax._src.studies import catalog
 from nptn_jax._src.transformations.augmentation import by_name
 from nptn_jax._src.transformations.groups import Group
+from nptn_jax._src.workflows import compare
 
 
 class Linear(nn.Module):

@@ -46,7 +46,7 @@ def trained(monkeypatch):
         return types.SimpleNamespace(result=files.read_record(folder / "result.json"))
 
     monkeypatch.setattr(sweep, "train_job", train_job)
-    monkeypatch.setattr("nptn_jax._src.training.train.train_job", train_job)
+    monkeypatch.setattr("nptn_jax._src.launch.train.train_job", train_job)
     return specs
 
 

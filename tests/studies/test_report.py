@@ -10,9 +10,10 @@ import pytest
 
 import nptn_jax
 from nptn_jax._src.figures import results
-from nptn_jax._src.studies import catalog, claims, grouping, plan, records, statistics, tables
+from nptn_jax._src.recipes.resolve import resolve
+from nptn_jax._src.reports import claims, grouping, records, statistics, tables
+from nptn_jax._src.studies import catalog, plan
 from nptn_jax._src.studies.study import Claim
-from nptn_jax._src.training.resolve import resolve
 from tests.helpers import ROOT
 
 

@@ -5,8 +5,8 @@ import pytest
 import nptn_jax
 from nptn_jax import NptnError, plan_study
 from nptn_jax._src.data import mnist
+from nptn_jax._src.recipes.resolve import resolve
 from nptn_jax._src.studies import catalog, plan, sweep
-from nptn_jax._src.training.resolve import resolve
 from tests.helpers import ROOT, shared
 
 

@@ -119,7 +119,7 @@ def test_two_hosts_equal_one_and_resume_after_one_is_stopped(stop, tmp_path):
 def test_sigterm_ends_a_host_that_has_joined_but_is_not_training():
     code = f"""
 import os, signal, time
-from nptn_jax._src.training.parallel import join_hosts
+from nptn_jax._src.hosts import join_hosts
 join_hosts("{free_address()}", 1, 0)
 os.kill(os.getpid(), signal.SIGTERM)
 time.sleep(5)

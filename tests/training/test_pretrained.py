@@ -13,9 +13,9 @@ from nptn_jax import InputError
 from nptn_jax._src.benchmark.steps import on_noise
 from nptn_jax._src.data.account import account
 from nptn_jax._src.data.dataset import Part
-from nptn_jax._src.training import fitted_head
-from nptn_jax._src.training.jobs import make_job
-from nptn_jax._src.training.train import given_config
+from nptn_jax._src.launch.train import given_config
+from nptn_jax._src.recipes import fitted_head
+from nptn_jax._src.recipes.jobs import make_job
 from tests.helpers import ROOT, finish, normal, start
 
 DATA = np.random.default_rng(0).integers(256, size=(10, 5, 5), dtype=np.uint8), np.arange(10) % 2

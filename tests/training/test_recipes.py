@@ -13,11 +13,11 @@ from examples.soft_nptn import SmallNet
 from nptn_jax import Config, InputError
 from nptn_jax._src import names
 from nptn_jax._src.figures import curves
+from nptn_jax._src.launch.train import given_config
+from nptn_jax._src.recipes.jobs import make_job
+from nptn_jax._src.recipes.origin import starting_variables
+from nptn_jax._src.recipes.resolve import resolve
 from nptn_jax._src.training import optimizers
-from nptn_jax._src.training.jobs import make_job
-from nptn_jax._src.training.origin import starting_variables
-from nptn_jax._src.training.resolve import resolve
-from nptn_jax._src.training.train import given_config
 from tests.helpers import TINY, assert_close, normal, uncalibrated
 
 

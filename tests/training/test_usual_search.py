@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import nptn_jax
+from nptn_jax._src.launch.train import job_in
 from nptn_jax._src.studies.plan import plan
 from nptn_jax._src.studies.sweep import Sweep
 from nptn_jax._src.training.loop import LoopOptions
-from nptn_jax._src.training.train import job_in
 from tests.analysis.test_discovery import planted
 
 IMAGES, LABELS = DATA = planted()

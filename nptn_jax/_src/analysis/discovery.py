@@ -8,23 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from nptn_jax._src import files
+from nptn_jax._src import files, hosts
 from nptn_jax._src.analysis import advice, findings
 from nptn_jax._src.analysis.findings import Finding
 from nptn_jax._src.data import load
 from nptn_jax._src.data.account import account
 from nptn_jax._src.errors import InputError
+from nptn_jax._src.launch.train import job_in, train_job
 from nptn_jax._src.names import TRANSFORMATIONS
 from nptn_jax._src.progress import bar
-from nptn_jax._src.runs import assessment, evaluator, outputs
+from nptn_jax._src.recipes.jobs import Job
+from nptn_jax._src.runs import evaluator, outputs
 from nptn_jax._src.runs.run import Run
+from nptn_jax._src.scoring import assessment
+from nptn_jax._src.search import range_search, transformation_costs
 from nptn_jax._src.setting_rules import AUTO
 from nptn_jax._src.text import ShownAsMarkdown, bullets, counted, literal, markdown_table
-from nptn_jax._src.training import parallel, probes, range_search
-from nptn_jax._src.training.jobs import Job
+from nptn_jax._src.training import parallel
 from nptn_jax._src.training.loop import LoopOptions
-from nptn_jax._src.training.scoring import Scorer
-from nptn_jax._src.training.train import job_in, train_job
+from nptn_jax._src.training.scorer import Scorer
 from nptn_jax._src.transformations import augmentation, catalog
 from nptn_jax._src.transformations.base import Transformation
 
@@ -102,36 +104,41 @@ def _flags(ranges: dict[str, float], given: Sequence[Any]) -> str:
     return shlex.quote(f"--augment={','.join(items) or 'none'}")
 
 
-def _markdown(found: Sequence[Finding], prober: probes.Prober, scores: str, flags: str) -> str:
-    groups = f" of {counted(prober.part.num_groups, 'group')}" * bool(prober.part.num_groups)
-    weak = " It has learned too little to tell." * (prober.skill <= range_search.LEAST_SKILL)
+def _markdown(
+    found: Sequence[Finding], meter: transformation_costs.CostMeter, scores: str, flags: str
+) -> str:
+    groups = f" of {counted(meter.part.num_groups, 'group')}" * bool(meter.part.num_groups)
+    weak = " It has learned too little to tell." * (meter.skill <= range_search.LEAST_SKILL)
     return (
         f"{_table(found)}\nThe cost is the share of its skill that the network loses at the "
         "harmless amount, or where there is none at the least, with a 95% interval. It is measured "
-        f"on {len(prober.part):,} validation images{groups}. Up to {range_search.TOLERANCE:.0%} "
+        f"on {len(meter.part):,} validation images{groups}. Up to {range_search.TOLERANCE:.0%} "
         f"counts as harmless.{weak}\n\n{scores}\nTo train with these ranges:\n\n    {flags}\n"
     )
 
 
-def _prober(job: Job, run: Run) -> probes.Prober:
+def _cost_meter(job: Job, run: Run) -> transformation_costs.CostMeter:
     spec = job.spec
     replicas = parallel.Replicas.for_batch(spec.config.batch_size)
     scorer = Scorer(spec, job.data, replicas)
-    variables = replicas.replicate(parallel.on_first_host(lambda: run.variables))
+    variables = replicas.replicate(hosts.on_first_host(lambda: run.variables))
     assert job.data.validation is not None
     part, code = range_search.sample_of(job.data.validation), spec.checksums.get("augment")
     predict = functools.partial(scorer.predictions, variables=variables)
     train = range_search.sample_of(job.data.train)
-    return probes.Prober(part, predict, spec.fill, code, train=train)
+    return transformation_costs.CostMeter(part, predict, spec.fill, code, train=train)
 
 
 def _figures(
-    found: Sequence[Finding], tried: dict[str, Transformation], prober: probes.Prober, run: Run
+    found: Sequence[Finding],
+    tried: dict[str, Transformation],
+    meter: transformation_costs.CostMeter,
+    run: Run,
 ) -> dict[str, Any]:
     from nptn_jax._src.figures import curves, images
 
-    rows = {"Original": prober.pixels} | {
-        augmentation.describe({each.name: each.harmless}): prober.images(
+    rows = {"Original": meter.pixels} | {
+        augmentation.describe({each.name: each.harmless}): meter.images(
             tried[each.name], each.harmless
         )
         for each in found
@@ -176,7 +183,7 @@ def discover(
         raise InputError("discover chooses augment itself; name what to try in transformations")
     folder, single = files.workdir(workdir), isinstance(transformations, str | Transformation)
     given: list[Any] = [transformations] if single else list(transformations or [AUTO])
-    parallel.on_first_host(lambda: outputs.check(folder, _FILES))
+    hosts.on_first_host(lambda: outputs.check(folder, _FILES))
     augment = AUTO if given == [AUTO] else dict.fromkeys(given, AUTO)
     job = job_in(
         folder / "run",
@@ -189,15 +196,15 @@ def discover(
     plain_spec = dataclasses.replace(spec.with_settings(augment=None), checksums=checksums)
     plain = train_job(folder / "plain", job._replace(spec=plain_spec), options)
 
-    result, prober, unaugmented = run.result or {}, _prober(job, run), _prober(job, plain)
+    result, meter, unaugmented = run.result or {}, _cost_meter(job, run), _cost_meter(job, plain)
     drawn, _ = augmentation.of(spec.ranges, spec.image_shape, spec.fill)
     tried = dict(zip(spec.ranges, drawn.transformations, strict=True))
     ranges = {name: result[f"ranges/{name}"] for name in tried}
     found = [
-        findings.find(prober, unaugmented, each, ranges[name], spec.class_names)
+        findings.find(meter, unaugmented, each, ranges[name], spec.class_names)
         for name, each in bar(tried.items(), "Measuring", disable=not progress)
     ]
-    if not parallel.is_first_host():
+    if not hosts.is_first_host():
         return None
     harmless = {name: each.harmless for name, each in zip(tried, found, strict=True)}
     found.sort(
@@ -211,10 +218,10 @@ def discover(
     scores = _scores({"With these ranges": run, "Without augmentation": plain})
     scores += bullets(account(job.data))
     fitting = advice.fitting_group(found)
-    text = _markdown(found, prober, scores, _flags(ranges, given))
+    text = _markdown(found, meter, scores, _flags(ranges, given))
     text += f"\n{advice.markdown(fitting, found)}"
     rows, group = list(map(dataclasses.asdict, found)), str(fitting) if fitting else None
-    figures = _figures(found, tried, prober, run)
+    figures = _figures(found, tried, meter, run)
     record = files.record_text({"rows": rows, "group": group})
     texts = dict(zip(_FILES, (text, record), strict=False))
     outputs.write(folder, texts, {f"{name}.png": figure for name, figure in figures.items()})

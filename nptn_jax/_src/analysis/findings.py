@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nptn_jax._src.training import class_pairs, probes
-from nptn_jax._src.training.range_search import LEAST_SKILL, SYMMETRIES, TOLERANCE, WHOLE_CIRCLE
+from nptn_jax._src.search import class_pairs, transformation_costs
+from nptn_jax._src.search.range_search import LEAST_SKILL, SYMMETRIES, TOLERANCE, WHOLE_CIRCLE
 from nptn_jax._src.transformations import augmentation, geometric, ladders
 from nptn_jax._src.transformations.base import Transformation
 
@@ -41,12 +41,12 @@ class Finding:
 
 
 def _confusions(
-    prober: probes.Prober, after: np.ndarray, names: Sequence[str]
+    meter: transformation_costs.CostMeter, after: np.ndarray, names: Sequence[str]
 ) -> tuple[tuple[str, str], ...]:
     if not after.size:
         return ()
-    labels, flows = prober.part.labels, np.zeros((len(names), len(names)))
-    np.add.at(flows, labels, after - prober.unchanged().probabilities)
+    labels, flows = meter.part.labels, np.zeros((len(names), len(names)))
+    np.add.at(flows, labels, after - meter.unchanged().probabilities)
     flows /= np.bincount(labels, minlength=len(names))[:, None] + 2  # A few images prove little.
     np.fill_diagonal(flows, 0)
     largest = np.argsort(-flows, axis=None, kind="stable")[:_MOST_PAIRS]
@@ -69,27 +69,31 @@ def _words(each: Transformation, verdict: str, harmless: float) -> str:
     return verdict
 
 
-def _summed_up(prober: probes.Prober, costs: np.ndarray) -> probes.Cost:
-    part = prober.part
+def _summed_up(
+    meter: transformation_costs.CostMeter, costs: np.ndarray
+) -> transformation_costs.Cost:
+    part = meter.part
     units = np.arange(len(part)) if part.groups is None else part.groups
-    return probes.summed_up(costs / max(prober.skill, LEAST_SKILL), prober.weights, units)
+    return transformation_costs.summed_up(
+        costs / max(meter.skill, LEAST_SKILL), meter.weights, units
+    )
 
 
 def _whole_group(
-    prober: probes.Prober, each: Transformation, most: float
-) -> tuple[probes.Cost, np.ndarray]:
+    meter: transformation_costs.CostMeter, each: Transformation, most: float
+) -> tuple[transformation_costs.Cost, np.ndarray]:
     """The cost, and the probabilities at the group's far end, such as a half turn."""
     draws = range(1 if each.name == "flip" else _DRAWS)
-    costs = [prober.costs(each, most, WHOLE_CIRCLE, draw)[0] for draw in draws]
-    far = prober.predictions(
-        np.asarray(each(prober.pixels, np.float32(2 if each.name == "turns" else most)))
+    costs = [meter.costs(each, most, WHOLE_CIRCLE, draw)[0] for draw in draws]
+    far = meter.predictions(
+        np.asarray(each(meter.pixels, np.float32(2 if each.name == "turns" else most)))
     )
-    return _summed_up(prober, np.mean(costs, axis=0)), far.probabilities
+    return _summed_up(meter, np.mean(costs, axis=0)), far.probabilities
 
 
 def find(
-    trained: probes.Prober,
-    plain: probes.Prober,
+    trained: transformation_costs.CostMeter,
+    plain: transformation_costs.CostMeter,
     each: Transformation,
     limit: float,
     class_names: Sequence[str],
@@ -100,7 +104,9 @@ def find(
     """
     amounts = ladders.ladder(each, trained.part.image_shape)
 
-    def finding(verdict: str, count: int, cost: probes.Cost, confusions: Any = ()) -> Finding:
+    def finding(
+        verdict: str, count: int, cost: transformation_costs.Cost, confusions: Any = ()
+    ) -> Finding:
         if min(trained.skill, plain.skill) <= LEAST_SKILL:
             verdict = "cannot tell"
         if verdict.startswith("cannot tell"):
@@ -139,10 +145,10 @@ def find(
                 return finding("free" if is_sure else "cannot tell", len(amounts), cost)
         elif len(amounts) == 1:
             return finding("no", 0, cost, named(ruined, _confusions(plain, far, class_names)))
-    prober, passed = plain if limit == amounts[-1] else trained, list[probes.Cost]()
+    meter, passed = plain if limit == amounts[-1] else trained, list[transformation_costs.Cost]()
     for amount in amounts:
-        costs, found = prober.costs(each, amount)
-        cost, pair = _summed_up(prober, costs), prober.ruined_pair(each, amount, found=found)
+        costs, found = meter.costs(each, amount)
+        cost, pair = _summed_up(meter, costs), meter.ruined_pair(each, amount, found=found)
         if ruined and amount == amounts[-1]:  # The whole circle is known not to be free.
             pair = ruined
         if cost.mean > TOLERANCE or pair:
@@ -154,5 +160,5 @@ def find(
     if len(passed) == len(amounts):
         return finding("free", len(passed), shown)
     further = amounts[min(len(passed) + 1, len(amounts) - 1)]  # where the effect is plain to see
-    confusions = _confusions(prober, prober.costs(each, further)[1].probabilities, class_names)
+    confusions = _confusions(meter, meter.costs(each, further)[1].probabilities, class_names)
     return finding("limited" if passed else "no", len(passed), shown, named(pair, confusions))

@@ -11,17 +11,17 @@ import numpy as np
 from jax.tree_util import Partial
 
 from nptn_jax._src import files
-from nptn_jax._src.analysis import conclusions, measures, probe, wins
+from nptn_jax._src.analysis import conclusions, layer_outputs, measures, wins
 from nptn_jax._src.data import load
 from nptn_jax._src.data.dataset import Part, fixed_order
 from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.progress import bar
+from nptn_jax._src.recipes.fitted_head import with_fitted_head
+from nptn_jax._src.recipes.origin import origin_of, starting_variables
 from nptn_jax._src.runs import outputs, workdir
 from nptn_jax._src.runs.examples import StoredData
 from nptn_jax._src.runs.run import Run, as_run
 from nptn_jax._src.text import ShownAsMarkdown
-from nptn_jax._src.training.fitted_head import with_fitted_head
-from nptn_jax._src.training.origin import origin_of, starting_variables
 from nptn_jax._src.transformations.base import Transformation
 from nptn_jax._src.transformations.catalog import find
 from nptn_jax._src.transformations.geometric import Geometric
@@ -100,7 +100,7 @@ def _against(
     return {"unit": kind.unit, **{k: _plain(v) for k, v in curve.items()}, "layers": by_layer}
 
 
-def _wins(call: probe.LayerCall) -> dict[str, Any]:
+def _wins(call: layer_outputs.LayerCall) -> dict[str, Any]:
     shares = wins.win_shares(call.x, call.kernel, call.filter_bias, **call.geometry)
     top = shares.max(axis=-1)
     return {
@@ -145,7 +145,9 @@ def _transformations(given: Any, shape: Sequence[int], fill: str) -> list[Transf
     return kinds
 
 
-def _filter_figures(name: str, calls: dict[str, probe.LayerCall], found: Any) -> dict[str, Any]:
+def _filter_figures(
+    name: str, calls: dict[str, layer_outputs.LayerCall], found: Any
+) -> dict[str, Any]:
     from nptn_jax._src.figures import filters
 
     sets = {layer: (call.kernel, found[layer]["shares"]) for layer, call in calls.items()}
@@ -233,15 +235,15 @@ def measure_invariance(
     progress = bar(None, "Measuring", total=2 * sum(map(len, kinds)))
     for i, run in enumerate(opened):
         test, first = samples[i][0], groups[i] not in functions
-        symmetry = probe.group_of(run)
+        symmetry = layer_outputs.group_of(run)
         if first:
             functions[groups[i]] = [
-                functools.partial(probe.scores, run),
-                functools.partial(probe.activations, run, symmetry),
+                functools.partial(layer_outputs.scores, run),
+                functools.partial(layer_outputs.activations, run, symmetry),
             ]
         for network in (run, starts[i]):
             scores, layers = (Partial(f, network.variables) for f in functions[groups[i]])
-            calls = probe.layer_calls(network, run._pixels(test.take(slice(_WIN_IMAGES))))
+            calls = layer_outputs.layer_calls(network, run._pixels(test.take(slice(_WIN_IMAGES))))
             found = {layer: _wins(call) for layer, call in calls.items()}
             networks.append(
                 {"name": names[i], "run": i + 1, "group": groups[i], "seed": run.config.seed}

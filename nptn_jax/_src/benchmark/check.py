@@ -12,13 +12,13 @@ from nptn_jax._src import files
 from nptn_jax._src.benchmark import agreement, layer, render, shapes, steps
 from nptn_jax._src.benchmark.run import start_record
 from nptn_jax._src.benchmark.timing import time_in_turns
+from nptn_jax._src.launch.train import train
 from nptn_jax._src.ops import routines
 from nptn_jax._src.ops.cuda.first_use import WRONG_VALUES
 from nptn_jax._src.progress import bar
 from nptn_jax._src.runs import outputs
 from nptn_jax._src.text import ShownAsMarkdown, markdown_table
 from nptn_jax._src.training.feed import device_memory
-from nptn_jax._src.training.train import train
 
 _REPEATS = 5
 _TRAINING: dict[str, Any] = {"max_examples": 512, "epochs": 2, "channels": 4, "progress": False}

@@ -13,10 +13,10 @@ from nptn_jax._src.config import Config
 from nptn_jax._src.data.dataset import Dataset, Part
 from nptn_jax._src.names import TRANSFORMATIONS
 from nptn_jax._src.ops.routines import ROUTINES
+from nptn_jax._src.recipes.resolve import make_spec
 from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.training import parallel, steps
 from nptn_jax._src.training.feed import ACCELERATOR_STEPS, Feed
-from nptn_jax._src.training.resolve import make_spec
 
 # Each is an NPTN with G = 3, or the ConvNet with its filters.
 NETWORKS: dict[str, dict[str, Any]] = {

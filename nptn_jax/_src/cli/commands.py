@@ -41,12 +41,12 @@ def _join_hosts(options: dict[str, Any]) -> bool:
     distributed, *address = (options.pop(flag.name) for flag in _HOSTS)
     if not distributed and address == [None] * 3:
         return True
+    from nptn_jax._src import hosts
     from nptn_jax._src.cli import compilation_cache
-    from nptn_jax._src.training import parallel
 
     compilation_cache.leave()
-    parallel.join_hosts(*address)
-    return parallel.is_first_host()
+    hosts.join_hosts(*address)
+    return hosts.is_first_host()
 
 
 def _open(workdir: str, options: dict[str, Any]) -> "nptn_jax.Run":

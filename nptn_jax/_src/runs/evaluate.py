@@ -11,9 +11,9 @@ from nptn_jax._src.data import load
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.progress import bar
 from nptn_jax._src.runs import evaluator
-from nptn_jax._src.runs.evaluation import Evaluation, write
 from nptn_jax._src.runs.examples import StoredData
 from nptn_jax._src.runs.run import Run, as_run, batch_size
+from nptn_jax._src.runs.score_sheet import Evaluation, write
 from nptn_jax._src.transformations import augmentation, catalog
 from nptn_jax._src.transformations.base import Transformation
 

@@ -16,8 +16,9 @@ from nptn_jax._src.config import Config
 from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.models.components import Components
-from nptn_jax._src.runs import assessment, checkpoints, evaluator, migrate, weights, workdir
+from nptn_jax._src.runs import checkpoints, evaluator, migrate, weights, workdir
 from nptn_jax._src.runs.spec import RunSpec
+from nptn_jax._src.scoring import assessment
 from nptn_jax._src.text import counted
 from nptn_jax._src.transformations import augmentation
 from nptn_jax._src.transformations.averaging import MAX_DRAWS, Averaging

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from nptn_jax._src import hosts
 from nptn_jax._src.data.dataset import Dataset
 from nptn_jax._src.runs import evaluator
 from nptn_jax._src.runs.evaluate import evaluate
 from nptn_jax._src.runs.run import Run
 from nptn_jax._src.training import parallel
-from nptn_jax._src.training.scoring import Scorer
+from nptn_jax._src.training.scorer import Scorer
 
 PartScores = Callable[[str], Mapping[str, Any]]  # by the part's name, and then the metric's
 
@@ -18,7 +19,7 @@ def _by_its_method(run: Run, data: Dataset, draws: int) -> PartScores:
     spec = run._spec.with_method_options(draws=draws)
     replicas = parallel.Replicas.for_batch(spec.config.batch_size)
     scorer = Scorer(spec, data, replicas)
-    variables = dict(replicas.replicate(parallel.on_first_host(lambda: run.variables)))
+    variables = dict(replicas.replicate(hosts.on_first_host(lambda: run.variables)))
     if spec.config.batch_statistics == "estimated" and variables.get("batch_stats"):
         variables["batch_stats"] = scorer.statistics(variables, last=True)
     return lambda part: evaluator.measure(
@@ -37,7 +38,7 @@ def averaged_scores(run: Run, data: Dataset, draws: int) -> dict[str, Any]:
             evaluation = evaluate(run, data, part=part, average=draws)
             return {name: getattr(evaluation, name) for name in evaluator.METRICS}
 
-        return parallel.on_first_host(scores)
+        return hosts.on_first_host(scores)
 
     scores_of = _by_its_method(run, data, draws) if run._method_draws else by_its_ranges
     return {"draws": draws} | {

@@ -9,9 +9,9 @@ from typing import Any
 from nptn_jax._src import names
 from nptn_jax._src.config import Config
 from nptn_jax._src.errors import InputError, check_choice, check_count
+from nptn_jax._src.launch.train import given_config
+from nptn_jax._src.recipes.resolve import components_of
 from nptn_jax._src.studies.study import MAX_SEEDS, Study, cell_grid, cell_settings
-from nptn_jax._src.training.resolve import components_of
-from nptn_jax._src.training.train import given_config
 
 _SMOKE_EXAMPLES = 200
 _MAX_TRIALS = 10_000

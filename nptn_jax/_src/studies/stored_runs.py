@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+from nptn_jax._src import hosts
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.runs import workdir
 from nptn_jax._src.runs.spec import RunSpec, changed_checksums, differences, differing_settings
 from nptn_jax._src.studies.plan import PlannedRun
-from nptn_jax._src.training import parallel
 
 
 class StoredRuns:
@@ -47,10 +47,10 @@ class StoredRuns:
                     found.append({name: getattr(other.config, name) for name in changed})
             return json.dumps(found)
 
-        return json.loads(parallel.on_first_host(find))
+        return json.loads(hosts.on_first_host(find))
 
     def holds(self, run: PlannedRun, spec: RunSpec) -> bool:
-        return parallel.on_first_host(
+        return hosts.on_first_host(
             lambda: any(not differences(other, spec) for _, other in self._named(run.name))
         )
 
@@ -64,5 +64,5 @@ class StoredRuns:
             name = same[0] if same else f"{run.name}-{hashlib.sha256(text).hexdigest()[:8]}"
             return [name, any(changed_checksums(other, spec) for _, other in stored)]
 
-        name, has_rival = parallel.on_first_host(find)
-        return self._folder / name, has_rival
+        name, shares_name_with_other_code = hosts.on_first_host(find)
+        return self._folder / name, shares_name_with_other_code

@@ -13,32 +13,31 @@ from typing import Any
 import jax
 import numpy as np
 
-from nptn_jax._src import files, references
+from nptn_jax._src import files, hosts, references
 from nptn_jax._src.config import DataSettings
 from nptn_jax._src.data import load
 from nptn_jax._src.data.dataset import Dataset, SourceData
 from nptn_jax._src.data.seen import Seen
 from nptn_jax._src.data.selection import data_settings, select
 from nptn_jax._src.errors import Diverged, InputError, NptnError, check_names
+from nptn_jax._src.launch.train import given_config, train_job
+from nptn_jax._src.recipes.jobs import Job, make_job
+from nptn_jax._src.reports.report import FILES, Report, report
 from nptn_jax._src.runs import outputs
 from nptn_jax._src.runs import workdir as records
 from nptn_jax._src.studies import catalog
 from nptn_jax._src.studies.averaged import averaged_scores
 from nptn_jax._src.studies.plan import PlannedRun, plan
-from nptn_jax._src.studies.report import FILES, Report, report
 from nptn_jax._src.studies.stored_runs import StoredRuns
 from nptn_jax._src.studies.study import Study, best_trial, for_tuning, score
-from nptn_jax._src.training import parallel
-from nptn_jax._src.training.jobs import Job, make_job
 from nptn_jax._src.training.loop import LoopOptions
-from nptn_jax._src.training.train import given_config, train_job
 
 VALIDATION_FRACTION = 0.1  # where a study needs validation data and names none
 _MOST_SHARED = 0.05  # A few stray copies cannot sway the choice among a few values.
 
 
 def _say(message: str) -> None:
-    if parallel.is_first_host():
+    if hosts.is_first_host():
         print(message, file=sys.stderr, flush=True)
 
 
@@ -169,7 +168,7 @@ class Sweep:
         if self._definition:
             position["definition"] = self._definition
         position["defined_at"] = time.time()
-        folder, has_rival = self._stored.folder_for(run, job.spec)
+        folder, shares_name_with_other_code = self._stored.folder_for(run, job.spec)
         try:
             trained = train_job(folder, job, self._options, position)
         except Diverged:
@@ -180,12 +179,12 @@ class Sweep:
         result, changes = trained.result, {}
         stored = references.plain(result.get("study", {}).get("definition"))
         # A report shows first what was asked for last.
-        if has_rival or repr(stored) != repr(self._definition):
+        if shares_name_with_other_code or repr(stored) != repr(self._definition):
             changes["study"] = position
         if (draws := self._study.average) and result.get("averaged", {}).get("draws") != draws:
             changes["averaged"] = averaged_scores(trained, job.data, draws)
         result = result | changes
-        if changes and parallel.is_first_host():
+        if changes and hosts.is_first_host():
             files.write_record(folder / records.RESULT, result)
         trials.append(result | {"values": tuned})
         study = self._study
@@ -234,7 +233,7 @@ def run_study(
     """
     study, folder = catalog.get(name), files.workdir(workdir)
     runs = _plan(study, preset, selection)
-    parallel.on_first_host(lambda: outputs.check(folder, FILES))
+    hosts.on_first_host(lambda: outputs.check(folder, FILES))
     sweep = Sweep(study, folder, data_dir, LoopOptions(progress=progress))
     if runs:  # Data that is missing should be said once, not for every run.
         sweep.read(runs[0])
@@ -248,7 +247,7 @@ def run_study(
             failures.append(f"{run}: {type(error).__name__}: {error}")
         _say(f"[{number}/{len(runs)}] {run}: {outcome}")
 
-    finished = runs and parallel.is_first_host() and any(folder.glob(f"*/{records.RESULT}"))
+    finished = runs and hosts.is_first_host() and any(folder.glob(f"*/{records.RESULT}"))
     written = _report(folder) if finished else None
     if lines := [*failures, *sweep.untuned_cells()]:
         count = max(len(failures), 1)

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from nptn_jax._src.data.dataset import Part
+from nptn_jax._src.launch.stopping import Stop
 from nptn_jax._src.training import parallel
 from nptn_jax._src.training.steps import Batches
-from nptn_jax._src.training.stopping import Stop
 
 # XLA differentiates a convolution ten times more slowly inside a loop on a CPU, so it gets none.
 CPU_STEPS, ACCELERATOR_STEPS = 1, 32  # at most, in one call

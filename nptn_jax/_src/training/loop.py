@@ -14,18 +14,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from nptn_jax._src import files, progress
+from nptn_jax._src import files, hosts, progress
 from nptn_jax._src.errors import Diverged, Interrupted
+from nptn_jax._src.launch import stopping, tensorboard
 from nptn_jax._src.models.network import Variables
+from nptn_jax._src.recipes.fitted_head import with_fitted_head
+from nptn_jax._src.recipes.jobs import Job
+from nptn_jax._src.recipes.origin import starting_variables
 from nptn_jax._src.runs import checkpoints, evaluator, weights, workdir
 from nptn_jax._src.runs.run import Run
-from nptn_jax._src.training import parallel, steps, stopping, tensorboard
+from nptn_jax._src.search.range_search import RangeSearch, searches
+from nptn_jax._src.training import parallel, steps
 from nptn_jax._src.training.feed import NOTHING, SAVE, STOP, Feed
-from nptn_jax._src.training.fitted_head import with_fitted_head
-from nptn_jax._src.training.jobs import Job
-from nptn_jax._src.training.origin import starting_variables
-from nptn_jax._src.training.range_search import RangeSearch, searches
-from nptn_jax._src.training.scoring import Scorer
+from nptn_jax._src.training.scorer import Scorer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Trainer:
         self._scorer = Scorer(spec, job.data, self.replicas)
         self._rates, self._values = values.rates, self.replicas.replicate(values)
 
-        saved = parallel.on_first_host(
+        saved = hosts.on_first_host(
             lambda: list(checkpoints.restore(folder / workdir.CHECKPOINTS) or ())
         )
         if saved:
@@ -61,7 +62,7 @@ class Trainer:
             variables = spec.network.initial_variables(spec.config.seed)
             if job.origin:
                 variables = starting_variables(job.origin, spec, variables)
-                variables = parallel.on_first_host(lambda: self._keep_start(variables))
+                variables = hosts.on_first_host(lambda: self._keep_start(variables))
             state = jax.jit(steps.initial_state, static_argnums=0)(self._program, variables)
         self._state = self.replicas.replicate(state)
         self._search = None
@@ -105,12 +106,12 @@ class Trainer:
 
     def run(self) -> None:
         """Trains to the last epoch and saves; or saves and raises `Interrupted`."""
-        if parallel.is_first_host():
+        if hosts.is_first_host():
             workdir.write_metrics(self._folder, self.history)
-        shown = self._options.progress and parallel.is_first_host()
+        shown = self._options.progress and hosts.is_first_host()
         counts = {"total": self._spec.total_steps, "initial": self._step(), "unit": "step"}
         bar = progress.bar(None, self._folder.name[:40], disable=not shown, **counts)
-        scalars = self._options.tensorboard and parallel.is_first_host()
+        scalars = self._options.tensorboard and hosts.is_first_host()
         with (
             bar,
             tensorboard.writer(self._folder, self.history)
@@ -245,13 +246,13 @@ class Trainer:
                 row |= self._score(name, signals)
         self.history.append(row)
         self._state |= self.replicas.replicate(steps.empty_sums(self._program))
-        if parallel.is_first_host():
+        if hosts.is_first_host():
             workdir.write_metrics(self._folder, self.history)
 
     def _call_back(self) -> None:
         if self._options.callback:
             self._estimate_statistics()
-        if self._options.callback and parallel.is_first_host():
+        if self._options.callback and hosts.is_first_host():
             run = Run(self._folder, self._spec, None)
             run.variables = parallel.first(steps.variables_of(self._state))
             try:
@@ -269,7 +270,7 @@ class Trainer:
 
     def _save(self) -> None:
         self._estimate_statistics()
-        if parallel.is_first_host():
+        if hosts.is_first_host():
             arrays = checkpoints.to_arrays(parallel.first(self._state))
             self._check_finite(*(a for name, a in arrays.items() if not name.startswith("sown.")))
             arrays |= checkpoints.to_arrays({"search": self._search.state}) if self._search else {}

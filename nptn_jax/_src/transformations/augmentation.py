@@ -113,7 +113,7 @@ class Augmentation:
         return transform_each(pixels, self.draw(keys, ranges), keys, self.fill, drawn=True)
 
 
-class OwnName(str):
+class UserTransformationName(str):
     """The name of a user's transformation, as a run stores it, with the transformation at hand."""
 
     transformation: Transformation
@@ -149,7 +149,7 @@ def by_name(ranges: Any, image_shape: Sequence[int]) -> dict[str, Any]:
 def _key(transformation: Transformation) -> str:
     if transformation._is_built_in:
         return transformation.name
-    name = OwnName(transformation.name)
+    name = UserTransformationName(transformation.name)
     name.transformation = transformation
     return name
 

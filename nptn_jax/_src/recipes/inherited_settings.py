@@ -10,8 +10,8 @@ from nptn_jax._src.data.dataset import Dataset
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.models.components import Components
 from nptn_jax._src.names import DATASETS
+from nptn_jax._src.recipes import pretrained
 from nptn_jax._src.runs.run import Run, stored_spec
-from nptn_jax._src.training import pretrained
 
 
 def _with_pretrained_settings(given: Mapping[str, Any]) -> dict[str, Any]:

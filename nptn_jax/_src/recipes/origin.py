@@ -16,11 +16,11 @@ from nptn_jax._src.layers.convert import repeated
 from nptn_jax._src.models.components import Components
 from nptn_jax._src.models.network import Network, Variables
 from nptn_jax._src.names import LAYERS
+from nptn_jax._src.recipes import pretrained
 from nptn_jax._src.runs import checkpoints, examples
 from nptn_jax._src.runs.run import Run, load_run
 from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.runs.trained_images import TrainedImages
-from nptn_jax._src.training import pretrained
 
 Path = tuple[str, ...]
 _TAKE_A_CONVOLUTIONS_WEIGHTS = ("conv", "nptn", "maxout")

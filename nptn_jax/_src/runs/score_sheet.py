@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from nptn_jax._src import files
-from nptn_jax._src.runs import assessment, evaluator, outputs
+from nptn_jax._src.runs import evaluator, outputs
 from nptn_jax._src.runs.examples import Examples
 from nptn_jax._src.runs.spec import RunSpec
+from nptn_jax._src.scoring import assessment
 from nptn_jax._src.text import ShownAsMarkdown, counted, literal, markdown_table
 
 _MOST_CLASSES_SHOWN, _MOST_MISTAKES_SHOWN = 30, 24

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from nptn_jax._src.studies.statistics import Difference
+from nptn_jax._src.reports.statistics import Difference
+from nptn_jax._src.reports.tables import Cell, Table
 from nptn_jax._src.studies.study import Study
-from nptn_jax._src.studies.tables import Cell, Table
 from nptn_jax._src.text import counted, literal, markdown_table
 
 METHOD = (

@@ -27,14 +27,14 @@ from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.runs import checkpoints
 from nptn_jax._src.runs.evaluator import Predictions
 from nptn_jax._src.runs.spec import RunSpec
+from nptn_jax._src.search import class_pairs, transformation_costs
 from nptn_jax._src.setting_rules import AUTO
-from nptn_jax._src.training import class_pairs, probes
 from nptn_jax._src.transformations import augmentation, geometric, ladders
 from nptn_jax._src.transformations.base import Transformation
 
 LEAST_IMAGES, MOST_IMAGES = 30, 1024  # for validation
 TOLERANCE = 0.04  # the harmless cost, as a share of the network's skill
-SYMMETRIES = tuple(probes.GROUP_ELEMENTS)  # which have a whole group to be free in
+SYMMETRIES = tuple(transformation_costs.GROUP_ELEMENTS)  # which have a whole group to be free in
 WHOLE_CIRCLE = 0.9  # the spread of the amounts that test it
 _MOST_TINT = 0.25  # the mean colour, as a share of a pixel's, for hue to be a symmetry
 _FIRST_ROUND, _LAST_ROUND, _MOST_ROUNDS = 0.04, 0.7, 16
@@ -126,30 +126,34 @@ class RangeSearch:
             if self.state["pairs"][i].min() >= 0
         }
 
-    def _group_cost(self, i: int) -> probes.Cost:
+    def _group_cost(self, i: int) -> transformation_costs.Cost:
         """Of a whole group, as a share of the skill."""
         seen = self.state["counts"][i] > 0
         costs, counts = (self.state[key][i, seen] for key in ("costs", "counts"))
         units = np.arange(len(seen)) if self._part.groups is None else self._part.groups
-        return probes.summed_up(costs / counts, counts, units[seen])
+        return transformation_costs.summed_up(costs / counts, counts, units[seen])
 
     def _is_free(self, i: int) -> bool:
         return self.state["passes"][i] >= 2
 
     def _test_group(
-        self, i: int, prober: probes.Prober, rows: np.ndarray, whole: probes.Prober
+        self,
+        i: int,
+        meter: transformation_costs.CostMeter,
+        rows: np.ndarray,
+        whole: transformation_costs.CostMeter,
     ) -> None:
         """A network that was trained with a group no longer minds it, so the test then ends.
 
-        `prober` has the `rows` of the validation images, and `whole` has them all.
+        `meter` has the `rows` of the validation images, and `whole` has them all.
         """
         state, each = self.state, self.searched[i]
         if state["ranges"][i] == (most := self._ladders[i][-1]):
             return
-        costs, _ = prober.costs(each, most, WHOLE_CIRCLE)
-        for key, values in (("costs", costs / prober.skill), ("counts", 1)):
+        costs, _ = meter.costs(each, most, WHOLE_CIRCLE)
+        for key, values in (("costs", costs / meter.skill), ("counts", 1)):
             state[key][i] *= _MEMORY
-            state[key][i, rows] += prober.weights * prober.skill**2 * values
+            state[key][i, rows] += meter.weights * meter.skill**2 * values
         mean, error = self._group_cost(i)
         harmless = mean < TOLERANCE + 2 * error and mean + error < 3 * TOLERANCE
         if each.name == "rotation":  # Its small angles would hide what the large ones cost.
@@ -161,28 +165,32 @@ class RangeSearch:
             harmless, state["pairs"][i] = harmless and not pair, pair or -1
         state["passes"][i] = (state["passes"][i] + 1) * harmless
 
-    def _move_edge(self, i: int, prober: probes.Prober) -> None:
+    def _move_edge(self, i: int, meter: transformation_costs.CostMeter) -> None:
         amounts, edges = self._ladders[i], self.state["edges"]
         limit = max(1, round(edges[i])) if self.searched[i].name == "shift" else edges[i]
-        costs, found = prober.costs(self.searched[i], limit)
+        costs, found = meter.costs(self.searched[i], limit)
         room = np.clip(
-            1 - np.average(costs, weights=prober.weights) / prober.skill / TOLERANCE, -1, 1
+            1 - np.average(costs, weights=meter.weights) / meter.skill / TOLERANCE, -1, 1
         )
-        if prober.ruined_pair(self.searched[i], limit, found=found):
+        if meter.ruined_pair(self.searched[i], limit, found=found):
             room = -1
         edges[i] = np.clip(edges[i] * _WIDENING**room, amounts[0] / 2, amounts[-1])
 
-    def _move_strength(self, validation: probes.Prober, training: probes.Prober) -> None:
+    def _move_strength(
+        self, validation: transformation_costs.CostMeter, training: transformation_costs.CostMeter
+    ) -> None:
         """Up while augmented training images are easier than validation images, and else down."""
         augmented = training.predictions(training.augmented(self._drawn, self.state["ranges"]))
-        doubt = 1 - np.average(probes.belief(augmented), weights=training.weights)
-        held_out = 1 - np.average(probes.belief(validation.unchanged()), weights=validation.weights)
+        doubt = 1 - np.average(transformation_costs.belief(augmented), weights=training.weights)
+        held_out = 1 - np.average(
+            transformation_costs.belief(validation.unchanged()), weights=validation.weights
+        )
         room = np.clip((1 - doubt / (held_out + 1e-6)) / _CLEAR_GAP, -1, 1)
         if class_pairs.twins(validation.torn_pairs) and validation.overlooks_a_pair:
             room = -1  # The transformations together may be what hides the pair.
         self.state["strength"] = np.clip(self.state["strength"] * _WIDENING**room, *_STRENGTHS)
 
-    def _is_in_full(self, i: int, whole: probes.Prober, progress: float) -> bool:
+    def _is_in_full(self, i: int, whole: transformation_costs.CostMeter, progress: float) -> bool:
         """Whether to train with a whole group, which cannot be undone."""
         if not self._is_free(i):
             return False
@@ -206,22 +214,26 @@ class RangeSearch:
         number, spec = int(self.state["rounds"]), self._spec
         rows = (number * self._size + np.arange(self._size)) % len(self._part)
         code = spec.checksums.get("augment")
-        prober = probes.Prober(
+        meter = transformation_costs.CostMeter(
             self._part.subset(rows), predict, spec.fill, code, number, self._train
         )
-        whole = prober
+        whole = meter
         if self._size < len(self._part):
-            whole = probes.Prober(self._part, predict, spec.fill, code, number, self._train)
+            whole = transformation_costs.CostMeter(
+                self._part, predict, spec.fill, code, number, self._train
+            )
         trained = self._train.subset(
             (number * self._size + np.arange(self._size)) % len(self._train)
         )
-        self._move_strength(prober, probes.Prober(trained, predict, spec.fill, code, number))
-        for i, each in self.searched.items() if prober.skill > LEAST_SKILL else ():
+        self._move_strength(
+            meter, transformation_costs.CostMeter(trained, predict, spec.fill, code, number)
+        )
+        for i, each in self.searched.items() if meter.skill > LEAST_SKILL else ():
             if each.name in self._groups:
-                self._test_group(i, prober, rows, whole)
+                self._test_group(i, meter, rows, whole)
             is_in_full = self._is_in_full(i, whole, self.steps[number] / spec.total_steps)
             if each.name not in geometric.POSITIONS and not is_in_full:
-                self._move_edge(i, prober)
+                self._move_edge(i, meter)
             self.state["ranges"][i] = self._range(i, each, is_in_full)
         self.state["rounds"] += 1
 

@@ -6,17 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from nptn_jax._src import references
+from nptn_jax._src import hosts, references
 from nptn_jax._src.config import Config, DataSettings
 from nptn_jax._src.data import selection
 from nptn_jax._src.data.dataset import Dataset
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.models.components import BUILTIN, component_of, is_ours
 from nptn_jax._src.names import TRANSFORMATIONS
+from nptn_jax._src.recipes.jobs import Job
 from nptn_jax._src.runs import workdir
 from nptn_jax._src.runs.spec import RunSpec
-from nptn_jax._src.training import parallel
-from nptn_jax._src.training.jobs import Job
 
 # A run may store these otherwise than they were given, so they are compared once resolved.
 _COMPARED_LATER = (
@@ -32,7 +31,7 @@ def run_in(folder: Path) -> RunSpec | None:
         spec = workdir.read_spec(folder)
         return json.dumps(spec.record()) if spec else None
 
-    text = parallel.on_first_host(read)
+    text = hosts.on_first_host(read)
     return RunSpec.from_record(json.loads(text)) if text else None
 
 

@@ -15,10 +15,10 @@ import numpy as np
 from nptn_jax._src.config import AugmentationSettings, Config, DataSettings
 from nptn_jax._src.data import load
 from nptn_jax._src.errors import InputError
+from nptn_jax._src.recipes import resolve
+from nptn_jax._src.recipes.jobs import Job, make_job
 from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.setting_rules import AUTO
-from nptn_jax._src.training import resolve
-from nptn_jax._src.training.jobs import Job, make_job
 
 LEAST_IMAGES, LEAST_STEPS = 300, 1000
 _FREE_LAYERS = ("nptn", "conv", "maxout")
@@ -38,7 +38,7 @@ def _suits_a_search(config: Config, spec: RunSpec) -> bool:
     )
 
 
-def usual_job(config: Config, source: load.Source, data_dir: Any) -> Job:
+def job_with_default_search(config: Config, source: load.Source, data_dir: Any) -> Job:
     """As `make_job`, with augment="auto" where that is the default."""
     read = functools.cache(lambda: load.read(source, config.only(DataSettings), data_dir))
     plain = make_job(config, source, data_dir, read=lambda *_: read())

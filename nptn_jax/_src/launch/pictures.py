@@ -9,9 +9,9 @@ import jax
 import numpy as np
 
 from nptn_jax._src.data import splits
+from nptn_jax._src.recipes.jobs import Job
 from nptn_jax._src.runs import evaluator, workdir
 from nptn_jax._src.training import steps
-from nptn_jax._src.training.jobs import Job
 
 _ROWS = ("Original", "Epoch 1", "Epoch 2", "Epoch 3", "As in a test")
 

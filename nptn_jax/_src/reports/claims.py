@@ -3,10 +3,10 @@
 import collections
 from collections.abc import Iterable, Sequence
 
+from nptn_jax._src.reports.render import difference_text, number
+from nptn_jax._src.reports.tables import Comparison, Table
 from nptn_jax._src.runs.evaluator import HIGHER_IS_BETTER
-from nptn_jax._src.studies.render import difference_text, number
 from nptn_jax._src.studies.study import Claim, Study
-from nptn_jax._src.studies.tables import Comparison, Table
 from nptn_jax._src.text import literal, markdown_table
 
 _COLUMNS = ("Claim", "Finding", "Comparisons", "Difference", "Published gap", "Schedule", "Seeds")

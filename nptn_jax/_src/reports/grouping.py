@@ -6,11 +6,11 @@ from typing import Any
 
 from nptn_jax._src import names
 from nptn_jax._src.config import DataSettings
-from nptn_jax._src.studies import plain_runs
-from nptn_jax._src.studies.records import Record
+from nptn_jax._src.reports import plain_runs
+from nptn_jax._src.reports.records import Record
+from nptn_jax._src.reports.tables import Table
+from nptn_jax._src.search.range_search import searches
 from nptn_jax._src.studies.study import Study, cell_grid, cell_settings, score_key
-from nptn_jax._src.studies.tables import Table
-from nptn_jax._src.training.range_search import searches
 
 
 def _groups(records: Iterable[Record], key: Callable[[Record], Any]) -> list[list[Record]]:

@@ -14,10 +14,10 @@ from nptn_jax._src.errors import InputError, check_choice, check_names
 from nptn_jax._src.models.code_checksum import code_checksum
 from nptn_jax._src.models.components import Component, Components
 from nptn_jax._src.names import IMPLEMENTATIONS, RECIPE_DATASETS
+from nptn_jax._src.recipes.origin import Origin
 from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.setting_rules import AUTO
 from nptn_jax._src.training import optimizers
-from nptn_jax._src.training.origin import Origin
 from nptn_jax._src.transformations import augmentation, ladders
 from nptn_jax._src.transformations.resampling import usual_fill
 
@@ -156,7 +156,7 @@ def make_spec(config: Config, data: Dataset, origin: Origin | None = None) -> Ru
     sample = data.train.take(fixed_order(len(data.train))[:64])
     pixels, own = preparation.pixels(sample), []
     for name, limit in augmentation.by_name(resolved.augment, preparation.shape).items():
-        if isinstance(name, augmentation.OwnName):
+        if isinstance(name, augmentation.UserTransformationName):
             name.transformation._check(
                 pixels[:4],
                 ladders.ladder(name.transformation, preparation.shape)[-1]

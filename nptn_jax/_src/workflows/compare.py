@@ -10,22 +10,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from nptn_jax._src import files
+from nptn_jax._src import files, hosts
 from nptn_jax._src.data import load, splits
 from nptn_jax._src.data.account import account_of_folds
 from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.models.costs import count_costs
+from nptn_jax._src.recipes.jobs import Job
+from nptn_jax._src.reports import cross_validation
+from nptn_jax._src.reports.report import Report
 from nptn_jax._src.runs import environment, evaluator, migrate, outputs, weights
 from nptn_jax._src.runs import workdir as records
-from nptn_jax._src.studies import comparison
 from nptn_jax._src.studies.plan import PlannedRun, plan
-from nptn_jax._src.studies.report import Report
 from nptn_jax._src.studies.study import Study
 from nptn_jax._src.studies.sweep import Sweep, run_study
 from nptn_jax._src.text import counted
-from nptn_jax._src.training import parallel
-from nptn_jax._src.training.jobs import Job
 from nptn_jax._src.training.loop import LoopOptions
 from nptn_jax._src.transformations import augmentation
 from nptn_jax._src.transformations.groups import Group
@@ -118,7 +117,7 @@ def _check_one_recipe(folder: Path, located: Located) -> None:
             )
 
 
-def _pooled(study: Study, located: Located) -> comparison.Pooled:
+def _pooled(study: Study, located: Located) -> cross_validation.Pooled:
     found, costs = {}, {}
     for variant, runs in located.items():
         folds = [
@@ -142,7 +141,7 @@ def _pooled(study: Study, located: Located) -> comparison.Pooled:
         part: _lacking([each.parts()[part] for each in data], found[study.baseline].labels)
         for part in ("train", "test")
     }
-    return comparison.Pooled(
+    return cross_validation.Pooled(
         study,
         found,
         costs,
@@ -217,7 +216,7 @@ def compare(
     )
     check_count("the number of variants", len(study.variants), 2)
     check_count("shard", shard, 0, check_count("num_shards", num_shards) - 1)
-    parallel.on_first_host(lambda: outputs.check(folder, comparison.FILES))
+    hosts.on_first_host(lambda: outputs.check(folder, cross_validation.FILES))
     planned: list[PlannedRun] = plan(study, preset="cpu")
     sweep = Sweep(study, folder / "folds", data_dir, LoopOptions())
     runs = [sweep.located(run) for run in planned]
@@ -225,7 +224,7 @@ def compare(
         v: [r for r, p in zip(runs, planned, strict=True) if p.variant == v] for v in study.variants
     }
     _check_one_recipe(folder, located)
-    if progress and parallel.is_first_host():
+    if progress and hosts.is_first_host():
         _say_duration(runs[shard::num_shards])
     options: dict[str, Any] = {"num_shards": num_shards, "shard": shard, "progress": progress}
     # A single fold may lack a class, and so have no mean over the classes.
@@ -235,9 +234,7 @@ def compare(
         else study
     )
     run_study(by_fold, folder / "folds", data_dir=data_dir, **options)
-    if not parallel.is_first_host() or not all(
-        (path / records.RESULT).exists() for path, _ in runs
-    ):
+    if not hosts.is_first_host() or not all((path / records.RESULT).exists() for path, _ in runs):
         return None
     with files.lock(folder / ".report.lock"):
-        return comparison.write(_pooled(study, located), folder)
+        return cross_validation.write(_pooled(study, located), folder)

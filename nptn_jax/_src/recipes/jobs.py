@@ -9,11 +9,12 @@ from nptn_jax._src.data import load, selection
 from nptn_jax._src.data.dataset import Dataset, SourceData
 from nptn_jax._src.data.seen import Seen
 from nptn_jax._src.errors import InputError
+from nptn_jax._src.recipes import resolve
+from nptn_jax._src.recipes.origin import Origin, origin_of
 from nptn_jax._src.runs import examples
 from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.runs.trained_images import TrainedImages
-from nptn_jax._src.training import range_search, resolve
-from nptn_jax._src.training.origin import Origin, origin_of
+from nptn_jax._src.search import range_search
 
 
 class Job(NamedTuple):

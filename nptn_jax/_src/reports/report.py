@@ -8,11 +8,11 @@ from typing import Any
 
 from nptn_jax._src import files
 from nptn_jax._src.errors import InputError
+from nptn_jax._src.reports import claims, render
+from nptn_jax._src.reports.grouping import tables_of
+from nptn_jax._src.reports.records import read_records
+from nptn_jax._src.reports.tables import Table
 from nptn_jax._src.runs import outputs
-from nptn_jax._src.studies import claims, render
-from nptn_jax._src.studies.grouping import tables_of
-from nptn_jax._src.studies.records import read_records
-from nptn_jax._src.studies.tables import Table
 from nptn_jax._src.text import ShownAsMarkdown, literal
 
 FILES = ("report.md", "report.tex", "report.csv")

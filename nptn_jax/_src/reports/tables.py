@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nptn_jax._src.reports import repeats
+from nptn_jax._src.reports.records import Record
+from nptn_jax._src.reports.statistics import Difference, Pool, compare
 from nptn_jax._src.runs.evaluator import HIGHER_IS_BETTER
-from nptn_jax._src.studies import repeats
-from nptn_jax._src.studies.records import Record
-from nptn_jax._src.studies.statistics import Difference, Pool, compare
 from nptn_jax._src.studies.study import Claim, Study, best_trial, score
 from nptn_jax._src.text import counted
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from nptn_jax._src import files
 from nptn_jax._src.analysis.discovery import discover
+from nptn_jax._src.launch.train import train
+from nptn_jax._src.reports.report import Report
 from nptn_jax._src.runs import outputs
-from nptn_jax._src.studies.report import Report
 from nptn_jax._src.text import markdown_table
-from nptn_jax._src.training.train import train
 
 # The paper's network takes a third of the default one's time.
 _QUICK: dict[str, Any] = {"model": "two_layer", "pool": 3}

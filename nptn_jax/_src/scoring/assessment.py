@@ -7,9 +7,10 @@ import numpy as np
 
 from nptn_jax._src.data import splits
 from nptn_jax._src.data.dataset import Part
-from nptn_jax._src.runs import calibration, evaluator, intervals
+from nptn_jax._src.runs import evaluator
 from nptn_jax._src.runs.evaluator import Predictions
 from nptn_jax._src.runs.spec import RunSpec
+from nptn_jax._src.scoring import calibration, intervals
 
 _FORMS = {
     **dict.fromkeys(("error", "balanced_accuracy"), "{:.2f}%"),

@@ -11,13 +11,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from nptn_jax._src import files
+from nptn_jax._src import files, hosts
 from nptn_jax._src.config import Config, make_config
 from nptn_jax._src.data import load
 from nptn_jax._src.errors import InputError, check_names
+from nptn_jax._src.launch import finishing, pictures, same_routine
+from nptn_jax._src.launch import tensorboard as scalars
 from nptn_jax._src.models.checks import check_trainable
 from nptn_jax._src.models.costs import count_costs
 from nptn_jax._src.names import DATASETS
+from nptn_jax._src.recipes import inherited_settings, resolve, resuming
+from nptn_jax._src.recipes.default_search import job_with_default_search
+from nptn_jax._src.recipes.jobs import Job, make_job
+from nptn_jax._src.recipes.origin import starting_variables
 from nptn_jax._src.runs import (
     checkpoints,
     environment,
@@ -27,27 +33,14 @@ from nptn_jax._src.runs import (
 from nptn_jax._src.runs import workdir as records
 from nptn_jax._src.runs.run import Run
 from nptn_jax._src.runs.spec import RunSpec
-from nptn_jax._src.training import (
-    continuing,
-    finishing,
-    parallel,
-    pictures,
-    range_search,
-    resolve,
-    resuming,
-    same_routine,
-)
-from nptn_jax._src.training import tensorboard as scalars
-from nptn_jax._src.training.jobs import Job, make_job
+from nptn_jax._src.search import range_search
 from nptn_jax._src.training.loop import LoopOptions, Trainer
-from nptn_jax._src.training.origin import starting_variables
-from nptn_jax._src.training.usual_search import usual_job
 
 
 def given_config(settings: dict[str, Any]) -> tuple[Config, load.Source]:
     """The config of these settings, which may hold objects, and where its data comes from."""
     settings = {name: value for name, value in settings.items() if value is not None}
-    settings = continuing.with_inherited_settings(settings)
+    settings = inherited_settings.with_inherited_settings(settings)
     source = settings.get("dataset", Config.usual()["dataset"])
     return make_config(settings | {"dataset": load.source_name(source)}), source
 
@@ -62,7 +55,11 @@ def job_in(folder: Path, settings: dict[str, Any], data_dir: Any) -> Job:
     is_path = config.dataset not in (*DATASETS, "arrays")
     if is_path and folder.is_relative_to(files.absolute(str(config.dataset))):
         raise InputError(f"the workdir {folder} is inside the dataset, and would become a class")
-    return make_job(config, source, data_dir) if stored else usual_job(config, source, data_dir)
+    return (
+        make_job(config, source, data_dir)
+        if stored
+        else job_with_default_search(config, source, data_dir)
+    )
 
 
 def train(
@@ -162,10 +159,10 @@ def train_job(
             # A study needs only the result, so its runs' weights may be deleted.
             return records.read_result(folder) if study else _usable_result(folder, spec)
 
-        if (result := parallel.on_first_host(begin)) is not None:
+        if (result := hosts.on_first_host(begin)) is not None:
             return Run(folder, spec, result)
         trainer = Trainer(folder, job, options)
-        if options.progress and parallel.is_first_host():
+        if options.progress and hosts.is_first_host():
             devices = environment.summary(trainer.replicas.devices)
             print(f"Training on {devices} with {about['implementation']}.", file=sys.stderr)
             if range_search.searches(spec.config.augment):
@@ -192,4 +189,4 @@ def train_job(
             pictures.draw(folder, job, trainer.history)
             return records.read_result(folder)
 
-        return Run(folder, spec, parallel.on_first_host(finish))
+        return Run(folder, spec, hosts.on_first_host(finish))

@@ -11,7 +11,7 @@ import numpy as np
 from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.data.preparation import Preparation
 from nptn_jax._src.runs.evaluator import Predictions
-from nptn_jax._src.training import class_pairs, pair_classifier
+from nptn_jax._src.search import class_pairs, pair_classifier
 from nptn_jax._src.transformations import augmentation, geometric, ladders
 from nptn_jax._src.transformations.base import Transformation
 
@@ -91,7 +91,7 @@ def summed_up(costs: np.ndarray, weights: np.ndarray, units: np.ndarray) -> Cost
     return Cost(float(mean), float(np.sqrt(max(variances))))
 
 
-class Prober:
+class CostMeter:
     """Scores some validation images under transformations. `predict(part)` is the network.
 
     With `train` images, a simple classifier stands in for it on pairs that it cannot tell apart.
@@ -177,13 +177,13 @@ class Prober:
         return class_pairs.torn(self.part.labels, self.unchanged().probabilities)
 
     @functools.cached_property
-    def _stand_ins(self) -> list["Prober"]:
-        probers, classes = [], self.unchanged().logits.shape[1]
+    def _stand_ins(self) -> list["CostMeter"]:
+        meters, classes = [], self.unchanged().logits.shape[1]
         for pair in list(self.torn_pairs)[:_MOST_STAND_INS]:
             if self._train and (predict := pair_classifier.fitted(self._train, pair, classes)):
                 part = self.part.subset(np.isin(self.part.labels, pair))
-                probers.append(Prober(part, predict, self._fill, self._code))
-        return probers
+                meters.append(CostMeter(part, predict, self._fill, self._code))
+        return meters
 
     @property
     def overlooks_a_pair(self) -> bool:

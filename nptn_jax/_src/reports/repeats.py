@@ -4,7 +4,7 @@ import collections
 from collections.abc import Sequence
 from typing import Any
 
-from nptn_jax._src.studies.records import Record
+from nptn_jax._src.reports.records import Record
 
 
 def _device(record: Record) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.runs.evaluator import Predictions
-from nptn_jax._src.training.class_pairs import Pair
+from nptn_jax._src.search.class_pairs import Pair
 
 _QUANTILES = (0, 0.1, 0.5, 0.9, 1)
 _GRID = 4

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from nptn_jax._src.data.account import account
-from nptn_jax._src.runs import assessment, calibration
+from nptn_jax._src.recipes.jobs import Job
 from nptn_jax._src.runs.evaluator import Predictions
 from nptn_jax._src.runs.spec import RunSpec
-from nptn_jax._src.training.jobs import Job
+from nptn_jax._src.scoring import assessment, calibration
 
 
 def _calibrating_part(job: Job) -> str:

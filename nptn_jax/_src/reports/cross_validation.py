@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nptn_jax._src import files
-from nptn_jax._src.runs import assessment, calibration, evaluator, intervals, outputs
-from nptn_jax._src.runs.evaluation import prediction_rows
-from nptn_jax._src.studies import statistics
-from nptn_jax._src.studies.render import metric_name, number
-from nptn_jax._src.studies.report import Report
+from nptn_jax._src.reports import statistics
+from nptn_jax._src.reports.render import metric_name, number
+from nptn_jax._src.reports.report import Report
+from nptn_jax._src.runs import evaluator, outputs
+from nptn_jax._src.runs.score_sheet import prediction_rows
+from nptn_jax._src.scoring import assessment, calibration, intervals
 from nptn_jax._src.studies.study import Study
 from nptn_jax._src.text import bullets, literal, markdown_table
 
