@@ -123,3 +123,15 @@ def test_what_is_unsupported_is_named(options, dtype, message):
         nptn_jax.NPTN(6, (3, 3), **options).init(jax.random.key(0), x)
     with pytest.raises(nptn_jax.InputError, match=message):
         nptn_jax.nnx.NPTN(4, 6, (3, 3), rngs=nnx.Rngs(0), **options)(x)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"strides": 2, "feature_group_count": 2, "use_bias": False}]
+)
+def test_maxout_is_the_same_in_nnx_and_linen(options):
+    x = normal(0, 2, 7, 7, 4)
+    layer = nptn_jax.nnx.Maxout(4, 6, (3, 3), **options, rngs=nnx.Rngs(0))
+    params = {"kernel": layer.kernel[...]}
+    if layer.bias is not None:
+        layer.bias[...] = params["bias"] = normal(1, 6, 3)
+    assert_close(layer(x), nptn_jax.Maxout(6, (3, 3), **options).apply({"params": params}, x))

@@ -17,6 +17,27 @@ from nptn_jax._src.ops.best import first_max
 _MOST_UNROLLED_PIECES = 16
 
 
+def maximum_of_convolutions(
+    layer: Any, x: jax.Array, geometry: dict[str, Any], kernel: jax.Array, bias: jax.Array | None
+) -> jax.Array:
+    """Computes a linen or NNX `Maxout`, from its `kernel` (*window, M, N, G) and `bias` (N, G)."""
+    *_, features, pieces = kernel.shape
+    groups = layer.feature_group_count
+    params = {"kernel": common.masked(kernel, layer.mask)}
+    if bias is not None:
+        params["bias"] = bias
+
+    def piece_by_piece(array: jax.Array) -> jax.Array:
+        """(..., N, G) to (..., N * G). XLA's CPU code is slow where pieces are interleaved."""
+        nodes = array.reshape(*array.shape[:-2], groups, features // groups, pieces)
+        return jax.lax.collapse(nodes.swapaxes(-1, -2), -3)
+
+    y = apply_conv(layer, x, geometry, jax.tree.map(piece_by_piece, params))
+    y, axis = y.reshape(*y.shape[:-1], groups, pieces, features // groups), y.ndim
+    best = first_max(y, axis, stored=pieces <= _MOST_UNROLLED_PIECES)
+    return jax.lax.collapse(best, -2)
+
+
 class Maxout(ConvLike):
     """The maximum of G convolutions (Goodfellow et al., 2013).
 
@@ -46,20 +67,7 @@ class Maxout(ConvLike):
         pieces = check_count("num_transforms", self.num_transforms)
         shape = (*self._conv_shape(inputs), pieces)
         kernel = self.param("kernel", filter_sets(self.kernel_init, 1.0), shape, self.param_dtype)
-        params = {"kernel": common.masked(kernel, self.mask)}
-        if (bias := self._bias(pieces)) is not None:
-            params["bias"] = bias
-        groups, per_group = self.feature_group_count, self.features // self.feature_group_count
-
-        def piece_by_piece(array: jax.Array) -> jax.Array:
-            """(..., N, G) to (..., N * G). XLA's CPU code is slow where pieces are interleaved."""
-            nodes = array.reshape(*array.shape[:-2], groups, per_group, pieces)
-            return jax.lax.collapse(nodes.swapaxes(-1, -2), -3)
-
-        y = apply_conv(self, *self._placed(inputs), jax.tree.map(piece_by_piece, params))
-        y, axis = y.reshape(*y.shape[:-1], groups, pieces, per_group), y.ndim
-        best = first_max(y, axis, stored=pieces <= _MOST_UNROLLED_PIECES)
-        return jax.lax.collapse(best, -2)
+        return maximum_of_convolutions(self, *self._placed(inputs), kernel, self._bias(pieces))
 
 
 @with_attributes(label="Maxout", implementations=IMPLEMENTATIONS)

@@ -1,4 +1,4 @@
-"""The NPTN, TN and group layers for `flax.nnx`."""
+"""The NPTN, Maxout, TN and group layers for `flax.nnx`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,6 +12,7 @@ from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.layers import centering, common
 from nptn_jax._src.layers import group as group_layer
 from nptn_jax._src.layers.initializers import filter_sets
+from nptn_jax._src.layers.maxout import maximum_of_convolutions
 from nptn_jax._src.layers.orbit import chosen_elements, orbit
 from nptn_jax._src.layers.sharding import extended_metadata
 from nptn_jax._src.ops.geometry import Padding, PerAxis
@@ -116,6 +117,55 @@ class NPTN(_ConvLike):
         filter_bias = None if self.filter_bias is None else self.filter_bias[...]
         kernel = common.masked(self.kernel[...], self.mask)
         return self._convolve(inputs, kernel, filter_bias, out_sharding)
+
+
+class Maxout(_ConvLike):
+    """The maximum of G convolutions, for `flax.nnx`.
+
+    It takes Conv's arguments; `nptn_jax.Maxout` describes the others.
+
+    Example:
+        >>> layer = Maxout(5, 8, (3, 3), num_transforms=4, rngs=nnx.Rngs(0))
+        >>> layer(jnp.ones((2, 6, 6, 5))).shape, layer.bias.shape
+        ((2, 6, 6, 8), (8, 4))
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        kernel_size: int | Sequence[int],
+        strides: PerAxis = 1,
+        *,
+        padding: Padding = "SAME",
+        input_dilation: PerAxis = 1,
+        kernel_dilation: PerAxis = 1,
+        feature_group_count: int = 1,
+        use_bias: bool = True,
+        mask: Any = None,
+        dtype: Dtype | None = None,
+        param_dtype: Dtype = jnp.float32,
+        precision: jax.lax.PrecisionLike = None,
+        kernel_init: Initializer = _LECUN_NORMAL,
+        bias_init: Initializer = nnx.initializers.zeros,
+        num_transforms: int = 3,
+        implementation: str | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        conv_shape = common.conv_shape(kernel_size, in_features, out_features, feature_group_count)
+        shape = (*conv_shape, check_count("num_transforms", num_transforms))
+        self.kernel = _param(True, filter_sets(kernel_init, 1.0), shape, param_dtype, rngs)
+        self.bias = _param(use_bias, bias_init, shape[-2:], param_dtype, rngs)
+        self._keep(in_features=in_features, out_features=out_features, kernel_size=shape[:-3])
+        self._keep(strides=strides, padding=padding, feature_group_count=feature_group_count)
+        self._keep(input_dilation=input_dilation, kernel_dilation=kernel_dilation, mask=mask)
+        self._keep(dtype=dtype, param_dtype=param_dtype, precision=precision, use_bias=use_bias)
+        self._keep(num_transforms=num_transforms, implementation=implementation)
+
+    def __call__(self, inputs: jax.Array) -> jax.Array:
+        bias = None if self.bias is None else self.bias[...]
+        geometry = centering.geometry_of(self)
+        return maximum_of_convolutions(self, inputs, geometry, self.kernel[...], bias)
 
 
 class TN(_ConvLike):
