@@ -44,11 +44,12 @@ from ._src.runs.predict import predict_files as predict_files
 from ._src.runs.run import Run as Run
 from ._src.runs.run import load_run as load_run
 from ._src.runs.score_sheet import Evaluation as Evaluation
+from ._src.studies.catalog import builtin_study as builtin_study
 from ._src.studies.study import Study as Study
-from ._src.studies.sweep import plan_study as plan_study
-from ._src.studies.sweep import run_study as run_study
 from ._src.transformations.base import Transformation as Transformation
 from ._src.workflows.compare import compare as compare
 from ._src.workflows.demo import demo as demo
+from ._src.workflows.run_study import plan_study as plan_study
+from ._src.workflows.run_study import run_study as run_study
 
 __version__: str

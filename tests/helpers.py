@@ -129,6 +129,6 @@ def eth80_files():
 
 def uncalibrated(run):
     """The run with the softmax of its raw scores."""
-    raw = type(run)(run.workdir, dataclasses.replace(run._spec, temperature=None), run.result)
+    raw = type(run)(run.workdir, dataclasses.replace(run.spec, temperature=None), run.result)
     raw.variables = run.variables
     return raw

@@ -8,7 +8,6 @@ from scipy import ndimage
 
 from nptn_jax import TN, InputError, Transformation, transformations
 from nptn_jax._src import names
-from nptn_jax._src.runs import evaluator
 from nptn_jax._src.transformations import augmentation
 from nptn_jax.transformations import builtin, transform
 from tests.helpers import assert_close, normal
@@ -29,12 +28,18 @@ def keys(ids=IDS):
     return augmentation.keys_of(jax.random.key(0), ids)
 
 
+def as_tested(**ranges):
+    return augmentation.for_testing(augmentation.of_the_paper(ranges), DOTS, IDS)
+
+
 def augmented(images, ranges, ids=None):
-    drawn, limits = augmentation.of(
+    drawn = augmentation.of(
         augmentation.by_name(ranges, images.shape[1:]), images.shape[1:], "reflect"
     )
     return np.asarray(
-        jax.jit(drawn)(images, keys(IDS[: len(images)] if ids is None else ids), limits)
+        jax.jit(augmentation.apply)(
+            [drawn], images, keys(IDS[: len(images)] if ids is None else ids)
+        )
     )
 
 
@@ -84,9 +89,9 @@ def test_colours():
 
 
 def test_the_papers_angles_and_shifts_fill_their_ranges():
-    angles = np.degrees(np.arctan2(*places(evaluator.for_testing(DOTS, IDS, 60, 0)).T))
+    angles = np.degrees(np.arctan2(*places(as_tested(rotation=60)).T))
     assert -61 < angles.min() < -57 < 57 < angles.max() < 61
-    found = {tuple(dot) for dot in places(evaluator.for_testing(DOTS, IDS, 0, 2)).tolist()}
+    found = {tuple(dot) for dot in places(as_tested(shift=2)).tolist()}
     assert found == {(down, 6 + right) for down in range(-2, 3) for right in range(-2, 3)}
 
 

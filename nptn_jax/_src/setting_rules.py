@@ -78,6 +78,11 @@ def _parsed_ranges(text: str) -> Any:
     return ranges
 
 
+def searches(augment: Any) -> bool:
+    """Says whether a checked `augment` leaves any range to be found while training."""
+    return augment == AUTO or AUTO in dict(augment or {}).values()
+
+
 def checked_ranges(value: Any) -> dict[Any, Any]:
     ranges = _parsed_ranges(value) if isinstance(value, str) else value
     if not isinstance(ranges, Mapping):

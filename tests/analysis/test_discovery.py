@@ -10,7 +10,7 @@ from flax import linen as nn
 import nptn_jax
 from nptn_jax import InputError, Transformation
 from nptn_jax._src.analysis import advice, findings
-from nptn_jax._src.runs.evaluator import Predictions
+from nptn_jax._src.scoring.predictions import Predictions
 from nptn_jax._src.search import class_pairs, transformation_costs
 from nptn_jax._src.search.range_search import RangeSearch
 from nptn_jax._src.transformations.groups import Group
@@ -194,7 +194,7 @@ def test_augerino_widens_what_is_harmless_and_narrows_what_is_not(tmp_path):
 @pytest.mark.parametrize(("turns", "free"), [(0.0, True), (0.2, False)])
 def test_rotation_is_free_only_if_quarter_turns_are(turns, free, tiny_run):
     part = nptn_jax.load_dataset("mnist_sample", max_examples=64).train
-    spec = tiny_run._spec.with_settings(augment={"turns": "auto", "rotation": "auto"})
+    spec = tiny_run.spec.with_settings(augment={"turns": "auto", "rotation": "auto"})
     search = RangeSearch(spec, part, part)
 
     def costs(each, *_):

@@ -63,7 +63,7 @@ def test_the_probe_finds_each_layers_own_call(settings, tmp_path):
 
 @pytest.mark.slow
 def test_seeds_make_a_band_for_any_transformation(tiny_run, tmp_path):
-    other = nptn_jax.Run(tiny_run.workdir, tiny_run._spec.with_settings(seed=1), None).untrained()
+    other = nptn_jax.Run(tiny_run.workdir, tiny_run.spec.with_settings(seed=1), None).untrained()
     darken = nptn_jax.analysis.Transformation(lambda x, a: x * (1 - a), [0, 1], name="darken")
     report = nptn_jax.measure_invariance(
         [tiny_run, other], output=tmp_path, num_images=16, transformations=[darken]

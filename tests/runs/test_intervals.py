@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from nptn_jax._src.runs.evaluator import Predictions
 from nptn_jax._src.scoring import assessment, intervals
+from nptn_jax._src.scoring.metrics import METRICS
+from nptn_jax._src.scoring.predictions import Predictions
 
 
 def accuracies(random, kind, truth, count):
@@ -26,7 +27,7 @@ def coverage(metric, kind, truth, count, trials=400):
         labels = np.minimum(units % 4, 1)  # One class has a quarter of the groups.
         right = random.random(len(units)) < accuracies(random, kind, truth, count)[units]
         found = Predictions(labels, None, np.where(right, labels, 1 - labels), None, None)
-        low, high = assessment.interval(metric, found, units)
+        low, high = assessment.interval(METRICS[metric], found, units)
         assert 0 <= low < high <= 100
         hits += low <= 100 * truth <= high
     return hits / trials

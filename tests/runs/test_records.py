@@ -10,6 +10,7 @@ from nptn_jax import InputError
 from nptn_jax._src.reports import grouping, records, render
 from nptn_jax._src.runs import run as runs
 from nptn_jax._src.runs import workdir
+from nptn_jax._src.scoring import inference
 from tests.helpers import ROOT, encoded, mutations, write_files
 
 STUDY_RUN = min((ROOT / "experiments" / "results" / "eth80").iterdir())
@@ -84,4 +85,4 @@ def test_a_file_whose_name_starts_with_a_tilde_is_predicted(tiny_run, tmp_path, 
     ("count", "side", "size"), [(1, 28, 1), (5, 28, 8), (99, 28, 64), (99, 1024, 1)]
 )
 def test_a_batch_is_no_larger_than_its_images_need(count, side, size):
-    assert runs.batch_size(count, (side, side, 3)) == size
+    assert inference.batch_size(count, (side, side, 3)) == size

@@ -9,13 +9,9 @@ import numpy as np
 import pytest
 
 import nptn_jax
-from nptn_jax._src.recipes.resolve import resolve
 from nptn_jax._src.runs import workdir
-from nptn_jax._src.runs.spec import RunSpec
-from nptn_jax._src.studies import catalog, plan
-from nptn_jax._src.studies.stored_runs import StoredRuns
 from tests.fixtures.format_1 import commands
-from tests.helpers import ROOT, assert_close
+from tests.helpers import ROOT, assert_close, shared
 
 FIXTURES = ROOT / "tests" / "fixtures" / "format_1"
 NETWORKS = [
@@ -85,40 +81,19 @@ def test_every_released_network_trains_to_the_same_end(name, resumed, networks, 
     assert run.result["implementation"] in (expected["implementation"], "cpu")
 
 
-def resolved(spec, config):
-    return dataclasses.replace(spec, config=resolve(config, spec.image_shape, spec.num_train))
-
-
-def test_the_committed_runs_are_found_by_their_studies():
-    paths = sorted((ROOT / "experiments" / "results").glob("*/*/result.json"))
-    assert len(paths) >= 176
-    for path in paths:
-        record = workdir.read_run_record(path)
-        place, config = record["study"], record["config"]
-        has_own_length = "epochs" in catalog.get(place["name"]).all_variants[place["variant"]]
-        runs = plan.plan(
-            catalog.get(place["name"]),
-            preset="cpu",
-            variants=[place["variant"]],
-            conditions=[place["condition"]],
-            seeds=config["seed"] + 1,
-            epochs=None if has_own_length else place.get("overrides", config)["epochs"],
-            implementation=config["implementation"],
-        )
-        run = runs[0 if place.get("cut_short") else -1]
-        run = dataclasses.replace(run, trial=place.get("tuned"))
-        spec = RunSpec.from_record(record)
-        planned = run.config
-        on_all = planned.validation_fraction == 0 and not place.get("cut_short")
-        if catalog.get(place["name"]).tune and not on_all:  # Tuning sets a tenth aside.
-            planned = dataclasses.replace(planned, validation_fraction=0.1)
-        if planned.augment == "auto":
-            planned = dataclasses.replace(planned, validation_fraction=0.15)
-        stored = StoredRuns(path.parents[1])
-        again = resolved(spec, planned)
-        for earlier in stored.earlier_defaults(run, again, run.settings | dict(run.trial or {})):
-            again = resolved(spec, dataclasses.replace(planned, **earlier))
-        assert stored.folder_for(run, again)[0] == path.parent
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "selection"),
+    [
+        ("mnist_rotation", {"preset": "paper", "variants": ["conv"], "conditions": [90]}),
+        ("real_images", {"variants": ["conv"], "conditions": ["eurosat_500"]}),
+    ],
+)
+def test_a_study_takes_the_committed_runs_as_finished(name, selection, tmp_path):
+    folder = shutil.copytree(ROOT / "experiments" / "results" / name, tmp_path / name)
+    before = set(folder.glob("*/result.json"))
+    nptn_jax.run_study(name, folder, data_dir=shared("data"), callback=pytest.fail, **selection)
+    assert set(folder.glob("*/result.json")) == before
 
 
 def test_a_run_keeps_its_attributes():

@@ -10,10 +10,11 @@ from flax import linen as nn
 from sklearn import metrics
 
 import nptn_jax
-from nptn_jax._src.runs import evaluator
 from nptn_jax._src.runs.score_sheet import prediction_rows
 from nptn_jax._src.scoring import calibration
-from tests.helpers import assert_close, encoded, write_files
+from nptn_jax._src.scoring.metrics import METRICS, Metric, measure
+from nptn_jax._src.scoring.predictions import Predictions
+from tests.helpers import TINY, assert_close, encoded, write_files
 
 
 @pytest.mark.parametrize("classes", [2, 5])
@@ -23,9 +24,7 @@ def test_the_metrics_are_scikit_learns(classes):
     weights = random.integers(1, 4, (300, classes)) + np.eye(classes)[labels]  # with many ties
     probabilities = weights / weights.sum(axis=1, keepdims=True)
     predicted = probabilities.argmax(axis=1)
-    found = evaluator.measure(
-        evaluator.Predictions(labels, labels, predicted, None, np.log(probabilities))
-    )
+    found = measure(Predictions(labels, labels, predicted, None, np.log(probabilities)))
     given = probabilities[:, 1] if classes == 2 else probabilities
     assert found["auc"] == pytest.approx(metrics.roc_auc_score(labels, given, multi_class="ovr"))
     assert found["balanced_accuracy"] == pytest.approx(
@@ -146,7 +145,7 @@ def test_probabilities_are_calibrated_on_held_out_images_and_the_loss_stays_raw(
 
 def test_a_few_images_that_are_all_right_make_for_no_certainty():
     labels = np.arange(8) % 2
-    found = evaluator.Predictions(labels, labels, labels, labels, 50.0 * np.eye(2)[labels])
+    found = Predictions(labels, labels, labels, labels, 50.0 * np.eye(2)[labels])
     assert found.at_temperature(calibration.temperature(found)).confidence == pytest.approx(
         0.9, 1e-3
     )
@@ -155,17 +154,40 @@ def test_a_few_images_that_are_all_right_make_for_no_certainty():
 def test_order_is_kept_where_the_softmax_saturates(tiny_run, tmp_path):
     margins, labels = np.float32([900, 800, 700, 600]), np.array([1, 1, 0, 0])
     logits, predicted = np.stack([0 * margins, margins], axis=1), np.ones(4, int)
-    found = evaluator.Predictions(labels, margins, predicted, margins, logits)
-    assert evaluator.measure(found)["auc"] == 1
+    found = Predictions(labels, margins, predicted, margins, logits)
+    assert measure(found)["auc"] == 1
     rows = prediction_rows(found.at_temperature(2), list("wxyz"), None, ("a", "b"))
     assert [row["log_odds"] for row in rows] == [450, 400, 350, 300]
 
     image = nptn_jax.load_dataset("mnist_sample").test.images[0, ..., 0]
     write_files(tmp_path, {"0.png": encoded(image)})
-    sharp = nptn_jax.load_run(tiny_run.workdir)
-    sharp._spec = dataclasses.replace(sharp._spec, temperature=1e-6)
+    sharp = nptn_jax.Run(
+        tiny_run.workdir, dataclasses.replace(tiny_run.spec, temperature=1e-6), None
+    )
     usual, saturated = (
         nptn_jax.predict_files(run, tmp_path, top="all") for run in (tiny_run, sharp)
     )
     assert saturated[1][2] == 0
     assert [row[1] for row in saturated] == [row[1] for row in usual]
+
+
+def test_a_new_metric_is_one_record(tmp_path, monkeypatch):
+    belief = Metric(
+        name="belief",
+        words="mean belief",
+        function=lambda found: np.exp(-found.losses).mean(),
+        higher_is_better=True,
+        unit="",
+        bounds=(0, 1),
+    )
+    monkeypatch.setitem(METRICS, "belief", belief)
+    rates = {"learning_rate": [1e-9, 0.1]}
+    study = nptn_jax.Study(
+        name="s", settings=TINY, variants={"a": {}}, tune=rates, seeds=1, metric="belief"
+    )
+    report = nptn_jax.run_study(study, tmp_path, progress=False)
+    assert (report.rows[0]["tuned"], report.rows[0]["metric"]) == (
+        "learning_rate=0.1",
+        "test_belief",
+    )
+    assert "Test mean belief" in report.markdown

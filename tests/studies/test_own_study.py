@@ -12,7 +12,6 @@ import nptn_jax
 from nptn_jax import InputError, Study, plan_study
 from nptn_jax._src import files
 from nptn_jax._src.errors import Diverged
-from nptn_jax._src.studies import sweep
 from tests.helpers import ROOT, finish, start
 
 LAYERS = {"conv": {"layer": "conv"}, "nptn": {"label": "Mine_ 100% <b>"}}
@@ -23,11 +22,11 @@ def trained(monkeypatch):
     """Replaces training by a rule: validation prefers the rate 0.2, and the test set 0.3."""
     specs = []
 
-    def train_job(folder, job, options, study=None):
+    def train(folder, job, study):
         spec, data = job.spec, job.data
         config = spec.config
         if config.learning_rate > 10:
-            raise Diverged("not finite")
+            return Diverged("not finite")
         if not (folder / "result.json").exists():
             specs.append(spec)
             error = (
@@ -45,8 +44,10 @@ def trained(monkeypatch):
             files.write_record(folder / "result.json", result | place | spec.record())
         return types.SimpleNamespace(result=files.read_record(folder / "result.json"))
 
-    monkeypatch.setattr(sweep, "train_job", train_job)
-    monkeypatch.setattr("nptn_jax._src.launch.train.train_job", train_job)
+    monkeypatch.setattr(
+        "nptn_jax._src.launch.scheduling.train_all",
+        lambda assignments, _: enumerate(train(*each) for each in assignments),
+    )
     return specs
 
 

@@ -6,7 +6,7 @@ import nptn_jax
 from nptn_jax import NptnError, plan_study
 from nptn_jax._src.data import mnist
 from nptn_jax._src.recipes.resolve import resolve
-from nptn_jax._src.studies import catalog, plan, sweep
+from nptn_jax._src.studies import catalog, plan
 from tests.helpers import ROOT, shared
 
 
@@ -69,22 +69,16 @@ def test_an_implementation_goes_to_the_layers_that_have_it(implementation, conv)
     }
 
 
-def test_a_failed_run_loses_no_other_and_a_second_call_does_only_it(tmp_path, monkeypatch):
+def test_a_failed_run_loses_no_other_and_a_second_call_does_only_it(tmp_path):
     options = {"preset": "smoke", "data_dir": mnist.SAMPLE_DIR, "progress": False, "seeds": 3}
     options |= {"variants": ["nptn_9_4"], "conditions": [4]}
-    train_job = sweep.train_job
 
-    def second_fails(folder, job, *rest):
-        if job.spec.config.seed == 1:
+    def second_fails(_, run):
+        if run.config.seed == 1:
             raise MemoryError("no room")
-        return train_job(folder, job, *rest)
 
-    with (
-        monkeypatch.context() as patch,
-        pytest.raises(NptnError, match=r"1 of 3 runs failed:\n.*seed1.*no room"),
-    ):
-        patch.setattr(sweep, "train_job", second_fails)
-        nptn_jax.run_study("mnist_translation", tmp_path, **options)
+    with pytest.raises(NptnError, match=r"1 of 3 runs failed:\n.*seed1.*no room"):
+        nptn_jax.run_study("mnist_translation", tmp_path, callback=second_fails, **options)
     assert "2 of 3, unfinished" in (tmp_path / "report.md").read_text()
     finished = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/result.json")}
     report = nptn_jax.run_study("mnist_translation", tmp_path, **options)

@@ -47,7 +47,7 @@ def test_each_epoch_is_scored_and_saved_with_statistics_that_fit(count, tmp_path
 
 
 def test_a_checkpoint_within_an_epoch_fits_too(tmp_path, monkeypatch):
-    monkeypatch.setattr("nptn_jax._src.training.loop.Trainer._finish_epoch", lambda *_: 1 / 0)
+    monkeypatch.setattr("nptn_jax._src.training.loop._row", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         nptn_jax.train(tmp_path, model=Noisy, checkpoint_seconds=0, **SETTINGS)
     with pytest.warns(UserWarning, match="weights of step"):

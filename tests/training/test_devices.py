@@ -11,7 +11,8 @@ import pytest
 
 import nptn_jax
 from nptn_jax._src.benchmark.steps import trace
-from nptn_jax._src.training import feed, parallel
+from nptn_jax._src.training import feed
+from nptn_jax._src.training.placement import Placement
 from tests.helpers import MODEL_FAMILIES, TINY, assert_close, devices, finish, flags, start
 
 slow = pytest.mark.slow
@@ -63,7 +64,7 @@ def test_a_checkpoint_moves_between_device_counts(counts, tiny_run, tmp_path):
 
 def test_devices_that_do_not_divide_the_batch_are_reported():
     with devices(4), pytest.warns(UserWarning, match="using 3 of 4 devices"):
-        assert len(parallel.Replicas.for_batch(9).devices) == 3
+        assert len(Placement.of(1, 9).devices) == 3
 
 
 def free_address():

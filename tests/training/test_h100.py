@@ -2,6 +2,7 @@
 
 import pytest
 
+from nptn_jax._src import names
 from tests.helpers import LAYERED_MODELS, MODEL_FAMILIES, finish, needs_cuda_extra, start
 
 COMPILE = """
@@ -31,3 +32,41 @@ def test_every_models_step_compiles_for_h100s(count, models):
     assert out.splitlines() == [
         f"{model} {model in WITH_NPTN} {model in WITH_NPTN} {count > 1} False" for model in models
     ]
+
+
+COHORTS = """
+import nptn_jax
+from nptn_jax._src.benchmark import steps
+from nptn_jax._src.ops import dispatch
+from nptn_jax._src.studies import catalog, plan
+from nptn_jax._src.training import cohort
+from tests import h100
+for study in catalog.builtin():
+    run = plan.plan(study, preset="paper")[-1]  # the last variant, or else the baseline ConvNet
+    if study.name in ("mnist_rotation", "real_images"):
+        run = plan.plan(study, preset="paper")[0]
+    of_data = {"pretrained", "train_examples", "split", "validation_fraction"}
+    settings = {name: value for name, value in run.settings.items() if name not in of_data}
+    if settings["dataset"] not in ("mnist", "eth80"):  # Only the images' shape matters.
+        settings["dataset"] = "mnist" if "mnist" in settings["dataset"] else "cifar10"
+    config = nptn_jax.Config(**settings)
+    lowered = steps.trace(config, h100.devices(2), members=6).lower()
+    compiled = lowered.compile()
+    planned = compiled.memory_analysis().temp_size_in_bytes
+    allowed = 3 * cohort.member_bytes(steps.on_noise(config)[0])
+    routines = "+".join(dispatch.implementations_in(lowered))
+    print(study.name, routines, compiled.as_text().count(" all-reduce-start("), planned, allowed)
+"""
+
+
+@pytest.mark.slow
+@needs_cuda_extra
+def test_each_builtin_studys_cohort_compiles_for_h100s_within_its_memory():
+    options = {"JAX_PLATFORMS": "cpu", "NPTN_CUDA_ARCH": 90, "JAX_DISABLE_MOST_OPTIMIZATIONS": 0}
+    out, _ = finish(start("-c", COHORTS, **options), timeout=1200)
+    rows = [line.split(" ") for line in out.splitlines()]
+    assert [row[0] for row in rows] == list(names.STUDIES)
+    for _, routines, reductions, planned, allowed in rows:
+        assert routines == "cuda_tf32"  # also for the ConvNets
+        assert int(reductions) <= 1  # Devices exchange only the request to stop.
+        assert int(planned) <= int(allowed)

@@ -13,8 +13,8 @@ from nptn_jax import InputError
 from nptn_jax._src.benchmark.steps import on_noise
 from nptn_jax._src.data.account import account
 from nptn_jax._src.data.dataset import Part
-from nptn_jax._src.launch.train import given_config
 from nptn_jax._src.recipes import fitted_head
+from nptn_jax._src.recipes.given_settings import given_config
 from nptn_jax._src.recipes.jobs import make_job
 from tests.helpers import ROOT, finish, normal, start
 
@@ -51,7 +51,7 @@ def test_it_fine_tunes_and_then_needs_no_weights_but_its_own(tensors, tmp_path):
     shutil.rmtree(source)
     run = nptn_jax.load_run(nptn_jax.export(tmp_path / "run", tmp_path / "export"))
     assert (run.config.model, run.config.optimizer) == ("resnet18", "adamw")
-    assert (run.image_shape, run._spec.mean) == ((8, 8, 3), (51.0,) * 3)
+    assert (run.image_shape, run.spec.mean) == ((8, 8, 3), (51.0,) * 3)
     params = run.variables["params"]
     np.testing.assert_allclose(params["conv1"]["kernel"], np.full((7, 7, 3, 64, 2), 0.01), 1e-2)
     assert params["layer2_0_downsample_0"]["kernel"].shape == (1, 1, 64, 128)
@@ -103,11 +103,11 @@ def test_missing_damaged_or_other_weights_are_named(tmp_path):
 
 COMPARE = """
 import sys, numpy as np, nptn_jax, jax
-from nptn_jax._src.training import jobs, origin, train
+from nptn_jax._src.recipes import given_settings, jobs, origin
 images = np.random.RandomState(0).randint(256, size=(2, 64, 64, 3), dtype=np.uint8)
 part = {"x_train": images, "y_train": [0, 1], "x_test": ~images, "y_test": [0, 1]}
 data = nptn_jax.load_dataset(part | {"class_names": np.arange(1000)})
-given = train.given_config({"pretrained": sys.argv[1], "dataset": data, "layer": "nptn"})
+given = given_settings.given_config({"pretrained": sys.argv[1], "dataset": data, "layer": "nptn"})
 spec, _, weights = jobs.make_job(*given, None)
 zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), spec.network.variable_shapes)
 variables = origin.starting_variables(weights, spec, zeros)

@@ -13,36 +13,38 @@ from examples.soft_nptn import SmallNet
 from nptn_jax import Config, InputError
 from nptn_jax._src import names
 from nptn_jax._src.figures import curves
-from nptn_jax._src.launch.train import given_config
+from nptn_jax._src.recipes.given_settings import given_config
 from nptn_jax._src.recipes.jobs import make_job
 from nptn_jax._src.recipes.origin import starting_variables
-from nptn_jax._src.recipes.resolve import resolve
+from nptn_jax._src.recipes.resolve import OPTIMIZER_DEFAULTS, resolve
 from nptn_jax._src.training import optimizers
 from tests.helpers import TINY, assert_close, normal, uncalibrated
 
 
 def test_every_name_has_its_code():
-    assert tuple(optimizers.DEFAULTS) == names.OPTIMIZERS
+    assert tuple(OPTIMIZER_DEFAULTS) == names.OPTIMIZERS
     assert tuple(optimizers.SCHEDULES) == names.SCHEDULES
 
 
 def test_the_cosine_schedule_is_optaxs():
-    rates = optimizers.Rates(0.3, total_steps=12, warmup_steps=4)
-    found = [optimizers.Optimizer("sgd", "cosine", False).rate(rates, step) for step in range(12)]
+    rates = optimizers.Rates(0.3, 0, 0, total_steps=12, warmup_steps=4)
+    found = [
+        optimizers.Optimizer("sgd", "cosine", False).rate(rates, step) for step in np.arange(12)
+    ]
     expected = [0.075, 0.15, 0.225, 0.3, *map(optax.cosine_decay_schedule(0.3, 8), range(8))]
     assert_close(found, expected)
 
 
 def test_three_steps_divide_the_rate_after_each_quarter():
-    optimizer, rates = optimizers.Optimizer("adam", "three_steps"), optimizers.Rates(total_steps=8)
-    found = [optimizer.rate(rates, step) for step in range(8)]
+    optimizer, rates = optimizers.Optimizer("adam", "three_steps"), optimizers.Rates(1, 0, 0, 8, 0)
+    found = [optimizer.rate(rates, step) for step in np.arange(8)]
     assert found == pytest.approx([1, 1, 0.1, 0.1, 0.01, 0.01, 0.001, 0.001])
 
 
 def test_adamw_decays_weights_alone_and_apart_from_the_gradient(tiny_run):
     params = {"kernel": normal(0, 2, 2), "filter_bias": normal(1, 1, 1, 2), "scale": normal(2, 2)}
     optimizer = optimizers.Optimizer("adamw", "constant", False).build(
-        optimizers.Rates(0.1, 0.5), tiny_run._network.parameter_options
+        optimizers.Rates(0.1, 0.5, 0, 1, 0), tiny_run.predictor.network.parameter_options
     )
     zeros = jax.tree.map(np.zeros_like, params)
     updates, _ = optimizer.update(zeros, optimizer.init(params), params)
@@ -114,7 +116,7 @@ def test_new_classes_get_a_new_head_and_the_old_preprocessing(tiny_run):
     new, old = run.variables["params"], tiny_run.variables["params"]
     assert_close(new["layer2"], old["layer2"], 0)
     assert not np.allclose(new["head"]["kernel"], old["head"]["kernel"], atol=0.01)
-    assert (run.image_shape, run._spec.mean) == ((28, 28, 1), tiny_run._spec.mean)
+    assert (run.image_shape, run.spec.mean) == ((28, 28, 1), tiny_run.spec.mean)
     assert run.config.rotation == 0
 
 

@@ -28,11 +28,11 @@ def at_call(number, action, patch):
     """Acts before the n-th device call. An epoch of TINY has 4 to train, 2 + 4 to score."""
     calls, batches = [], feed.Feed.batches
 
-    def counted(self, ids):
-        calls.extend([ids] if len(ids) else [])
-        if len(ids) and len(calls) == number:
+    def counted(self, parts, ids):
+        calls.extend([ids] if ids.size else [])
+        if ids.size and len(calls) == number:
             action()
-        return batches(self, ids)
+        return batches(self, parts, ids)
 
     patch.setattr(feed.Feed, "batches", counted)
     return calls

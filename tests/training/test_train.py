@@ -11,7 +11,6 @@ from tqdm import tqdm
 import nptn_jax
 from nptn_jax import InputError
 from nptn_jax._src import progress
-from nptn_jax._src.runs import evaluator
 from nptn_jax._src.training import feed
 from tests.helpers import TINY, assert_close, cpu_only, uncalibrated
 
@@ -48,11 +47,7 @@ def test_it_learns_and_every_test_image_is_scored_once(tmp_path):
     trained = nptn_jax.train(tmp_path, validation_fraction=0.1, progress=False, **settings)
     run, test = nptn_jax.load_run(tmp_path), nptn_jax.load_dataset("mnist_sample").test
     assert (trained.result["num_validation"], trained.result["num_test"]) == (600, 2000)
-    probabilities = np.asarray(
-        uncalibrated(run)(
-            evaluator.for_testing(test.images, np.arange(2000), run.config.rotation, 0)
-        )
-    )
+    probabilities = np.asarray(uncalibrated(run)(run.spec.as_tested(test.images, np.arange(2000))))
     error = 100 * (probabilities.argmax(axis=1) != test.labels).mean()
     assert run.result["test_error"] == pytest.approx(error)
     loss = -np.log(probabilities[np.arange(2000), test.labels]).mean()
@@ -79,7 +74,7 @@ def test_many_steps_a_call_give_the_same_run(memory, tiny_run, tmp_path, monkeyp
     monkeypatch.setattr(feed, "steps_per_call", min)  # 3, so that 4 batches need padding
     counts, batches = [], feed.Feed.batches
     monkeypatch.setattr(
-        feed.Feed, "batches", lambda self, ids: counts.append(len(ids)) or batches(self, ids)
+        feed.Feed, "batches", lambda *given: counts.append(given[2].shape[1]) or batches(*given)
     )
     run = nptn_jax.train(tmp_path, progress=False, **TINY)
     assert max(counts) == 3

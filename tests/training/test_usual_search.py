@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import nptn_jax
-from nptn_jax._src.launch.train import job_in
+from nptn_jax._src.launch.options import Options
+from nptn_jax._src.recipes.given_settings import job_in
 from nptn_jax._src.studies.plan import plan
 from nptn_jax._src.studies.sweep import Sweep
-from nptn_jax._src.training.loop import LoopOptions
 from tests.analysis.test_discovery import planted
 
 IMAGES, LABELS = DATA = planted()
@@ -66,7 +66,7 @@ def test_a_stored_config_means_what_it_meant(tmp_path):
 def test_a_study_augments_only_as_it_says(tmp_path):
     study = nptn_jax.Study(name="mine", variants={"one": {}}, settings={"dataset": DATA})
     runs = plan(study, preset="cpu")
-    _, found = Sweep(study, tmp_path, None, LoopOptions()).located(runs[0])
+    _, found = Sweep(study, tmp_path, None, Options()).located(runs[0])
     assert found.spec.config.augment is None
 
 

@@ -1,7 +1,6 @@
 """`discover`: which transformations a dataset is invariant to, from one run that searches."""
 
 import dataclasses
-import functools
 import shlex
 from collections.abc import Sequence
 from typing import Any
@@ -14,19 +13,19 @@ from nptn_jax._src.analysis.findings import Finding
 from nptn_jax._src.data import load
 from nptn_jax._src.data.account import account
 from nptn_jax._src.errors import InputError
-from nptn_jax._src.launch.train import job_in, train_job
+from nptn_jax._src.launch.options import Assignment, Options
+from nptn_jax._src.launch.scheduling import train_one
 from nptn_jax._src.names import TRANSFORMATIONS
 from nptn_jax._src.progress import bar
+from nptn_jax._src.recipes.given_settings import job_in
 from nptn_jax._src.recipes.jobs import Job
-from nptn_jax._src.runs import evaluator, outputs
+from nptn_jax._src.runs import outputs
 from nptn_jax._src.runs.run import Run
-from nptn_jax._src.scoring import assessment
+from nptn_jax._src.scoring import assessment, metrics
 from nptn_jax._src.search import range_search, transformation_costs
 from nptn_jax._src.setting_rules import AUTO
 from nptn_jax._src.text import ShownAsMarkdown, bullets, counted, literal, markdown_table
-from nptn_jax._src.training import parallel
-from nptn_jax._src.training.loop import LoopOptions
-from nptn_jax._src.training.scorer import Scorer
+from nptn_jax._src.training import scorer
 from nptn_jax._src.transformations import augmentation, catalog
 from nptn_jax._src.transformations.base import Transformation
 
@@ -85,7 +84,7 @@ def _scores(runs: dict[str, Run]) -> str:
         result = run.result or {}
         keys = ("error", "balanced_accuracy", "missing_classes")
         scores = {key: result.get(f"test_{key}") for key in keys}
-        imbalanced = evaluator.is_imbalanced(run._spec.class_counts)
+        imbalanced = metrics.is_imbalanced(run.spec.class_counts)
         words = assessment.in_words(scores, result["num_test"], imbalanced)
         listed = ", ".join(f"{key} {text}" for key, text in words.items())
         lines.append(f"- {name}: test {literal(listed)}\n")
@@ -119,12 +118,9 @@ def _markdown(
 
 def _cost_meter(job: Job, run: Run) -> transformation_costs.CostMeter:
     spec = job.spec
-    replicas = parallel.Replicas.for_batch(spec.config.batch_size)
-    scorer = Scorer(spec, job.data, replicas)
-    variables = replicas.replicate(hosts.on_first_host(lambda: run.variables))
     assert job.data.validation is not None
     part, code = range_search.sample_of(job.data.validation), spec.checksums.get("augment")
-    predict = functools.partial(scorer.predictions, variables=variables)
+    predict = scorer.predictor_of(job, lambda: run.variables)
     train = range_search.sample_of(job.data.train)
     return transformation_costs.CostMeter(part, predict, spec.fill, code, train=train)
 
@@ -190,15 +186,14 @@ def discover(
         {"eval_every": 10} | settings | {"dataset": dataset, "augment": augment},
         data_dir,
     )
-    spec, options = job.spec, LoopOptions(progress=progress)
-    run = train_job(folder / "run", job, options)
+    spec, options = job.spec, Options(progress=progress)
+    run = train_one(Assignment(folder / "run", job), options)
     checksums = {role: checksum for role, checksum in spec.checksums.items() if role != "augment"}
     plain_spec = dataclasses.replace(spec.with_settings(augment=None), checksums=checksums)
-    plain = train_job(folder / "plain", job._replace(spec=plain_spec), options)
+    plain = train_one(Assignment(folder / "plain", job._replace(spec=plain_spec)), options)
 
     result, meter, unaugmented = run.result or {}, _cost_meter(job, run), _cost_meter(job, plain)
-    drawn, _ = augmentation.of(spec.ranges, spec.image_shape, spec.fill)
-    tried = dict(zip(spec.ranges, drawn.transformations, strict=True))
+    tried = dict(zip(spec.ranges, spec.augmentation.transformations, strict=True))
     ranges = {name: result[f"ranges/{name}"] for name in tried}
     found = [
         findings.find(meter, unaugmented, each, ranges[name], spec.class_names)

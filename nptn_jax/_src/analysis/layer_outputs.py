@@ -31,7 +31,7 @@ class LayerCall:
 
 
 def scores(run: Run, variables: Any, images: Any) -> Any:
-    return run._scores(variables, images)
+    return run.predictor.scores(variables, images)
 
 
 def _watch(
@@ -52,7 +52,9 @@ def _watch(
         return output
 
     with nn.intercept_methods(intercept):
-        output, sown = run._network.scores(variables, run._spec.normalize(images), mutable=_SEEN)
+        output, sown = run.predictor.network.scores(
+            variables, run.spec.normalize(images), mutable=_SEEN
+        )
     found = traverse_util.flatten_dict(sown.get(_SEEN, {}))
     kept = [path for path in modules if (*path, _SEEN) in found]
     return output, [(modules[path], found[*path, _SEEN][-1]) for path in kept]

@@ -36,7 +36,7 @@ def _prepare(
             f"images must be (N, H, W, C), with N, H and W of at least 2, got {images.shape}"
         )
     if isinstance(function, Run):  # It will get them under jit, where it cannot see their scale.
-        function._pixels(images[:_BATCH])
+        function.predictor.pixels(images[:_BATCH])
     if callable(kind) and not isinstance(kind, Transformation) and amounts is not None:
         kind = Transformation(kind, ())
     transformation = catalog.find(kind, images.shape[1:], fill)

@@ -115,7 +115,7 @@ def _wins(call: layer_outputs.LayerCall) -> dict[str, Any]:
 def _groups_and_names(runs: Sequence[Run]) -> tuple[list[int], list[str]]:
     """For each run. Runs that differ only in their seed share both."""
     recipes = [
-        (run._spec.with_settings(seed=0).config, run._spec.data_checksum, run._spec.checksums)
+        (run.spec.with_settings(seed=0).config, run.spec.data_checksum, run.spec.checksums)
         for run in runs
     ]
     seeds = [(recipe, run.config.seed) for recipe, run in zip(recipes, runs, strict=True)]
@@ -126,7 +126,7 @@ def _groups_and_names(runs: Sequence[Run]) -> tuple[list[int], list[str]]:
     ]
     distinct = list(dict.fromkeys(firsts))
     check_count("the number of different networks", len(distinct), 1, _MOST_NETWORKS)
-    names = {first: runs[first]._spec.label for first in distinct}
+    names = {first: runs[first].spec.label for first in distinct}
     if len(set(names.values())) < len(names):
         names = {first: f"{name} in {runs[first].workdir.name}" for first, name in names.items()}
     return [distinct.index(first) + 1 for first in firsts], [names[first] for first in firsts]
@@ -162,9 +162,9 @@ def _filter_figures(
 
 def _start_of(run: Run, train: Part, images: np.ndarray, data_dir: Any) -> Run:
     """The run's first weights. An export or an older run has them built again from their source."""
-    if not run._took_over_weights or (run.workdir / workdir.START).exists():
+    if not run.spec.took_over_weights or (run.workdir / workdir.START).exists():
         return run.untrained(images)
-    spec = run._spec
+    spec = run.spec
     try:
         origin = origin_of(spec.config, spec.network.components, data_dir)
         assert origin is not None
@@ -176,7 +176,7 @@ def _start_of(run: Run, train: Part, images: np.ndarray, data_dir: Any) -> Run:
             f"them: {error}"
         ) from error
     variables = starting_variables(origin, spec, spec.network.initial_variables(spec.config.seed))
-    return run._control(with_fitted_head(spec, train, variables), images)
+    return run.with_weights(with_fitted_head(spec, train, variables), images)
 
 
 def measure_invariance(
@@ -224,7 +224,7 @@ def measure_invariance(
         calibration = _sample(data.for_training, _CALIBRATION_IMAGES).images
         samples.append((_sample(data.examples().part, num_images), calibration))
         starts.append(_start_of(run, data.for_training, calibration, data_dir))
-    fill = fill or usual_fill(opened[0]._pixels(samples[0][1]))
+    fill = fill or usual_fill(np.asarray(opened[0].predictor.pixels(samples[0][1])))
     kinds = [_transformations(transformations, run.image_shape, fill) for run in opened]
     folder = files.absolute(output or opened[0].workdir / "invariance")
     outputs.check(folder, ["invariance.json", "predictions.png", "layers.png", "wins.png"])
@@ -243,12 +243,14 @@ def measure_invariance(
             ]
         for network in (run, starts[i]):
             scores, layers = (Partial(f, network.variables) for f in functions[groups[i]])
-            calls = layer_outputs.layer_calls(network, run._pixels(test.take(slice(_WIN_IMAGES))))
+            calls = layer_outputs.layer_calls(
+                network, run.predictor.pixels(test.take(slice(_WIN_IMAGES)))
+            )
             found = {layer: _wins(call) for layer, call in calls.items()}
             networks.append(
                 {"name": names[i], "run": i + 1, "group": groups[i], "seed": run.config.seed}
                 | {"trained": network is run, "images": len(test), "wins": found}
-                | {"fine_tuned": run._took_over_weights}
+                | {"fine_tuned": run.spec.took_over_weights}
                 | {"majority_accuracy": _plain(100 * np.bincount(test.labels).max() / len(test))}
             )
             for kind in kinds[i]:

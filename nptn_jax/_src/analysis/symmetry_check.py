@@ -100,7 +100,7 @@ def _recorder(
         nnx.update(copy, _unlike(nnx.state(copy, nnx.Param)))
         return tracer.recorder(lambda x: tracer.watched_nnx(copy)(x, **arguments))
     if isinstance(model, Run):
-        variables, apply = model.variables, model._network.scores
+        variables, apply = model.variables, model.predictor.network.scores
     elif isinstance(model, nn.Module):
         apply = model.apply
         if variables is None:

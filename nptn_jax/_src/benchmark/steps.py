@@ -15,8 +15,9 @@ from nptn_jax._src.names import TRANSFORMATIONS
 from nptn_jax._src.ops.routines import ROUTINES
 from nptn_jax._src.recipes.resolve import make_spec
 from nptn_jax._src.runs.spec import RunSpec
-from nptn_jax._src.training import parallel, steps
-from nptn_jax._src.training.feed import ACCELERATOR_STEPS, Feed
+from nptn_jax._src.training import calls, steps
+from nptn_jax._src.training.feed import ACCELERATOR_STEPS, Feed, Images
+from nptn_jax._src.training.placement import AXIS, Placement
 
 # Each is an NPTN with G = 3, or the ConvNet with its filters.
 NETWORKS: dict[str, dict[str, Any]] = {
@@ -50,46 +51,48 @@ def on_noise(config: Config) -> tuple[RunSpec, Part]:
     return make_spec(config, Dataset(name, tuple("0123456789"[:classes]), part, part)), part
 
 
-def trace(config: Config, devices: Sequence[Any]) -> Any:
-    """The training loop's own program, as an accelerator gets it: many steps a call."""
+def trace(config: Config, devices: Sequence[Any], members: int = 1) -> Any:
+    """Traces the training loop's own program as an accelerator gets it, with many steps a call."""
     spec, part = on_noise(config)
-    ids = jax.ShapeDtypeStruct(
-        (ACCELERATOR_STEPS, spec.config.batch_size // len(devices)), np.int32
+    placement = Placement(tuple(devices), members)
+    share = spec.config.batch_size // (len(devices) if members == 1 else 1)
+    ids = jax.ShapeDtypeStruct((ACCELERATOR_STEPS, share), np.int32)
+    sharding = jax.NamedSharding(jax.sharding.Mesh(devices, (AXIS,)), jax.P(AXIS))
+
+    def placed(tree: Any, *axes: int) -> Any:
+        return jax.tree.map(
+            lambda a: jax.ShapeDtypeStruct((*axes, *a.shape), a.dtype, sharding=sharding), tree
+        )
+
+    of_a_member = (
+        steps.initial_state(spec, spec.network.variable_shapes),
+        steps.Recipe.of(spec),
+        steps.Batch._make([ids] * 3),
+        np.int32(0),
     )
-    (program, values), number = steps.program_of(spec), np.int32(0)
-    arguments = (
-        steps.state_shapes(program),
-        values,
-        steps.Batches(part.images.reshape(len(part), -1), ids, ids, ids),
-        number,
-    )
-    sharding = jax.NamedSharding(jax.sharding.Mesh(devices, (steps.AXIS,)), jax.P(steps.AXIS))
-    shapes = jax.tree.map(
-        lambda a: jax.ShapeDtypeStruct((len(devices), *a.shape), a.dtype, sharding=sharding),
-        arguments,
-    )
-    train = parallel.training_call(program, parallel.Replicas(tuple(devices)))
-    return jax.jit(train, donate_argnums=0).trace(*shapes)
+    state, recipe, batches, request = placed(of_a_member, len(devices), placement.slots)
+    images = placed(part.images.reshape(len(part), -1), len(devices))
+    train = calls.training_call(steps.Program.of(spec), placement)
+    return jax.jit(train, donate_argnums=0).trace(state, recipe, images, batches, request)
 
 
 def training(spec: RunSpec, part: Part) -> Candidate:
-    replicas = parallel.Replicas.for_batch(spec.config.batch_size)
-    program, values = steps.program_of(spec)
-    train = parallel.training_call(program, replicas)
-    feed = Feed(part, replicas, spec.config.batch_size, num_batches=16)
-    values, no_stop = replicas.replicate((values, np.int32(0)))
-    state = replicas.replicate(steps.initial_state(program, spec.network.initial_variables(0)))
-    ids: np.ndarray = np.arange(feed.steps * spec.config.batch_size) % len(part)
-    ids = ids.reshape(-1, spec.config.batch_size)
-    memory = temp_bytes(train.lower(state, values, feed.batches(ids), no_stop).compile())
+    batch_size = spec.config.batch_size
+    placement = Placement.of(1, batch_size)
+    train: Any = calls.training_call(steps.Program.of(spec), placement)
+    feed = Feed(Images(placement, [part]), placement, part, batch_size, num_batches=16)
+    first = steps.initial_state(spec, spec.network.initial_variables(0))
+    state, recipe, no_stop = placement.stack([(first, steps.Recipe.of(spec), np.int32(0))])
+    ids = np.arange(feed.steps * batch_size, dtype=np.int32).reshape(1, -1, batch_size) % len(part)
+    memory = temp_bytes(train.lower(state, recipe, *feed.batches([part], ids), no_stop).compile())
 
     def call() -> Any:
         nonlocal state
-        state, output = train(state, values, feed.batches(ids), no_stop)
+        state, output = train(state, recipe, *feed.batches([part], ids), no_stop)
         return output
 
     jax.block_until_ready(call())
-    return Candidate(call, memory, 1 / len(ids))
+    return Candidate(call, memory, 1 / feed.steps)
 
 
 def settings_of(routine: str) -> dict[str, Any]:

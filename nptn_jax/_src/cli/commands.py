@@ -24,6 +24,12 @@ _AVERAGING = [
     Flag("augment", str, "What to draw, as in nptn train. The default is the run's own."),
 ]
 _PROGRESS = Flag("progress", bool, "Show a progress bar.", True)
+_TENSORBOARD = Flag("tensorboard", bool, "Write a run's metrics into its tensorboard/.", False)
+_TOGETHER = Flag(
+    "together",
+    int,
+    "The most runs in one program. The default is all that fit a GPU, or 1 on a CPU.",
+)
 _SHARDS = [
     Flag("num_shards", int, "How many jobs share the runs.", 1),
     Flag("shard", int, "This job's number, from 0.", 0),
@@ -100,7 +106,7 @@ def study(name: str, *, dry_run: bool, workdir: str | None, **options: Any) -> N
       nptn study cifar10 --dry_run
     """
     if dry_run:
-        for flag in (_DATA_DIR, _PROGRESS, *_HOSTS):
+        for flag in (_DATA_DIR, _PROGRESS, _TOGETHER, _TENSORBOARD, *_HOSTS):
             del options[flag.name]
         print(*nptn_jax.plan_study(name, **options), sep="\n")
         return
@@ -222,7 +228,7 @@ _COMMANDS = [
             Flag(
                 "profile", bool, "Write a profiler trace of one epoch into WORKDIR/profile.", False
             ),
-            Flag("tensorboard", bool, "Write the metrics into WORKDIR/tensorboard.", False),
+            _TENSORBOARD,
             _PROGRESS,
             *_HOSTS,
         ],
@@ -260,6 +266,8 @@ _COMMANDS = [
             Flag("rivals", bool, "Add the methods that the paper quotes for eth80.", False),
             Flag("seeds", int, "How many seeds, in place of the preset's."),
             *config_flags(["epochs", "reduction", "dtype", "implementation"]),
+            _TOGETHER,
+            _TENSORBOARD,
             *_SHARDS,
             Flag("dry_run", bool, "List the runs, and do nothing.", False),
             _PROGRESS,
@@ -282,6 +290,8 @@ _COMMANDS = [
             Flag("metric", str, "Or error, accuracy, auc or loss.", "balanced_accuracy"),
             _DATA_DIR,
             *config_flags(set(Config.names()) - {"layer", "seed", "fold", "validation_fraction"}),
+            _TOGETHER,
+            _TENSORBOARD,
             *_SHARDS,
             _PROGRESS,
             *_HOSTS,

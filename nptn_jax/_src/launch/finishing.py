@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
 
 from nptn_jax._src.data.account import account
 from nptn_jax._src.recipes.jobs import Job
-from nptn_jax._src.runs.evaluator import Predictions
 from nptn_jax._src.runs.spec import RunSpec
-from nptn_jax._src.scoring import assessment, calibration
+from nptn_jax._src.runs.workdir import Result
+from nptn_jax._src.scoring import calibration
+from nptn_jax._src.scoring.predictions import Predictions
 
 
 def _calibrating_part(job: Job) -> str:
@@ -17,25 +17,25 @@ def _calibrating_part(job: Job) -> str:
 
 
 def calibrated(job: Job, found: Mapping[str, Predictions]) -> RunSpec:
-    """The run with its temperature. `found` are the raw predictions of each held-out part."""
+    """Gives the run its temperature. `found` are the raw predictions of each held-out part."""
     temperature = calibration.temperature(found[_calibrating_part(job)])
     return dataclasses.replace(job.spec, temperature=temperature)
 
 
-def assessed(job: Job, spec: RunSpec, found: Mapping[str, Predictions]) -> dict[str, Any]:
-    """Each held-out part's intervals, calibration error and missing classes, by a result's keys."""
+def assessed(job: Job, spec: RunSpec, found: Mapping[str, Predictions]) -> Result:
+    """Returns each held-out part's intervals, calibration error and missing classes."""
     fitted_on = _calibrating_part(job)
-    result: dict[str, Any] = {"calibrated_on": fitted_on} if spec.temperature else {}
+    result: Result = {"calibrated_on": fitted_on} if spec.temperature else {}
     for name, predictions in found.items():
-        said = assessment.assess(spec, predictions, job.data.parts()[name], name == fitted_on)
+        said = spec.assess(predictions, job.data.parts()[name], name == fitted_on)
         result |= {f"{name}_{key}": value for key, value in said.items()}
     return result
 
 
-def counts(job: Job) -> dict[str, Any]:
-    """Each part's images and groups, and what was left out of it or otherwise done to the data."""
+def counts(job: Job) -> Result:
+    """Counts each part's images and groups, and says what was done to the data."""
     parts = job.data.parts()
-    result: dict[str, Any] = {f"num_{name}": len(part) for name, part in parts.items()}
+    result: Result = {f"num_{name}": len(part) for name, part in parts.items()}
     result |= {f"{name}_left_out": count for name, count in job.data.left_out.items()}
     if job.data.train.groups is not None:
         result["groups"] = {name: part.num_groups for name, part in parts.items()}

@@ -4,11 +4,6 @@ import contextlib
 import signal
 import threading
 from collections.abc import Iterator
-from typing import Any
-
-
-class Stop(Exception):
-    """All hosts have agreed to stop."""
 
 
 @contextlib.contextmanager
@@ -16,7 +11,7 @@ def catching_signals() -> Iterator[list[int]]:
     """Collects the signals that ask a run to stop. A second Ctrl-C stops it at once."""
     received: list[int] = []
 
-    def note(number: int, _: Any) -> None:
+    def note(number: int, _: object) -> None:
         if number == signal.SIGINT and number in received:
             raise KeyboardInterrupt
         received.append(number)

@@ -1,15 +1,11 @@
-"""Each epoch's metrics as TensorBoard scalars."""
+"""Writes each epoch's metrics as TensorBoard scalars."""
 
-import contextlib
 import importlib.util
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from nptn_jax._src.errors import InputError
-from nptn_jax._src.runs.evaluator import METRICS
-
-Row = dict[str, Any]
+from nptn_jax._src.runs.workdir import Row
+from nptn_jax._src.scoring.metrics import METRICS
 
 
 def check_installed() -> None:
@@ -17,20 +13,22 @@ def check_installed() -> None:
         raise InputError('tensorboard needs its extra: pip install ".[tensorboard]"')
 
 
-@contextlib.contextmanager
-def writer(workdir: Path, history: list[Row]) -> Iterator[Callable[[Row], None]]:
-    """Yields the function that logs a row. `history` replaces all that was logged before."""
-    import tensorboardX
+class Scalars:
+    """The events of one run. Its `history` replaces all that was logged before."""
 
-    with tensorboardX.SummaryWriter(str(workdir / "tensorboard"), purge_step=0) as events:
+    def __init__(self, workdir: Path, history: list[Row]) -> None:
+        import tensorboardX
 
-        def log(row: Row) -> None:
-            for name in sorted(row.keys() - {"epoch", "step"}):
-                part, _, measure = name.partition("_")
-                tag = f"{measure}/{part}" if measure in METRICS else name
-                events.add_scalar(tag, row[name], row["epoch"])
-            events.flush()
-
+        self._events = tensorboardX.SummaryWriter(str(workdir / "tensorboard"), purge_step=0)
         for row in history:
-            log(row)
-        yield log
+            self.log(row)
+
+    def log(self, row: Row) -> None:
+        for name in sorted(row.keys() - {"epoch", "step"}):
+            part, _, measure = name.partition("_")
+            tag = f"{measure}/{part}" if measure in METRICS else name
+            self._events.add_scalar(tag, row[name], row["epoch"])
+        self._events.flush()
+
+    def close(self) -> None:
+        self._events.close()

@@ -1,5 +1,6 @@
 """The ConvNet baselines' convolution, whose gradient is fast on a CPU."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -17,10 +18,12 @@ from nptn_jax._src.layers.initializers import uniform_start
 from nptn_jax._src.ops import dispatch
 from nptn_jax._src.ops.blocked import patches
 from nptn_jax._src.ops.conv import nptn_conv
+from nptn_jax._src.ops.cuda.calls import CudaCalls
 from nptn_jax._src.ops.geometry import Geometry
 
 IMPLEMENTATIONS = ("reference", "cpu")
 _FEW_CHANNELS, _MOST_NARROW_CHANNELS = 3, 128
+_MOST_CHANNELS_ON_A_GPU = 64  # The widest that were timed, in a cohort on an H100.
 
 
 def _by_planes(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
@@ -79,9 +82,16 @@ def _kernel_pays(shape: Sequence[int]) -> bool:
     return taps > 9 or (taps > 1 and max(shape[-2:]) <= _MOST_NARROW_CHANNELS)
 
 
-class Conv(nn.Conv):
-    """Flax's, on the NPTN's CPU kernel with G = 1 where that is faster.
+def _is_narrow_for_a_gpu(shape: Sequence[int]) -> bool:
+    """Says whether the CUDA kernel should take a mapped convolution of a kernel (*window, M, N)."""
+    window, channels = shape[:-2], shape[-2:]
+    return len(window) == 2 and math.prod(window) > 1 and max(channels) <= _MOST_CHANNELS_ON_A_GPU
 
+
+class Conv(nn.Conv):
+    """Flax's Conv, which runs on the NPTN's kernels with G = 1 where that is faster.
+
+    That is on a CPU for most layers, and on a GPU for narrow layers in a cohort of runs.
     `implementation` may insist on "cpu", or on "reference", which is XLA's convolution.
     """
 
@@ -98,11 +108,17 @@ class Conv(nn.Conv):
         if self.use_bias:
             params["bias"] = self.param("bias", self.bias_init, (self.features,), self.param_dtype)
         if self.implementation == "cpu":
-            return self._fused(x, params)
-        chosen = self.implementation is None and groups == 1 and _kernel_pays(shape)
-        if chosen and dispatch.cpu_kernel_serves(x, *params.values()):
-            return jax.lax.platform_dependent(x, params, cpu=self._fused, default=self._stock)
-        return self._stock(x, params)
+            return self._fused("cpu", x, params)
+        if self.implementation == "reference" or groups > 1:
+            return self._stock(x, params)
+        kernels = {}
+        if _kernel_pays(shape) and dispatch.cpu_kernel_serves(x, *params.values()):
+            kernels["cpu"] = functools.partial(self._fused, "cpu")
+        if _is_narrow_for_a_gpu(shape) and dispatch.cuda_kernel_serves(x, *params.values()):
+            kernels[CudaCalls.platform] = functools.partial(self._fused, "cuda")
+        if not kernels:
+            return self._stock(x, params)
+        return jax.lax.platform_dependent(x, params, **kernels, default=self._stock)
 
     @nn.nowrap
     def _stock(self, x: jax.Array, params: dict[str, jax.Array]) -> Any:
@@ -120,7 +136,7 @@ class Conv(nn.Conv):
         return stock.apply({"params": params}, x)
 
     @nn.nowrap
-    def _fused(self, x: jax.Array, params: dict[str, jax.Array]) -> jax.Array:
+    def _fused(self, implementation: str, x: jax.Array, params: dict[str, jax.Array]) -> jax.Array:
         kernel, biases = params["kernel"][..., None], None
         if self.use_bias:  # As the first input channel's filter bias, it needs no pass of its own.
             biases = jnp.pad(
@@ -129,7 +145,11 @@ class Conv(nn.Conv):
         arrays = promote_dtype(x, common.masked(kernel, self.mask), biases, dtype=self.dtype)
         groups = self.feature_group_count
         return nptn_conv(
-            *arrays, **geometry_of(self), feature_group_count=groups, implementation="cpu"
+            *arrays,
+            **geometry_of(self),
+            feature_group_count=groups,
+            precision=self.precision,
+            implementation=implementation,
         )
 
 

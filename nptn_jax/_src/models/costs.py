@@ -57,7 +57,7 @@ def _work(equations: Any) -> collections.Counter[str]:
 def _trace(network: Network) -> Any:
     name, variables = network.components.model.name, network.variable_shapes
     images = jax.ShapeDtypeStruct((1, *network.image_shape), "float32")
-    traced = jax.jit(network.scores).trace(variables, images)
+    traced = jax.jit(lambda *given: network.scores(*given)).trace(variables, images)
     if getattr(traced.out_info, "shape", None) != (1, network.num_classes):
         found = jax.tree.map(lambda array: array.shape, traced.out_info)
         raise InputError(

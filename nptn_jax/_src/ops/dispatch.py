@@ -18,6 +18,7 @@ from nptn_jax._src.ops.geometry import Geometry
 from nptn_jax._src.ops.routines import ROUTINES, Call, Routine
 
 _PLAIN = contextvars.ContextVar("plain", default="")
+_IS_MAPPED = contextvars.ContextVar("is_mapped", default=False)
 
 
 @contextlib.contextmanager
@@ -28,6 +29,16 @@ def without_kernels(implementation: str = "blocked") -> Iterator[None]:
         yield
     finally:
         _PLAIN.reset(token)
+
+
+@contextlib.contextmanager
+def mapped_over_runs() -> Iterator[None]:
+    """Says that what is traced in here is mapped over the weights of several runs."""
+    token = _IS_MAPPED.set(True)
+    try:
+        yield
+    finally:
+        _IS_MAPPED.reset(token)
 
 
 def allowed(implementation: str | None) -> str | None:
@@ -43,14 +54,27 @@ def _warn_once(device: str, failure: str) -> None:
     )
 
 
-def cpu_kernel_serves(x: jax.Array, *weights: jax.Array) -> bool:
-    """Whether a convolution of these arrays may choose the kernel."""
+def _suits_a_kernel(x: jax.Array, *weights: jax.Array) -> bool:
     arrays = [jnp.asarray(array) for array in (x, *weights)]
-    if _PLAIN.get() or jax.default_backend() != "cpu" or partitioning.why_not_by_batch(*arrays):
+    if _PLAIN.get() or partitioning.why_not_by_batch(*arrays):
         return False
     sizes_are_fixed = not any(jax.export.is_symbolic_dim(size) for size in x.shape)
-    fits = sizes_are_fixed and x.size < 2**30 and all(a.dtype.itemsize <= 4 for a in arrays)
-    return fits and not cpu.why_unavailable()
+    return sizes_are_fixed and x.size < 2**30 and all(a.dtype.itemsize <= 4 for a in arrays)
+
+
+def cpu_kernel_serves(x: jax.Array, *weights: jax.Array) -> bool:
+    """Says whether a plain convolution of these arrays may choose the CPU kernel."""
+    on_cpu = jax.default_backend() == "cpu"
+    return on_cpu and _suits_a_kernel(x, *weights) and not cpu.why_unavailable()
+
+
+def cuda_kernel_serves(x: jax.Array, *weights: jax.Array) -> bool:
+    """Says whether a plain convolution of these arrays may choose the CUDA kernel.
+
+    It does so only when it is mapped over several runs, from which cuDNN gains little.
+    """
+    is_wanted = _IS_MAPPED.get() and cuda.build.is_wanted()
+    return is_wanted and _suits_a_kernel(x, *weights) and not cuda.why_unavailable()
 
 
 def _default_on(platform: str, call: Call, is_in_use: bool) -> Routine:

@@ -3,6 +3,7 @@
 A random head would send large, meaningless gradients into the features in the first steps.
 """
 
+import functools
 import warnings
 from typing import Any
 
@@ -11,32 +12,24 @@ import numpy as np
 import scipy
 from flax import traverse_util
 
-from nptn_jax._src import progress
 from nptn_jax._src.data import splits
 from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.models.network import Variables
-from nptn_jax._src.runs import evaluator
-from nptn_jax._src.runs.run import batch_size
 from nptn_jax._src.runs.spec import RunSpec
+from nptn_jax._src.scoring import inference
 
 _MOST_IMAGES, _FOLDS = 5000, 4
 _STRENGTHS = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)  # scikit-learn's C
 
 
 def _features(spec: RunSpec, variables: Variables, part: Part) -> np.ndarray:
-    size = batch_size(len(part), spec.image_shape)
-
     @jax.jit
-    def features(variables: Variables, images: Any, ids: Any) -> jax.Array:
-        pixels = spec.preparation.pixels(images)
-        pixels = evaluator.for_testing(pixels, ids, spec.config.rotation, spec.config.translation)
+    def features(variables: Variables, images: jax.Array, ids: jax.Array) -> jax.Array:
+        pixels = spec.as_tested(spec.preparation.pixels(images), ids)
         return spec.network.features(variables, spec.normalize(pixels))
 
-    batches = np.resize(np.arange(len(part)), (-(-len(part) // size), size))
-    variables, shown = jax.device_put(variables), progress.bar(batches, "Fitting the head")
-    return np.concatenate([np.asarray(features(variables, part.take(i), i)) for i in shown])[
-        : len(part)
-    ]
+    with_weights = functools.partial(features, jax.device_put(variables))
+    return inference.over_part(with_weights, part, "Fitting the head")
 
 
 def fit(features: np.ndarray, part: Part, num_classes: int, balanced: bool) -> dict[str, Any]:

@@ -38,7 +38,7 @@ def with_inherited_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(origin, Run | str | os.PathLike) or origin == "":
         return dict(given)
     folder = origin.workdir if isinstance(origin, Run) else files.absolute(origin)
-    source = origin._spec if isinstance(origin, Run) else stored_spec(folder)
+    source = origin.spec if isinstance(origin, Run) else stored_spec(folder)
     components = source.components or Components.stored(source.config, given)
     stored, names = source.config.changed(), [*NetworkSettings.names(reaches="model"), "image_size"]
     inherited: dict[str, Any] = {}

@@ -62,7 +62,7 @@ def origin_of(config: Config, code: Components, data_dir: Any) -> Origin | None:
     if config.init_from:
         given = {c.role: functools.partial(c.target, **c.options) for c in code.parts}
         run = load_run(config.init_from, **given)
-        arrays, spec = traverse_util.flatten_dict(run.variables), run._spec
+        arrays, spec = traverse_util.flatten_dict(run.variables), run.spec
         trained = examples.trained_on(run, data_dir)
         return Origin(
             str(run.workdir), arrays, spec.mean, spec.deviation, spec.preparation, trained, run
@@ -118,7 +118,7 @@ def _converted(name: str, shape: tuple[int, ...], old: Mapping[str, Any], has_bi
 
 def _in_colour(run: Run, channels: int) -> dict[Path, Any]:
     """A grey run's variables for more channels. On grey images they compute the same."""
-    wider = dataclasses.replace(run._network, image_shape=(*run.image_shape[:2], channels))
+    wider = dataclasses.replace(run.predictor.network, image_shape=(*run.image_shape[:2], channels))
     shapes = traverse_util.flatten_dict(wider.variable_shapes)
     arrays = traverse_util.flatten_dict(run.variables)
     for path, array in arrays.items():
@@ -142,7 +142,7 @@ def _at_our_paths(origin: Origin, spec: RunSpec) -> tuple[Mapping[Path, Any], bo
     same_channels = run.image_shape[-1] == spec.image_shape[-1]
     given = origin.arrays if same_channels else _in_colour(run, spec.image_shape[-1])
     # Linen names modules after their classes, so those of another layer are matched by order.
-    ours, theirs = spec.network.modules_in_order(), run._network.modules_in_order()
+    ours, theirs = spec.network.modules_in_order(), run.predictor.network.modules_in_order()
     places = dict(zip(theirs, ours, strict=True)) if len(ours) == len(theirs) else {}
     arrays = {(k[0], *places.get(k[1:-1], k[1:-1]), k[-1]): array for k, array in given.items()}
     return arrays, run.class_names == spec.class_names

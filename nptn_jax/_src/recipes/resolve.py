@@ -17,7 +17,6 @@ from nptn_jax._src.names import IMPLEMENTATIONS, RECIPE_DATASETS
 from nptn_jax._src.recipes.origin import Origin
 from nptn_jax._src.runs.spec import RunSpec
 from nptn_jax._src.setting_rules import AUTO
-from nptn_jax._src.training import optimizers
 from nptn_jax._src.transformations import augmentation, ladders
 from nptn_jax._src.transformations.resampling import usual_fill
 
@@ -29,6 +28,12 @@ _DATASETS: dict[str, dict[str, Any]] = {
     "eth80": {"model": "eth80", "batch_size": 100, "epochs": 100, "split": "image"},
     "rotated_mnist": {"model": "seven_layer", "epochs": 100},
     "rotated_mnist_stand_in": {"model": "seven_layer", "epochs": 100},
+}
+
+OPTIMIZER_DEFAULTS = {
+    "sgd": {"learning_rate": 0.1, "weight_decay": 1e-5, "clip_norm": 1.0},
+    "adam": {"learning_rate": 1e-3, "weight_decay": 0.0, "clip_norm": 0.0},
+    "adamw": {"learning_rate": 1e-3, "weight_decay": 0.05, "clip_norm": 0.0},
 }
 
 OWN_DATA_MODEL = "small_resnet"
@@ -116,7 +121,7 @@ def resolve(config: Config, image_shape: Sequence[int], num_train: int) -> Resol
         usual |= {"train_shift": None, "flip": None}
     settings: dict[str, Any] = {"train_shift": 0, "flip": False}
     settings |= {k: v for k, v in (usual | config.given() | changed).items() if v is not None}
-    settings = optimizers.DEFAULTS[settings["optimizer"]] | settings
+    settings = OPTIMIZER_DEFAULTS[settings["optimizer"]] | settings
     if settings.get("augment") != AUTO:
         settings["augment"] = augmentation.by_name(settings.get("augment"), image_shape) or None
 
@@ -147,7 +152,7 @@ def make_spec(config: Config, data: Dataset, origin: Origin | None = None) -> Ru
         raise InputError(
             f"the model has {count} classes, and {data.name} has {len(data.class_names)}"
         )
-    if origin and (not origin.run or _same_scale(origin.run._spec.preparation, preparation)):
+    if origin and (not origin.run or _same_scale(origin.run.spec.preparation, preparation)):
         repeats = preparation.shape[-1] // len(origin.mean)
         mean, deviation = origin.mean * repeats, origin.deviation * repeats
     else:

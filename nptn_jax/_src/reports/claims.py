@@ -3,9 +3,9 @@
 import collections
 from collections.abc import Iterable, Sequence
 
-from nptn_jax._src.reports.render import difference_text, number
+from nptn_jax._src.reports.render import difference_text
 from nptn_jax._src.reports.tables import Comparison, Table
-from nptn_jax._src.runs.evaluator import HIGHER_IS_BETTER
+from nptn_jax._src.scoring.metrics import METRICS
 from nptn_jax._src.studies.study import Claim, Study
 from nptn_jax._src.text import literal, markdown_table
 
@@ -16,7 +16,7 @@ def _rules_out_gain(study: Study, comparison: Comparison) -> bool:
     """Whether the published gap is a gain, and larger than any in our interval."""
     if comparison.published is None or comparison.difference.interval is None:
         return False
-    sign = 1 if study.metric in HIGHER_IS_BETTER else -1
+    sign = METRICS[study.metric].sign
     most = max(sign * end for end in comparison.difference.interval)
     return sign * comparison.published > max(0, most)
 
@@ -34,7 +34,7 @@ def _finding(study: Study, comparisons: Sequence[Comparison]) -> str:
 
 def _published_text(study: Study, comparison: Comparison) -> str:
     places = {True: ", in our interval", False: ", outside our interval", None: ""}
-    gap = number(study.metric, comparison.published, "+")
+    gap = METRICS[study.metric].number(comparison.published, "+")
     return gap + places[comparison.holds_published]
 
 

@@ -7,16 +7,21 @@ import numpy as np
 
 from nptn_jax._src import files
 from nptn_jax._src.reports import statistics
-from nptn_jax._src.reports.render import metric_name, number
 from nptn_jax._src.reports.report import Report
-from nptn_jax._src.runs import evaluator, outputs
+from nptn_jax._src.runs import outputs
 from nptn_jax._src.runs.score_sheet import prediction_rows
-from nptn_jax._src.scoring import assessment, calibration, intervals
+from nptn_jax._src.scoring import (
+    assessment,
+    calibration,
+    intervals,
+    metrics,
+)
+from nptn_jax._src.scoring.metrics import METRICS
+from nptn_jax._src.scoring.predictions import Predictions
 from nptn_jax._src.studies.study import Study
 from nptn_jax._src.text import bullets, literal, markdown_table
 
 FILES = ("report.md", "report.csv", "predictions.csv", "comparison.png", "comparison.pdf")
-_HIGHEST_SCORES = {"loss": np.inf, "auc": 1.0}  # The others are percentages.
 _METHOD = (
     "Each image is scored by the network that was trained on the other folds, and its "
     "probabilities are calibrated on those folds. The 95% intervals allow for the choice of groups "
@@ -29,7 +34,7 @@ class Pooled(NamedTuple):
     """Every variant's held-out predictions of the same N images, in one order."""
 
     study: Study
-    predictions: dict[str, evaluator.Predictions]
+    predictions: dict[str, Predictions]
     multiply_adds: dict[str, int]
     names: list[str]
     groups: np.ndarray | None
@@ -40,48 +45,49 @@ class Pooled(NamedTuple):
     data_notes: dict[str, str]
 
 
-def _score(metric: str, found: evaluator.Predictions) -> float:
-    if metric == "accuracy":
-        return 100 - evaluator.METRICS["error"](found)
-    return np.nan if (value := evaluator.METRICS[metric](found)) is None else float(value)
+def _score(metric: str, found: Predictions) -> float:
+    value = METRICS[metric].function(found)
+    return np.nan if value is None else float(value)
 
 
 def score_interval(
-    metric: str, found: evaluator.Predictions, folds: np.ndarray, units: np.ndarray
+    metric: str, found: Predictions, folds: np.ndarray, units: np.ndarray
 ) -> tuple[float, float]:
-    """Of one variant's score. It is never narrower than the number of units allows."""
+    """Returns the interval of one variant's score. It is never narrower than its units allow."""
+    record = METRICS[metric]
+    lowest, highest = record.bounds
 
     def statistic(mask: np.ndarray) -> float:
         return _score(metric, found.subset(mask))
 
-    if metric in ("auc", "loss"):
-        ends = statistics.pooled_interval(statistic, folds, units)
-    else:
-        by_unit = assessment.interval(metric, found, units)
+    if record.counts:
+        by_unit = assessment.interval(record, found, units)
         ends = statistics.widest(by_unit, statistics.pooled_interval(statistic, folds, None))
-    if metric == "auc":
-        areas = np.full(len(units), _score(metric, found))
-        weights = intervals.class_weights(found.labels)
-        ends = statistics.widest(ends, intervals.of_mean(areas, units, weights))
-    return max(0.0, ends[0]), min(_HIGHEST_SCORES.get(metric, 100.0), ends[1])
+    else:
+        ends = statistics.pooled_interval(statistic, folds, units)
+    if not record.counts and np.isfinite(highest):  # A perfect score has no spread to go by.
+        shares = np.full(len(units), _score(metric, found) / highest)
+        low, high = intervals.of_mean(shares, units, intervals.class_weights(found.labels))
+        ends = statistics.widest(ends, (highest * low, highest * high))
+    return max(lowest, ends[0]), min(highest, ends[1])
 
 
 def _difference_interval(pooled: Pooled, variant: str) -> tuple[float, float]:
-    """Of a variant's score less the baseline's."""
-    metric, most = pooled.study.metric, _HIGHEST_SCORES.get(pooled.study.metric, 100.0)
+    """Returns the interval of a variant's score less the baseline's."""
+    metric, most = pooled.study.metric, METRICS[pooled.study.metric].bounds[1]
     ours, theirs = pooled.predictions[variant], pooled.predictions[pooled.study.baseline]
 
-    def gap(mask: Any) -> float:
+    def gap(mask: np.ndarray | slice) -> float:
         return _score(metric, ours.subset(mask)) - _score(metric, theirs.subset(mask))
 
     ends = statistics.pooled_interval(gap, pooled.folds, pooled.units, len(pooled.predictions) - 1)
-    if metric != "loss":
+    if np.isfinite(most):
         unseen = most * statistics.unseen_share(ours.predicted != theirs.predicted, pooled.units)
         ends = statistics.widest(ends, (gap(slice(None)) - unseen, gap(slice(None)) + unseen))
     return max(-most, ends[0]), min(most, ends[1])
 
 
-def rows_of(pooled: Pooled, calibrated: dict[str, evaluator.Predictions]) -> list[dict[str, Any]]:
+def rows_of(pooled: Pooled, calibrated: dict[str, Predictions]) -> list[dict[str, Any]]:
     study, rows = pooled.study, []
     scores = {variant: _score(study.metric, found) for variant, found in pooled.predictions.items()}
     for variant, settings in study.variants.items():
@@ -93,7 +99,7 @@ def rows_of(pooled: Pooled, calibrated: dict[str, evaluator.Predictions]) -> lis
             gap = scores[variant] - scores[study.baseline]
             low, high = _difference_interval(pooled, variant)
             verdict = statistics.judged(
-                gap, low, high, study.metric in evaluator.HIGHER_IS_BETTER
+                gap, low, high, METRICS[study.metric].higher_is_better
             ).verdict
             row |= {
                 "difference": gap,
@@ -101,7 +107,7 @@ def rows_of(pooled: Pooled, calibrated: dict[str, evaluator.Predictions]) -> lis
                 "interval_high": high,
                 "verdict": verdict,
             }
-        others = dict.fromkeys(evaluator.METRICS) | evaluator.measure(pooled.predictions[variant])
+        others = dict.fromkeys(metrics.recorded()) | metrics.measure(pooled.predictions[variant])
         others["multiply_adds"] = pooled.multiply_adds[variant]
         others["calibration_error"] = calibration.expected_error(calibrated[variant])
         rows.append(row | others)
@@ -110,17 +116,18 @@ def rows_of(pooled: Pooled, calibrated: dict[str, evaluator.Predictions]) -> lis
 
 def _difference(row: dict[str, Any]) -> str:
     gap, low, high = (
-        number(row["metric"], row[k], "+") for k in ("difference", "interval_low", "interval_high")
+        METRICS[row["metric"]].number(row[k], "+")
+        for k in ("difference", "interval_low", "interval_high")
     )
     return gap and f"{gap} [{low}, {high}]"
 
 
 def _sentence(metric: str, rows: list[dict[str, Any]]) -> str:
     baseline, *others = rows
-    sign = 1 if metric in evaluator.HIGHER_IS_BETTER else -1
+    sign = METRICS[metric].sign
     best = max(others, key=lambda row: (row["verdict"] == "better", sign * row["mean"]))
     ours, theirs = (literal(row["variant_label"]) for row in (best, baseline))
-    gap = f"differs by {_difference(best)} in {metric_name(metric)}"
+    gap = f"differs by {_difference(best)} in {METRICS[metric].title}"
     if best["verdict"] == "better":
         return f"**Use {ours}:** it beats {theirs}, from which it {gap}."
     if all(row["verdict"] == "worse" for row in others):
@@ -146,7 +153,7 @@ def _notes(pooled: Pooled) -> str:
 def _markdown(pooled: Pooled, rows: list[dict[str, Any]]) -> str:
     metric = pooled.study.metric
     more = [name for name in ("balanced_accuracy", "error", "auc") if name != metric]
-    titles = [(name := metric_name(m))[0].upper() + name[1:] for m in (metric, *more)]
+    titles = [(name := METRICS[m].title)[0].upper() + name[1:] for m in (metric, *more)]
     table = markdown_table(
         [
             "Network",
@@ -160,10 +167,12 @@ def _markdown(pooled: Pooled, rows: list[dict[str, Any]]) -> str:
         (
             [
                 literal(row["variant_label"]),
-                "{} [{}, {}]".format(*(number(metric, row[k]) for k in ("mean", "low", "high"))),
+                "{} [{}, {}]".format(
+                    *(METRICS[metric].number(row[k]) for k in ("mean", "low", "high"))
+                ),
                 _difference(row),
                 row["verdict"] or "baseline",
-                *(number(name, row[name]) for name in more),
+                *(METRICS[name].number(row[name]) for name in more),
                 f"{row['calibration_error']:.2f}",
                 f"{row['multiply_adds']:,}",
             ]
@@ -206,6 +215,6 @@ def write(pooled: Pooled, folder: Path) -> Report:
         )
     ]
     texts = _markdown(pooled, rows), files.csv_text(rows), files.csv_text(predictions)
-    figures = {"comparison": results.comparison_figure(metric_name(pooled.study.metric), rows)}
+    figures = {"comparison": results.comparison_figure(METRICS[pooled.study.metric].title, rows)}
     outputs.write(folder, dict(zip(FILES, texts, strict=False)), figures)
     return Report(texts[0], rows, figures)

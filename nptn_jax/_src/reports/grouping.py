@@ -9,7 +9,7 @@ from nptn_jax._src.config import DataSettings
 from nptn_jax._src.reports import plain_runs
 from nptn_jax._src.reports.records import Record
 from nptn_jax._src.reports.tables import Table
-from nptn_jax._src.search.range_search import searches
+from nptn_jax._src.setting_rules import searches
 from nptn_jax._src.studies.study import Study, cell_grid, cell_settings, score_key
 
 

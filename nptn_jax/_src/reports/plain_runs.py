@@ -9,7 +9,7 @@ from typing import Any
 from nptn_jax._src.config import Config, DataSettings
 from nptn_jax._src.reports.records import NO_OVERRIDES, Record, StudyPosition
 from nptn_jax._src.reports.tables import Table
-from nptn_jax._src.runs.evaluator import is_imbalanced
+from nptn_jax._src.scoring.metrics import is_imbalanced
 from nptn_jax._src.studies.study import Study
 
 # Runs that differ in these have another task, and are not compared with each other.

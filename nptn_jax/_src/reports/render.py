@@ -5,6 +5,7 @@ from typing import Any
 
 from nptn_jax._src.reports.statistics import Difference
 from nptn_jax._src.reports.tables import Cell, Table
+from nptn_jax._src.scoring.metrics import METRICS
 from nptn_jax._src.studies.study import Study
 from nptn_jax._src.text import counted, literal, markdown_table
 
@@ -23,10 +24,11 @@ CSV_HEADER = (
     *("condition_label", "variant_label", "tuned", "multiply_adds", "step_ms"),
     *("balanced_accuracy", "auc", "majority_accuracy", "train_seconds"),
 )
+# By their columns' headings. A study's own metric has the column "Ours".
 _OTHER_SCORES = {
-    "Balanced accuracy": ("balanced_accuracy", "{:.2f}"),
-    "AUC": ("auc", "{:.3f}"),
-    "Largest class (%)": ("majority_accuracy", "{:.2f}"),
+    metric.title[0].upper() + metric.title[1:]: metric
+    for metric in METRICS.values()
+    if metric.name not in ("loss", "error", "accuracy")
 }
 _COSTS = {
     "Filters": ("num_filters", "{:,}"),
@@ -49,37 +51,29 @@ _LATEX = {sign: "\\" + sign for sign in "%_&#${}"} | {
 }
 
 
-def metric_name(metric: str) -> str:
-    return "AUC" if metric == "auc" else metric.replace("_", " ") + " (%)" * (metric != "loss")
-
-
 def metric_title(study: Study) -> str:
-    return f"{study.part.capitalize()} {metric_name(study.metric)}"
-
-
-def number(metric: str, value: float | None, sign: str = "") -> str:
-    return "" if value is None else f"{value:{sign}.{3 if metric in ('loss', 'auc') else 2}f}"
+    return f"{study.part.capitalize()} {METRICS[study.metric].title}"
 
 
 def difference_text(study: Study, gap: Difference) -> str:
-    ends = ", ".join(number(study.metric, end, "+") for end in gap.interval or ())
-    return number(study.metric, gap.mean, "+") + f" [{ends}]" * bool(ends)
+    ends = ", ".join(METRICS[study.metric].number(end, "+") for end in gap.interval or ())
+    return METRICS[study.metric].number(gap.mean, "+") + f" [{ends}]" * bool(ends)
 
 
 def _cell_text(table: Table, cell: Cell) -> dict[str, str]:
     study, count = table.study, len(cell.values)
-    spread = "" if cell.deviation is None else f" ± {number(study.metric, cell.deviation)}"
+    spread = "" if cell.deviation is None else f" ± {METRICS[study.metric].number(cell.deviation)}"
     unfinished = f" of {cell.seeds_planned}, unfinished" if count and cell.unfinished else ""
     row = {
-        "Published": number(study.metric, cell.paper),
-        "Ours": number(study.metric, cell.mean) + spread or "not run",
+        "Published": METRICS[study.metric].number(cell.paper),
+        "Ours": METRICS[study.metric].number(cell.mean) + spread or "not run",
         "Seeds": f"{count}{unfinished}",
     }
     for column, (key, form) in _COSTS.items():
         row[column] = "" if (value := cell.median(key)) is None else form.format(value)
-    for column, (key, form) in _OTHER_SCORES.items():
-        if key != study.metric and (value := cell.mean_of(f"{study.part}_{key}")) is not None:
-            row[column] = form.format(value)
+    for column, metric in _OTHER_SCORES.items():
+        if metric.name != study.metric:
+            row[column] = metric.number(cell.mean_of(f"{study.part}_{metric.name}"))
     if gap := table.difference(cell):
         row["Difference"] = difference_text(study, gap)
         row["Verdict"] = gap.verdict or "no verdict"
@@ -101,7 +95,7 @@ def _text_rows(table: Table, escape: Callable[[str], str]) -> tuple[list[str], l
     for name, value in study.quoted.items():
         quoted = {
             "Network": escape(name),
-            "Published": number(study.metric, value),
+            "Published": METRICS[study.metric].number(value),
             "Ours": "quoted only",
         }
         rows.append({"condition": first, **quoted})
@@ -172,7 +166,7 @@ def csv_rows(table: Table) -> Iterator[dict[str, Any]]:
             "condition_label": study.conditions[cell.condition]["label"],
             "variant_label": study.all_variants[cell.variant]["label"],
             **{key: cell.median(key) for key in ("multiply_adds", "step_ms", "train_seconds")},
-            **{key: cell.mean_of(f"{study.part}_{key}") for key, _ in _OTHER_SCORES.values()},
+            **{m.name: cell.mean_of(f"{study.part}_{m.name}") for m in _OTHER_SCORES.values()},
         }
         if gap := table.difference(cell):
             row["interval_low"], row["interval_high"] = gap.interval or (None, None)

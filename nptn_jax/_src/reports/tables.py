@@ -11,7 +11,7 @@ import numpy as np
 from nptn_jax._src.reports import repeats
 from nptn_jax._src.reports.records import Record
 from nptn_jax._src.reports.statistics import Difference, Pool, compare
-from nptn_jax._src.runs.evaluator import HIGHER_IS_BETTER
+from nptn_jax._src.scoring.metrics import METRICS
 from nptn_jax._src.studies.study import Claim, Study, best_trial, score
 from nptn_jax._src.text import counted
 
@@ -199,7 +199,9 @@ class Table:
         if not self._gets_verdict(cell, rival):
             return Difference(float(np.mean(cell.values) - np.mean(other)), None, "")
         pool = Pool.of(c.values for c in self.cells.values() if c.condition == cell.condition)
-        return compare(cell.values, other, self.study.metric in HIGHER_IS_BETTER, comparisons, pool)
+        return compare(
+            cell.values, other, METRICS[self.study.metric].higher_is_better, comparisons, pool
+        )
 
     def difference(self, cell: Cell) -> Difference | None:
         """From the baseline, with the other rows' at 95% together. None if a side was not run."""

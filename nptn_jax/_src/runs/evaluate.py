@@ -9,11 +9,12 @@ import numpy as np
 from nptn_jax._src import files, references
 from nptn_jax._src.data import load
 from nptn_jax._src.errors import InputError
-from nptn_jax._src.progress import bar
-from nptn_jax._src.runs import evaluator
+from nptn_jax._src.models.network import Variables
 from nptn_jax._src.runs.examples import StoredData
-from nptn_jax._src.runs.run import Run, as_run, batch_size
+from nptn_jax._src.runs.run import Run, as_run
 from nptn_jax._src.runs.score_sheet import Evaluation, write
+from nptn_jax._src.scoring import inference, predictions
+from nptn_jax._src.scoring.predictions import Predictions
 from nptn_jax._src.transformations import augmentation, catalog
 from nptn_jax._src.transformations.base import Transformation
 
@@ -24,7 +25,7 @@ def _transformation(given: Any, run: Run) -> Transformation:
         given = references.find("transformation", given, {})
     if callable(given) and not isinstance(given, Transformation):
         return Transformation(lambda pixels, _: given(pixels), [1], name=references.name_of(given))
-    return catalog.find(given, run.image_shape, run._spec.fill)
+    return catalog.find(given, run.image_shape, run.spec.fill)
 
 
 def evaluate(
@@ -63,7 +64,8 @@ def evaluate(
     """
     run = as_run(run).averaged(average)
     ranges = {"rotation": rotation, "translation": translation}
-    config = run._spec.with_settings(**{k: v for k, v in ranges.items() if v is not None}).config
+    tested = run.spec.with_settings(**{k: v for k, v in ranges.items() if v is not None})
+    config = tested.config
     if config.translation >= min(run.image_shape[:2]):
         raise InputError(f"translation={config.translation} moves the images out of sight")
     change = None if transformation is None else _transformation(transformation, run)
@@ -71,9 +73,11 @@ def evaluate(
     scored = examples.part
 
     @jax.jit
-    def score(variables: Any, images: jax.Array, labels: jax.Array, ids: jax.Array) -> Any:
-        pixels = run._spec.preparation.pixels(images)
-        pixels = evaluator.for_testing(pixels, ids, config.rotation, config.translation)
+    def score(
+        variables: Variables, images: jax.Array, labels: jax.Array, ids: jax.Array
+    ) -> Predictions:
+        pixels = run.spec.preparation.pixels(images)
+        pixels = tested.as_tested(pixels, ids)
         if change:
             change._check_shape(pixels)
         if change and len(change.amounts) == 1:
@@ -82,24 +86,23 @@ def evaluate(
             amounts = jax.numpy.array(change.amounts, np.float32)[ids % len(change.amounts)]
             keys = augmentation.keys_of(jax.random.key(0), ids)
             pixels = jax.vmap(change)(pixels[:, None], amounts, keys)[:, 0]
-        return evaluator.predictions(run._network, run._scores(variables, pixels), labels)
+        return predictions.from_scores(
+            run.predictor.network, run.predictor.scores(variables, pixels), labels
+        )
 
-    size, variables = batch_size(len(scored), run.image_shape), jax.device_put(run.variables)
-    batches = np.resize(np.arange(len(scored)), (-(-len(scored) // size), size))
-    progress = bar(batches, "Scoring")
-    found = evaluator.joined(
-        [jax.device_get(score(variables, scored.take(i), scored.labels[i], i)) for i in progress],
-        len(scored),
+    variables = jax.device_put(run.variables)
+    found = inference.over_part(
+        lambda images, ids: score(variables, images, scored.labels[ids], ids), scored, "Scoring"
     )
     evaluation = Evaluation(
-        run.class_names, examples.left_out, examples.trained_on, found, examples, run._spec
+        run.class_names, examples.left_out, examples.trained_on, found, examples, run.spec
     )
     if output is not None:
         settings = {
             "part": part,
             "dataset": str(config.dataset if dataset is None else load.source_name(dataset)),
             "transformation": change and change.name,
-            "average": run._spec.averaging and run._spec.averaging.over,
+            "average": run.spec.averaging and run.spec.averaging.over,
         }
         write(evaluation, settings | {name: getattr(config, name) for name in ranges}, output)
     return evaluation

@@ -61,15 +61,15 @@ def _read(
     run: Run, source: load.Source | None, settings: DataSettings, data_dir: Any
 ) -> SourceData:
     """The source, prepared as the run prepares images, and not yet grouped."""
-    if source is None and run._spec.config.dataset == "arrays":
+    if source is None and run.spec.config.dataset == "arrays":
         raise InputError(f"{run.workdir} was trained on arrays; pass them again as dataset")
-    source = run._spec.config.dataset if source is None else source
-    return load.read_source(source, settings, data_dir).prepared(run._spec.preparation)
+    source = run.spec.config.dataset if source is None else source
+    return load.read_source(source, settings, data_dir).prepared(run.spec.preparation)
 
 
 def _as_own(run: Run, found: SourceData, source: Any, group_key: str | None) -> Dataset | None:
     """The run's parts, if this is its data as it was."""
-    spec, settings = run._spec, run.config.only(DataSettings)
+    spec, settings = run.spec, run.config.only(DataSettings)
     if isinstance(source, Dataset) and source.checksum == spec.data_checksum:
         return selection.prepared(source, spec.preparation)
     if found.class_names != run.class_names:
@@ -102,7 +102,7 @@ def trained_on(run: Run, data_dir: Any, own: Dataset | None = None) -> TrainedIm
     stored, found = trained_images.read(run.workdir), None
     if stored and stored.has_groups:
         return stored
-    if own is None and _is_at_hand(run._spec.config.dataset, data_dir):
+    if own is None and _is_at_hand(run.spec.config.dataset, data_dir):
         with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
             settings = _settings(run, None)
             found = groups.assign(_read(run, None, settings, data_dir), settings.group_key)
@@ -117,7 +117,7 @@ def trained_on(run: Run, data_dir: Any, own: Dataset | None = None) -> TrainedIm
 
 def check_recorded(run: Run, trained: TrainedImages, name: str) -> None:
     """Refuses data that lies where the run's did, and so surely holds images that it trained on."""
-    if not trained.own.images.size and name == run._spec.config.dataset != "arrays":
+    if not trained.own.images.size and name == run.spec.config.dataset != "arrays":
         raise InputError(
             f"{name} has changed since {run.workdir} was trained on it, or is split otherwise now, "
             "and that run has no record of its images, so none is known to be held out. Give the "
@@ -172,7 +172,7 @@ class StoredData:
         if new_groups or self._own:  # Its own held-out parts have no trained-on group.
             self._seen = self._seen.without_groups()
         if not self._own:
-            names = (*run._spec.group_columns, *filter(None, [run.config.group_key]))
+            names = (*run.spec.group_columns, *filter(None, [run.config.group_key]))
             known = groups.KnownGroups(names, self._trained.all.groups)
             self._found = groups.assign(self._found, settings.group_key, known)
             parts = list(self._found.parts.values())

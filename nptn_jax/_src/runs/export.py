@@ -18,7 +18,7 @@ ARTIFACT = "model.jaxexport"
 
 def _artifact(run: Run) -> jax.export.Exported:
     shape = (*jax.export.symbolic_shape("B"), *run.image_shape)
-    images = jax.ShapeDtypeStruct(shape, run._spec.preparation.dtype)
+    images = jax.ShapeDtypeStruct(shape, run.spec.preparation.dtype)
 
     def exported(function: Any) -> jax.export.Exported:
         return jax.export.export(jax.jit(function), platforms=("cpu", "cuda", "tpu"))(images)
@@ -32,7 +32,7 @@ def _artifact(run: Run) -> jax.export.Exported:
 
 
 def _preprocessing(run: Run) -> dict[str, Any]:
-    preparation = run._spec.preparation
+    preparation = run.spec.preparation
     inside = (
         "Inside the model, any compression is applied, any value_range becomes 0 to 255, and then "
         "(x - mean) / deviation."
@@ -41,7 +41,7 @@ def _preprocessing(run: Run) -> dict[str, Any]:
         "steps": [*preparation.steps(), inside],
         **vars(preparation),
         "dtype": preparation.dtype.name,
-        **{key: getattr(run._spec, key) for key in ("mean", "deviation", "class_names")},
+        **{key: getattr(run.spec, key) for key in ("mean", "deviation", "class_names")},
     }
 
 
@@ -80,7 +80,7 @@ def export(
             write_onnx(run, draft / "model.onnx")
         files.write_record(draft / "preprocessing.json", _preprocessing(run))
         weights.write(draft / weights.FILE, arrays)
-        files.write_record(draft / workdir.SPEC, run._spec.record())
+        files.write_record(draft / workdir.SPEC, run.spec.record())
         if trained := trained_images.read(run.workdir):
             trained_images.write(draft, trained)
         if run.result is not None:

@@ -12,6 +12,7 @@ import functools
 import hashlib
 import inspect
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -140,6 +141,15 @@ def predictions(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         smallest, confidence = np.finfo(np.float32).tiny, arrays.pop("confidence").astype(float)
         arrays["logits"] = np.log(np.maximum(arrays.pop("probabilities"), smallest))
         arrays["log_odds"] = np.log(confidence / np.maximum(1 - confidence, 2.0**-25))
+    return arrays
+
+
+def checkpoint(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A checkpoint's arrays. Up to format 2, the sums over an epoch were not kept by name."""
+    arrays = {re.sub(r"^sown\.", "sums.", name): array for name, array in arrays.items()}
+    if "totals" in arrays:
+        totals = zip(("loss", "errors", "images"), arrays.pop("totals"), strict=True)
+        arrays |= {f"sums.{name}": np.asarray(total) for name, total in totals}
     return arrays
 
 

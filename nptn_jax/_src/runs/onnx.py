@@ -66,7 +66,7 @@ def write_onnx(run: Run, path: Path) -> None:
     import jax2onnx
     import onnxruntime
 
-    preparation = run._spec.preparation
+    preparation = run.spec.preparation
     low, high = np.transpose(preparation.value_range or [(0, 255)])
     images = (
         np.random.default_rng(0).uniform(low, high, (3, *run.image_shape)).astype(preparation.dtype)
@@ -87,10 +87,10 @@ def write_onnx(run: Run, path: Path) -> None:
         session = onnxruntime.InferenceSession(path, quiet, ["CPUExecutionProvider"])
         np.testing.assert_allclose(
             session.run(None, {"images": images})[0],
-            run._probabilities(run._outputs(images)),
+            run.predictor.probabilities(np.asarray(run.predictor.logits(run.variables, images))),
             atol=_TOLERANCE,
         )
     except Exception as error:  # The converter and the runtime raise many types.
         raise NptnError(
-            f"{run._spec.label} cannot be written as ONNX: {str(error)[:500]}"
+            f"{run.spec.label} cannot be written as ONNX: {str(error)[:500]}"
         ) from error

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+import jax
 import numpy as np
 
 from nptn_jax._src.data import listing, table
@@ -12,8 +13,8 @@ from nptn_jax._src.data.originals import ImageFiles
 from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.files import PathLike
 from nptn_jax._src.names import TABLES
-from nptn_jax._src.progress import bar
-from nptn_jax._src.runs.run import Run, as_run, batch_size
+from nptn_jax._src.runs.run import Run, as_run
+from nptn_jax._src.scoring import inference
 
 
 def _image_files(path: Path, image_key: str | None) -> list[Path]:
@@ -52,13 +53,17 @@ def predict_files(
     found = [file for path in expanded for file in _image_files(path, image_key)]
     top = int(top) if isinstance(top, str) and top.isdecimal() else top
     count = len(run.class_names) if top == "all" else check_count("top", top)
-    size = batch_size(len(found), run.image_shape)
-    prepared = ImageFiles(None, found).checked(run._spec.preparation)
-    names = iter(bar(found, "Predicting"))
-    while batch := list(itertools.islice(prepared, size)):
-        logits = run._outputs(np.stack(batch))
+    prepared = ImageFiles(None, found).checked(run.spec.preparation)
+    variables, names = jax.device_put(run.variables), iter(found)
+    for logits in inference.by_batch(
+        lambda images, _: run.predictor.logits(variables, images),
+        lambda ids: np.stack(list(itertools.islice(prepared, len(ids)))),
+        len(found),
+        inference.batch_size(len(found), run.image_shape),
+        "Predicting",
+    ):
         rankings = np.argsort(-logits, kind="stable")[:, :count]  # Probabilities may round alike.
-        for probabilities, best in zip(run._probabilities(logits), rankings, strict=True):
+        for probabilities, best in zip(run.predictor.probabilities(logits), rankings, strict=True):
             name = str(next(names))
             rows += [(name, run.class_names[i], float(probabilities[i])) for i in best]
     return rows

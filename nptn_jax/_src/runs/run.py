@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import html
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,24 +17,19 @@ from nptn_jax._src.config import Config
 from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.models.components import Components
-from nptn_jax._src.runs import checkpoints, evaluator, migrate, weights, workdir
+from nptn_jax._src.models.network import Variables
+from nptn_jax._src.runs import checkpoints, migrate, weights, workdir
+from nptn_jax._src.runs.predictor import Predictor
 from nptn_jax._src.runs.spec import RunSpec
-from nptn_jax._src.scoring import assessment
+from nptn_jax._src.runs.workdir import Result, Row
+from nptn_jax._src.scoring import assessment, inference, metrics
 from nptn_jax._src.text import counted
 from nptn_jax._src.transformations import augmentation
 from nptn_jax._src.transformations.averaging import MAX_DRAWS, Averaging
 
-_MOST_IMAGES, _MOST_PIXELS = 64, 2**20  # in one batch
 
-
-def batch_size(count: int, image_shape: tuple[int, ...]) -> int:
-    """For a pass over `count` images. It is a power of two, so that few sizes are compiled."""
-    fitting = max(1, _MOST_PIXELS // (image_shape[0] * image_shape[1]))
-    return min(_MOST_IMAGES, 2 ** (fitting.bit_length() - 1), 2 ** max(0, count - 1).bit_length())
-
-
-def _provenance(result: dict[str, Any], part: str) -> str:
-    """What a score's reader must know of trained-on images."""
+def _provenance(result: Result, part: str) -> str:
+    """Says what the reader of a part's score must know of images that were trained on."""
     if count := result.get(f"{part}_trained_on"):
         return f", of which {count} were trained on; nptn evaluate leaves those out"
     if result.get("trained_images_known") is False:
@@ -51,24 +47,26 @@ class Run:
         class_names: In the order of the probabilities.
         image_shape: (H, W, C) of the model's input.
         result: The content of result.json, or None if the weights are not the final ones.
+
+    `spec`, `predictor`, `training_ranges` and `with_weights` serve the rest of this package, and
+    may change between releases.
     """
 
-    def __init__(self, folder: Path, spec: RunSpec, result: dict[str, Any] | None) -> None:
-        self.workdir, self.result, self._spec = folder, result, spec
+    def __init__(self, folder: Path, spec: RunSpec, result: Result | None) -> None:
+        self.workdir, self.result, self.spec = folder, result, spec
         self.config: Config = Config(**vars(spec.config))
         self.class_names, self.image_shape = spec.class_names, spec.image_shape
-        # A run may be opened on another machine than it was trained on.
-        self._network = spec.with_settings(implementation=None).network
+        self.predictor = Predictor(spec)
 
     @functools.cached_property
     def model(self) -> nn.Module:
         """The linen module. It takes normalised images."""
-        return self._network.module()
+        return self.predictor.network.module()
 
     @functools.cached_property
-    def variables(self) -> dict[str, Any]:
+    def variables(self) -> Variables:
         """The model's `params`, `batch_stats` and any other collections."""
-        like = self._network.variable_shapes
+        like = self.predictor.network.variable_shapes
         return checkpoints.from_arrays(self._read_arrays(), like, self.workdir)
 
     def _read_arrays(self) -> checkpoints.Arrays:
@@ -77,7 +75,7 @@ class Run:
             return weights.read(self.workdir / weights.FILE)
         if saved is None:
             raise InputError(f"{self.workdir} has no checkpoint")
-        arrays, total = saved[0], self._spec.total_steps
+        arrays, total = saved[0], self.spec.total_steps
         if arrays["step"] < total:
             message = f"{self.workdir} has the weights of step {arrays['step']} of {total}"
             warnings.warn(message, stacklevel=2)
@@ -85,19 +83,13 @@ class Run:
         return arrays
 
     @property
-    def metrics(self) -> list[dict[str, Any]]:
+    def metrics(self) -> list[Row]:
         """The rows of metrics.jsonl, one an epoch."""
         return workdir.read_metrics(self.workdir)
 
-    def _pixels(self, images: Any) -> Any:
-        """From the units of the run's data to 0 to 255."""
-        if not isinstance(images, jax.core.Tracer):
-            self._spec.preparation.check_scale(np.asarray(images))
-        return self._spec.preparation.pixels(images)
-
     def normalize(self, images: jax.Array) -> jax.Array:
         """Images (B, H, W, C), as a call takes them, to the model's input."""
-        return self._spec.normalize(self._pixels(images))
+        return self.spec.normalize(self.predictor.pixels(images))
 
     def __call__(self, images: jax.Array) -> jax.Array:
         """Images (B, H, W, C) to probabilities (B, classes), as a JAX function.
@@ -106,36 +98,17 @@ class Run:
         """
         if images.shape[1:] != self.image_shape:
             raise InputError(f"images must be a batch of {self.image_shape}, got {images.shape}")
-        scores = self._scores(self.variables, self._pixels(images))
-        if self._spec.temperature is None:
-            return self._network.probabilities(scores)
-        return jax.nn.softmax(self._logits(scores))
-
-    def _logits(self, scores: jax.Array) -> jax.Array:
-        """Calibrated, where the run is."""
-        return self._network.logits(scores) / (self._spec.temperature or 1)
-
-    def _through(self, function: Any, variables: dict[str, Any], pixels: jax.Array) -> jax.Array:
-        def output(pixels: jax.Array) -> jax.Array:
-            return function(variables, self._spec.normalize(pixels))
-
-        averaging = self._spec.averaging
-        return averaging.scores(output, pixels, self._spec.fill) if averaging else output(pixels)
-
-    def _scores(self, variables: dict[str, Any], pixels: jax.Array) -> jax.Array:
-        return self._through(self._network.scores, variables, pixels)
+        scores = self.predictor.scores(self.variables, self.predictor.pixels(images))
+        if self.spec.temperature is None:
+            return self.predictor.network.probabilities(scores)
+        return jax.nn.softmax(self.predictor.calibrated(scores))
 
     @property
-    def _training_ranges(self) -> dict[str, Any]:
-        last = self.result or [{}, *self.metrics][-1]
+    def training_ranges(self) -> dict[str, Any]:
+        """Holds all that was done to the training images, with any ranges that were found."""
+        last = self.result or (self.metrics or [{}])[-1]
         found = {k.removeprefix("ranges/"): v for k, v in last.items() if k.startswith("ranges/")}
-        return self._spec.training_ranges(found)
-
-    @property
-    def _method_draws(self) -> bool:
-        """Whether its method transforms the images itself, as Augerino does."""
-        method = self._network.components.method
-        return bool(method and method.takes("draws"))
+        return self.spec.training_ranges(found)
 
     def averaged(self, over: str | int | None, *, augment: Any = None) -> "Run":
         """The same model, with its scores averaged over transformed copies of each image.
@@ -151,38 +124,16 @@ class Run:
         over = int(over) if isinstance(over, str) and over.isdecimal() else over
         if augment is not None and not isinstance(over, int):
             raise InputError("augment applies here only with a number of draws to average over")
-        if isinstance(over, int) and augment is None and self._method_draws:
-            spec = self._spec.with_method_options(draws=check_count("average", over, 1, MAX_DRAWS))
+        if isinstance(over, int) and augment is None and self.spec.method_draws:
+            spec = self.spec.with_method_options(draws=check_count("average", over, 1, MAX_DRAWS))
         else:
-            ranges = {} if isinstance(over, str) else self._training_ranges
+            ranges = {} if isinstance(over, str) else self.training_ranges
             if augment is not None:
                 ranges = augmentation.by_name(augment, self.image_shape)
-            spec = dataclasses.replace(self._spec, averaging=Averaging(over or 0, ranges))
+            spec = dataclasses.replace(self.spec, averaging=Averaging(over or 0, ranges))
         run = Run(self.workdir, spec, None)
         run.variables = self.variables
         return run
-
-    @functools.cached_property
-    def _compiled(self) -> Any:
-        """`compiled(images, embedded)`. The weights are an argument, and so are not compiled in."""
-
-        def output(variables: dict[str, Any], images: jax.Array, embedded: bool) -> jax.Array:
-            if embedded:
-                return self._through(self._network.features, variables, self._pixels(images))
-            return self._logits(self._scores(variables, self._pixels(images)))
-
-        return jax.jit(output, static_argnums=2)
-
-    def _outputs(self, images: np.ndarray, embedded: bool = False) -> np.ndarray:
-        """The logits, or the features, of one batch of prepared images."""
-        spare = batch_size(len(images), self.image_shape) - len(images)
-        padded = np.pad(images, [(0, spare), (0, 0), (0, 0), (0, 0)])
-        return np.asarray(self._compiled(self.variables, padded, embedded))[: len(images)]
-
-    def _probabilities(self, logits: np.ndarray) -> np.ndarray:
-        if self._spec.temperature is None and not self._network.has_softmax:
-            return np.exp(logits, dtype=float)  # A model's own need not add up to one.
-        return evaluator.softmax(logits)
 
     def predict(self, images: Any) -> np.ndarray:
         """Probabilities (N, classes) of images (N, H, W) or (N, H, W, C).
@@ -191,14 +142,14 @@ class Run:
         counts are converted as the training images were. The probabilities are float64, and in a
         finished run calibrated.
         """
-        return self._probabilities(self._in_batches(images, False))
+        return self.predictor.probabilities(self._in_batches(self.predictor.logits, images))
 
     def embed(self, images: Any) -> np.ndarray:
         """The features (N, features) that the last layer gets, of images as in `predict`."""
-        return self._in_batches(images, True)
+        return self._in_batches(self.predictor.features, images)
 
-    def _in_batches(self, images: Any, embedded: bool) -> np.ndarray:
-        images, preparation = np.asarray(images), self._spec.preparation
+    def _in_batches(self, function: Callable[..., jax.Array], images: Any) -> np.ndarray:
+        images, preparation = np.asarray(images), self.spec.preparation
         given = images.shape
         images = images[..., None] if images.ndim == 3 else images
         single = len(given) == 3 and given[-1] in (1, 3, 4, self.image_shape[-1])
@@ -211,15 +162,18 @@ class Run:
                 f"(N, H, W) or (N, H, W, C), got {images.dtype} of shape {given}"
             )
         part = Part.of(images, np.zeros(len(images))).prepared(preparation)
-        size = batch_size(len(images), self.image_shape)
         if not len(images):
-            return self._outputs(np.zeros((0, *self.image_shape), preparation.dtype), embedded)
-        batches = (part.subset(slice(i, i + size)).images for i in range(0, len(images), size))
-        return np.concatenate([self._outputs(batch, embedded) for batch in batches])
-
-    @property
-    def _took_over_weights(self) -> bool:
-        return bool(self.config.pretrained or self.config.init_from)
+            return np.asarray(
+                function(self.variables, np.zeros((0, *self.image_shape), preparation.dtype))
+            )
+        variables = jax.device_put(self.variables)
+        batches = inference.by_batch(
+            lambda batch, _: np.asarray(function(variables, batch)),
+            lambda ids: part.subset(ids).images,  # Only one batch is prepared at a time.
+            len(part),
+            inference.batch_size(len(part), self.image_shape),
+        )
+        return inference.joined(batches)
 
     def untrained(self, images: Any = None) -> "Run":
         """The same network with the weights that it began with: the control for what it learned.
@@ -230,27 +184,30 @@ class Run:
             images: Pixels (B, H, W, C) from which to set its BatchNorm statistics, unless they are
                 frozen. With the initial ones, it may give every image the same class.
         """
-        if not self._took_over_weights:
-            return self._control(self._network.initial_variables(self._spec.config.seed), images)
+        if not self.spec.took_over_weights:
+            return self.with_weights(
+                self.predictor.network.initial_variables(self.spec.config.seed), images
+            )
         if not (path := self.workdir / workdir.START).exists():
             raise InputError(f"{self.workdir} does not hold the weights that it began with")
-        like = self._network.variable_shapes
-        return self._control(checkpoints.from_arrays(weights.read(path), like, path), images)
+        like = self.predictor.network.variable_shapes
+        return self.with_weights(checkpoints.from_arrays(weights.read(path), like, path), images)
 
-    def _control(self, variables: dict[str, Any], images: Any) -> "Run":
-        control = Run(self.workdir, dataclasses.replace(self._spec, temperature=None), None)
+    def with_weights(self, variables: Variables, images: Any) -> "Run":
+        """Returns the uncalibrated network with other weights. `images` are as in `untrained`."""
+        control = Run(self.workdir, dataclasses.replace(self.spec, temperature=None), None)
         control.variables = variables
         is_frozen = self.config.batch_statistics == "frozen"
         if images is not None and variables["batch_stats"] and not is_frozen:
-            estimate = jax.jit(self._network.estimating_scores)
+            estimate = jax.jit(self.predictor.network.estimating_scores)
             _, statistics = estimate(control.variables, self.normalize(images), 1.0)
             control.variables |= {"batch_stats": statistics}
         return control
 
     def _summary(self) -> dict[str, str]:
-        spec, config, result = self._spec, self._spec.config, self.result
-        rows = {"network": f"{self._spec.label}, {config.model}", "dataset": config.dataset}
-        for part, ranges in (("training", self._training_ranges), ("test", spec.test_ranges)):
+        spec, config, result = self.spec, self.spec.config, self.result
+        rows = {"network": f"{self.spec.label}, {config.model}", "dataset": config.dataset}
+        for part, ranges in (("training", self.training_ranges), ("test", spec.test_ranges)):
             rows[f"{part} images"] = augmentation.describe(ranges) or "as they are"
         if spec.averaging:
             return rows | {"averaged over": str(spec.averaging)}
@@ -263,7 +220,7 @@ class Run:
                     for k, v in result.items()
                     if k.startswith(f"{part}_")
                 }
-                imbalanced = evaluator.is_imbalanced(spec.class_counts)
+                imbalanced = metrics.is_imbalanced(spec.class_counts)
                 words = assessment.in_words(scores, result[f"num_{part}"], imbalanced)
                 words[next(iter(words))] += _provenance(result, part)
                 rows |= {f"{part} {name}": text for name, text in words.items()}

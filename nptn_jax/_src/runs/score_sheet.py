@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from nptn_jax._src import files
-from nptn_jax._src.runs import evaluator, outputs
+from nptn_jax._src.runs import outputs
 from nptn_jax._src.runs.examples import Examples
 from nptn_jax._src.runs.spec import RunSpec
-from nptn_jax._src.scoring import assessment
+from nptn_jax._src.scoring import assessment, metrics
+from nptn_jax._src.scoring.predictions import Predictions
 from nptn_jax._src.text import ShownAsMarkdown, counted, literal, markdown_table
 
 _MOST_CLASSES_SHOWN, _MOST_MISTAKES_SHOWN = 30, 24
 _SCORES = (
-    *evaluator.METRICS,
+    *metrics.recorded(),
     *("error_interval", "balanced_accuracy_interval", "calibration_error", "missing_classes"),
 )
 
@@ -45,20 +46,20 @@ class Evaluation(ShownAsMarkdown):
     class_names: tuple[str, ...]
     left_out: int
     trained_on: int | None
-    _raw: evaluator.Predictions
+    _raw: Predictions
     _examples: Examples
     _spec: RunSpec
 
     @functools.cached_property
-    def _found(self) -> evaluator.Predictions:
+    def _found(self) -> Predictions:
         return self._raw.at_temperature(self._spec.temperature)
 
     @functools.cached_property
     def _scores(self) -> dict[str, Any]:
         part, calibrated = self._examples.part, self._examples.calibrated_the_run
-        scores: dict[str, Any] = evaluator.measure(self._raw, self._spec.trained_classes)
+        scores: dict[str, Any] = dict(metrics.measure(self._raw, self._spec.trained_classes))
         scores["missing_classes"] = []
-        return scores | assessment.assess(self._spec, self._raw, part, calibrated)
+        return scores | self._spec.assess(self._raw, part, calibrated)
 
     def __getattr__(self, name: str) -> Any:
         if name not in _SCORES:
@@ -68,9 +69,10 @@ class Evaluation(ShownAsMarkdown):
     @functools.cached_property
     def confusion(self) -> np.ndarray:
         """Counts (classes, classes): a row is a true class, and a column a predicted one."""
-        counts = np.zeros((len(self.class_names),) * 2, np.int32)
-        np.add.at(counts, (self._found.labels, self._found.predicted), 1)
-        return counts
+        from sklearn.metrics import confusion_matrix
+
+        found, classes = self._found, np.arange(len(self.class_names))
+        return confusion_matrix(found.labels, found.predicted, labels=classes)
 
     @property
     def predictions(self) -> list[dict[str, Any]]:
@@ -158,7 +160,7 @@ class Evaluation(ShownAsMarkdown):
         )
 
     def __repr__(self) -> str:
-        errors, imbalanced = self.class_errors, evaluator.is_imbalanced(self.confusion.sum(axis=1))
+        errors, imbalanced = self.class_errors, metrics.is_imbalanced(self.confusion.sum(axis=1))
         words = assessment.in_words(self._scores, self.num_images, imbalanced)
         missing = words.pop("missing classes", None)
         scores = ", ".join(f"{name} {text}" for name, text in words.items())
@@ -179,7 +181,7 @@ class Evaluation(ShownAsMarkdown):
 
 
 def prediction_rows(
-    found: evaluator.Predictions, names: Any, groups: Any, class_names: tuple[str, ...]
+    found: Predictions, names: Any, groups: Any, class_names: tuple[str, ...]
 ) -> list[dict[str, Any]]:
     """Where there are few classes, each has a column for its probability. Nothing is rounded."""
     columns = {"image": names} | ({} if groups is None else {"group": groups.tolist()})

@@ -9,6 +9,7 @@ import jax
 
 from nptn_jax._src import references
 from nptn_jax._src.config import MAX_IMAGE_SIDE, Config, NetworkSettings, ResolvedConfig
+from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.data.picture import READINGS
 from nptn_jax._src.data.preparation import FILTERS, Preparation
 from nptn_jax._src.errors import check_choice, check_count, check_names, check_number
@@ -16,8 +17,11 @@ from nptn_jax._src.models.components import Components, label
 from nptn_jax._src.models.network import Network, normalize
 from nptn_jax._src.names import TRANSFORMATIONS
 from nptn_jax._src.runs import migrate
+from nptn_jax._src.scoring import assessment
+from nptn_jax._src.scoring.predictions import Predictions
 from nptn_jax._src.setting_rules import AUTO
 from nptn_jax._src.transformations import augmentation
+from nptn_jax._src.transformations.augmentation import Augmentation
 from nptn_jax._src.transformations.averaging import Averaging
 from nptn_jax._src.transformations.resampling import FILLS
 
@@ -141,6 +145,21 @@ class RunSpec:
         counts = self.class_counts or [1] * len(self.class_names)
         return [label for label, count in enumerate(counts) if count]
 
+    def assess(self, found: Predictions, part: Part, was_calibrated_on: bool) -> dict[str, Any]:
+        """Returns what a record says of a held-out part beside its scores, such as intervals."""
+        names = {label: self.class_names[label] for label in self.trained_classes}
+        return assessment.assess(found, part, names, self.temperature, was_calibrated_on)
+
+    @property
+    def took_over_weights(self) -> bool:
+        return bool(self.config.pretrained or self.config.init_from)
+
+    @property
+    def method_draws(self) -> bool:
+        """Says whether the run's method transforms the images itself, as Augerino does."""
+        method = self.network.components.method
+        return bool(method and method.takes("draws"))
+
     def with_settings(self, **settings: Any) -> "RunSpec":
         return dataclasses.replace(self, config=dataclasses.replace(self.config, **settings))
 
@@ -185,11 +204,27 @@ class RunSpec:
         given = self.config.augment
         return augmentation.by_name(given, self.image_shape) if given == AUTO else dict(given or {})
 
+    @property
+    def augmentation(self) -> Augmentation:
+        """Is what `augment` asks for. A range that is searched for starts at 0."""
+        code = self.checksums.get("augment")
+        return augmentation.of(self.ranges, self.image_shape, self.fill, code)
+
+    @property
+    def papers_training_ranges(self) -> dict[str, float]:
+        """Holds what the paper's settings, unlike `augment`, do to the training images."""
+        config = self.config
+        shift = config.translation + config.train_shift
+        return {"rotation": config.rotation, "shift": shift, "flip": float(config.flip)}
+
+    def as_tested(self, pixels: jax.Array, ids: jax.Array) -> jax.Array:
+        """Gives pixels (B, H, W, C) the rotation and shift that they have as test images."""
+        return augmentation.for_testing(augmentation.of_the_paper(self.test_ranges), pixels, ids)
+
     def training_ranges(self, found: Mapping[str, float]) -> dict[str, Any]:
-        """All that is done to the training images, as one `augment`, with the ranges `found`."""
-        config, ranges = self.config, {name: found.get(name, r) for name, r in self.ranges.items()}
-        added = {"rotation": config.rotation, "shift": config.translation + config.train_shift}
-        for name, limit in (added | {"flip": float(config.flip)}).items():
+        """Sums up all that is done to the training images, with the ranges `found` by a search."""
+        ranges = {name: found.get(name, limit) for name, limit in self.ranges.items()}
+        for name, limit in self.papers_training_ranges.items():
             if limit and ranges.get(name) != AUTO:
                 ranges[name] = min(ranges.get(name, 0) + limit, TRANSFORMATIONS[name][1])
         return ranges

@@ -10,13 +10,17 @@ from typing import Any
 from nptn_jax._src import files
 from nptn_jax._src.errors import InputError, NptnError, check_count, check_number
 from nptn_jax._src.runs import migrate
-from nptn_jax._src.runs.evaluator import METRICS as SCORES
 from nptn_jax._src.runs.spec import SPEC_KEYS, RunSpec, differences
+from nptn_jax._src.scoring import metrics
 
 SPEC, RESULT, METRICS, CHECKPOINTS = "run.json", "result.json", "metrics.jsonl", "checkpoints"
 CURVES, SAMPLES = "learning_curve.png", "augmentation.png"
 FINGERPRINTS, PREDICTIONS = "fingerprints.safetensors", "predictions.safetensors"
 START = "start.safetensors"  # the first weights, of a run that took them from elsewhere
+
+
+Row = dict[str, float]  # one epoch's line of metrics.jsonl
+Result = dict[str, Any]  # the content of result.json, whose keys docs/api.md lists
 
 
 @contextlib.contextmanager
@@ -41,7 +45,7 @@ def read_run_record(path: Path, required: Iterable[str] = ()) -> dict[str, Any]:
 
 
 def read_spec(workdir: Path) -> RunSpec | None:
-    """The run that the folder holds. A result.json describes its run by itself."""
+    """Returns the run that the folder holds. A result.json describes its run by itself."""
     for path in (workdir / SPEC, workdir / RESULT):
         if path.is_file():
             record = read_run_record(path, SPEC_KEYS)
@@ -84,12 +88,12 @@ def claim(workdir: Path, spec: RunSpec) -> None:
         files.write_record(workdir / SPEC, spec.record())
 
 
-def check_scores(result: dict[str, Any]) -> None:
-    """The fields of a result that reports use."""
+def check_scores(result: Result) -> None:
+    """Checks the fields of a result that reports use."""
     for part in ("test", "validation") if "validation_error" in result else ("test",):
         for key in (f"{part}_error", f"{part}_loss"):
             check_number(key, result[key])
-        for key in result.keys() & {f"{part}_{metric}" for metric in SCORES}:
+        for key in result.keys() & {f"{part}_{metric}" for metric in metrics.recorded()}:
             check_number(key, result[key])
     for key in (key for key in result if key.endswith("_interval")):
         low, high = result[key]
@@ -109,7 +113,7 @@ def check_scores(result: dict[str, Any]) -> None:
             check_number(key, result[key])
 
 
-def read_result(workdir: Path) -> dict[str, Any] | None:
+def read_result(workdir: Path) -> Result | None:
     path = workdir / RESULT
     if not path.exists():
         return None
@@ -125,12 +129,12 @@ def read_result(workdir: Path) -> dict[str, Any] | None:
     return result
 
 
-def read_metrics(workdir: Path) -> list[dict[str, Any]]:
+def read_metrics(workdir: Path) -> list[Row]:
     path = workdir / METRICS
     with files.damaged(path):
         lines = path.read_bytes().splitlines() if path.exists() else []
         return [dict(json.loads(line)) for line in lines if line.strip()]
 
 
-def write_metrics(workdir: Path, rows: list[dict[str, Any]]) -> None:
+def write_metrics(workdir: Path, rows: list[Row]) -> None:
     files.write_text(workdir / METRICS, "".join(json.dumps(row) + "\n" for row in rows))

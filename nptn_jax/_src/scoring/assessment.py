@@ -1,4 +1,4 @@
-"""What is said of a held-out part beside its scores: intervals, calibration, missing classes."""
+"""Adds to a held-out part's scores their intervals, its calibration and its missing classes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,35 +7,45 @@ import numpy as np
 
 from nptn_jax._src.data import splits
 from nptn_jax._src.data.dataset import Part
-from nptn_jax._src.runs import evaluator
-from nptn_jax._src.runs.evaluator import Predictions
-from nptn_jax._src.runs.spec import RunSpec
-from nptn_jax._src.scoring import calibration, intervals
-
-_FORMS = {
-    **dict.fromkeys(("error", "balanced_accuracy"), "{:.2f}%"),
-    **{"auc": "{:.3f}", "loss": "{:.4f}", "calibration_error": "{:.2f} points"},
-}
+from nptn_jax._src.scoring import calibration, intervals, metrics
+from nptn_jax._src.scoring.metrics import METRICS, Metric
+from nptn_jax._src.scoring.predictions import Predictions
 
 
-def interval(metric: str, found: Predictions, units: np.ndarray) -> tuple[float, float]:
-    """In percent, of the error, the accuracy or the balanced accuracy."""
-    right = found.predicted == found.labels
-    weights = intervals.class_weights(found.labels) if metric == "balanced_accuracy" else None
-    low, high = intervals.of_mean(~right if metric == "error" else right, units, weights)
+def interval(metric: Metric, found: Predictions, units: np.ndarray) -> tuple[float, float]:
+    """Returns the 95% interval, in percent, of a metric that counts images."""
+    assert metric.counts is not None
+    weights = intervals.class_weights(found.labels) if metric.is_mean_over_classes else None
+    low, high = intervals.of_mean(metric.counts(found), units, weights)
     return 100 * low, 100 * high
 
 
-def assess(spec: RunSpec, found: Predictions, part: Part, calibrated_it: bool) -> dict[str, Any]:
-    """Of a run's raw predictions on a part, which may be the one that calibrated the run."""
-    units, missing = splits.units_of(part), evaluator.missing_classes(found, spec.trained_classes)
-    record: dict[str, Any] = {
-        "error_interval": interval("error", found, units),
-        "calibration_error": calibration.error(found, units, spec.temperature, calibrated_it),
-    }
+def assess(
+    found: Predictions,
+    part: Part,
+    class_names: Mapping[int, str],
+    temperature: float | None,
+    was_calibrated_on: bool,
+) -> dict[str, Any]:
+    """Returns what a record says of a part beside its scores.
+
+    Args:
+        found: The run's raw predictions on the part.
+        part: The images, for their groups.
+        class_names: By label, the classes that the run was trained on.
+        temperature: The run's.
+        was_calibrated_on: Whether that temperature was fitted on this very part.
+    """
+    units = splits.units_of(part)
+    missing = metrics.missing_classes(found, list(class_names))
+    record: dict[str, Any] = {}
+    for metric in (METRICS[name] for name in metrics.recorded()):
+        if metric.counts and not (len(missing) and metric.is_mean_over_classes):
+            record[f"{metric.name}_interval"] = interval(metric, found, units)
+    record["calibration_error"] = calibration.error(found, units, temperature, was_calibrated_on)
     if len(missing):
-        return record | {"missing_classes": [spec.class_names[label] for label in missing]}
-    return record | {"balanced_accuracy_interval": interval("balanced_accuracy", found, units)}
+        record["missing_classes"] = [class_names[label] for label in missing]
+    return record
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -43,16 +53,23 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def in_words(scores: Mapping[str, Any], count: int, imbalanced: bool) -> dict[str, str]:
-    """By the metric's name, the leading one first. Error alone would flatter under imbalance."""
-    order = sorted(_FORMS, key=lambda name: not (imbalanced and name == "balanced_accuracy"))
+    """Writes out each score with its interval, by the metric's name in words.
+
+    The error comes first. Under imbalance it would flatter, so the balanced accuracy then leads.
+    """
+    leading = "balanced_accuracy" if imbalanced else "error"
+    shown = [metric for metric in METRICS.values() if metric.judges_networks]
+    shown.sort(key=lambda metric: (metric.name != leading, metric.name == "loss"))
     words = {}
-    for name in (name for name in order if scores.get(name) is not None):
-        words[name] = _FORMS[name].format(scores[name])
-        if ends := scores.get(f"{name}_interval"):
-            words[name] += " [{:.1f}, {:.1f}]".format(*ends)
+    for metric in (metric for metric in shown if scores.get(metric.name) is not None):
+        words[metric.words] = metric.number(scores[metric.name]) + metric.unit
+        if ends := scores.get(f"{metric.name}_interval"):
+            words[metric.words] += " [{:.1f}, {:.1f}]".format(*ends)
     words[next(iter(words))] += f" of {count:,} images"
     if "majority_accuracy" in scores:
         words["error"] += f" (guessing the largest class: {100 - scores['majority_accuracy']:.2f}%)"
+    if scores.get("calibration_error") is not None:
+        words["calibration error"] = f"{scores['calibration_error']:.2f} points"
     if missing := scores.get("missing_classes"):
-        words["missing_classes"] = f"{_listed(missing)}; so no mean over the classes is given"
-    return {name.replace("_", " ").replace("auc", "AUC"): text for name, text in words.items()}
+        words["missing classes"] = f"{_listed(missing)}; so no mean over the classes is given"
+    return words

@@ -5,7 +5,7 @@ That is temperature scaling (Guo et al., 2017). It changes no predicted class.
 
 import numpy as np
 
-from nptn_jax._src.runs.evaluator import Predictions
+from nptn_jax._src.scoring.predictions import Predictions
 
 LEAST_VALIDATION_IMAGES = 30  # With fewer, the test part calibrates.
 _TEMPERATURES = (0.05, 1000.0)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nptn_jax._src.data.dataset import Part
-from nptn_jax._src.runs.evaluator import Predictions
+from nptn_jax._src.scoring.predictions import Predictions
 from nptn_jax._src.search.class_pairs import Pair
 
 _QUANTILES = (0, 0.1, 0.5, 0.9, 1)
@@ -45,6 +45,7 @@ def fitted(train: Part, pair: Pair, num_classes: int) -> Callable[[Part], Predic
         odds = model.decision_function((_statistics(part) - mean) / scale)
         logits = np.full((len(part), num_classes), -np.inf)
         logits[:, pair[0]], logits[:, pair[1]] = 0, odds
-        return Predictions(part.labels, None, logits.argmax(axis=1), abs(odds), logits)
+        losses = np.logaddexp(0, np.where(part.labels == pair[1], -odds, odds))
+        return Predictions(part.labels, losses, logits.argmax(axis=1), abs(odds), logits)
 
     return predict

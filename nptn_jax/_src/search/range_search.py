@@ -18,21 +18,21 @@ apart, so no group is trained in full while there are such (see class_pairs.py).
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from nptn_jax._src.data import splits
 from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.runs import checkpoints
-from nptn_jax._src.runs.evaluator import Predictions
 from nptn_jax._src.runs.spec import RunSpec
+from nptn_jax._src.scoring.predictions import Predictions
 from nptn_jax._src.search import class_pairs, transformation_costs
 from nptn_jax._src.setting_rules import AUTO
-from nptn_jax._src.transformations import augmentation, geometric, ladders
+from nptn_jax._src.transformations import geometric, ladders
+from nptn_jax._src.transformations.augmentation import Augmentation
 from nptn_jax._src.transformations.base import Transformation
 
-LEAST_IMAGES, MOST_IMAGES = 30, 1024  # for validation
+MOST_IMAGES = 1024  # for validation
 TOLERANCE = 0.04  # the harmless cost, as a share of the network's skill
 SYMMETRIES = tuple(transformation_costs.GROUP_ELEMENTS)  # which have a whole group to be free in
 WHOLE_CIRCLE = 0.9  # the spread of the amounts that test it
@@ -46,10 +46,6 @@ _TRAINED_SHARE = {"shift": 0.75, "rotation": 0.75, "scale": 0.6}  # of the harml
 _OTHERS_SHARE = 0.4
 _STRENGTHS, _CLEAR_GAP = (0.3, 1.6), 0.15
 _TRIAL_RANGE, _TRIAL_UNTIL = 0.3, 0.4  # of a flip or turns that look free, but not yet surely
-
-
-def validation_fraction(num_images: int) -> float:
-    return round(float(np.clip(300 / num_images, 0.05, 0.25)), 2)
 
 
 def _has_all_hues(part: Part) -> bool:
@@ -70,8 +66,8 @@ class RangeSearch:
 
     def __init__(self, spec: RunSpec, train: Part, validation: Part) -> None:
         self._spec, self._train, self._part = spec, sample_of(train), sample_of(validation)
-        drawn, self._given = augmentation.of(spec.ranges, spec.image_shape, spec.fill)
-        self._drawn = drawn
+        self._drawn = drawn = spec.augmentation
+        self._given = drawn.ranges
         pairs = enumerate(zip(drawn.transformations, spec.ranges.values(), strict=True))
         self.searched = {i: each for i, (each, limit) in pairs if limit == AUTO}
         self._ladders = {i: ladders.ladder(t, spec.image_shape) for i, t in self.searched.items()}
@@ -112,6 +108,11 @@ class RangeSearch:
         """At which a round is due."""
         done = int(self.state["rounds"])
         return self.steps[done] if done < len(self.steps) else np.inf
+
+    @property
+    def augmentation(self) -> Augmentation:
+        """Is the run's augmentation with the ranges that have been found so far."""
+        return self._drawn.with_ranges(self.state["ranges"])
 
     @property
     def found(self) -> dict[str, float]:
@@ -180,7 +181,7 @@ class RangeSearch:
         self, validation: transformation_costs.CostMeter, training: transformation_costs.CostMeter
     ) -> None:
         """Up while augmented training images are easier than validation images, and else down."""
-        augmented = training.predictions(training.augmented(self._drawn, self.state["ranges"]))
+        augmented = training.predictions(training.augmented(self.augmentation))
         doubt = 1 - np.average(transformation_costs.belief(augmented), weights=training.weights)
         held_out = 1 - np.average(
             transformation_costs.belief(validation.unchanged()), weights=validation.weights
@@ -236,7 +237,3 @@ class RangeSearch:
                 self._move_edge(i, meter)
             self.state["ranges"][i] = self._range(i, each, is_in_full)
         self.state["rounds"] += 1
-
-
-def searches(ranges: Any) -> bool:
-    return ranges == AUTO or AUTO in dict(ranges or {}).values()

@@ -10,7 +10,8 @@ import numpy as np
 
 from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.data.preparation import Preparation
-from nptn_jax._src.runs.evaluator import Predictions
+from nptn_jax._src.scoring import inference
+from nptn_jax._src.scoring.predictions import Predictions
 from nptn_jax._src.search import class_pairs, pair_classifier
 from nptn_jax._src.transformations import augmentation, geometric, ladders
 from nptn_jax._src.transformations.base import Transformation
@@ -61,11 +62,9 @@ def transformed(
     return augmentation.transform_each(pixels, {transformation: amounts}, keys, fill, drawn=True)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _augmented(
-    drawn: augmentation.Augmentation, code: Any, ranges: Any, pixels: Any, ids: Any
-) -> jax.Array:
-    return drawn(pixels, augmentation.keys_of(jax.random.key(0), ids), ranges)
+@jax.jit
+def _augmented(drawn: augmentation.Augmentation, pixels: jax.Array, ids: jax.Array) -> jax.Array:
+    return drawn(pixels, augmentation.keys_of(jax.random.key(0), ids))
 
 
 def belief(found: Predictions) -> np.ndarray:
@@ -130,14 +129,18 @@ class CostMeter:
             lambda pixels, ids: function(pixels, ids + draw * len(self.part), *numbers)
         )
 
-    def augmented(self, drawn: augmentation.Augmentation, ranges: np.ndarray) -> np.ndarray:
-        return self._in_chunks(functools.partial(_augmented, drawn, self._code, ranges))
+    def augmented(self, drawn: augmentation.Augmentation) -> np.ndarray:
+        return self._in_chunks(functools.partial(_augmented, drawn))
 
-    def _in_chunks(self, function: Callable[[Any, Any], Any]) -> np.ndarray:
-        """Of one size, which is compiled once."""
-        chunks = np.resize(np.arange(len(self.part)), (-(-len(self.part) // _CHUNK), _CHUNK))
-        changed = [np.asarray(function(self.pixels[i], self._ids[i])) for i in chunks]
-        return np.concatenate(changed)[: len(self.part)]
+    def _in_chunks(self, function: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+        """Applies `function(pixels, ids)` to chunks of one size, so that it is compiled once."""
+        chunks = inference.by_batch(
+            lambda pixels, rows: function(pixels, self._ids[rows]),
+            lambda rows: self.pixels[rows],
+            len(self.part),
+            _CHUNK,
+        )
+        return inference.joined(chunks)
 
     def predictions(self, pixels: np.ndarray) -> Predictions:
         pixels, shape = np.nan_to_num(pixels).clip(0, 255), self.part.image_shape

@@ -5,42 +5,36 @@ from typing import Any
 
 from nptn_jax._src import hosts
 from nptn_jax._src.data.dataset import Dataset
-from nptn_jax._src.runs import evaluator
+from nptn_jax._src.recipes.jobs import Job
 from nptn_jax._src.runs.evaluate import evaluate
 from nptn_jax._src.runs.run import Run
-from nptn_jax._src.training import parallel
-from nptn_jax._src.training.scorer import Scorer
+from nptn_jax._src.scoring import metrics
+from nptn_jax._src.training import scorer
 
 PartScores = Callable[[str], Mapping[str, Any]]  # by the part's name, and then the metric's
 
 
 def _by_its_method(run: Run, data: Dataset, draws: int) -> PartScores:
-    """As if it had been run with these draws, so BatchNorm's statistics are those of the draws."""
-    spec = run._spec.with_method_options(draws=draws)
-    replicas = parallel.Replicas.for_batch(spec.config.batch_size)
-    scorer = Scorer(spec, data, replicas)
-    variables = dict(replicas.replicate(hosts.on_first_host(lambda: run.variables)))
-    if spec.config.batch_statistics == "estimated" and variables.get("batch_stats"):
-        variables["batch_stats"] = scorer.statistics(variables, last=True)
-    return lambda part: evaluator.measure(
-        scorer.predictions(data.parts()[part], variables), spec.trained_classes
-    )
+    """Scores the run as if it had these draws, so BatchNorm's statistics are those of the draws."""
+    spec = run.spec.with_method_options(draws=draws)
+    predict = scorer.predictor_of(Job(spec, data), lambda: run.variables, estimate=True)
+    return lambda part: metrics.measure(predict(data.parts()[part]), spec.trained_classes)
 
 
 def averaged_scores(run: Run, data: Dataset, draws: int) -> dict[str, Any]:
-    """Under the keys of a result. A run without augmentation keeps its scores."""
+    """Returns the scores under the keys of a result. A run without augmentation keeps its own."""
 
     def by_its_ranges(part: str) -> Mapping[str, Any]:
-        if not any(run._training_ranges.values()):
-            return {name: (run.result or {}).get(f"{part}_{name}") for name in evaluator.METRICS}
+        if not any(run.training_ranges.values()):
+            return {name: (run.result or {}).get(f"{part}_{name}") for name in metrics.recorded()}
 
         def scores() -> dict[str, Any]:
             evaluation = evaluate(run, data, part=part, average=draws)
-            return {name: getattr(evaluation, name) for name in evaluator.METRICS}
+            return {name: getattr(evaluation, name) for name in metrics.recorded()}
 
         return hosts.on_first_host(scores)
 
-    scores_of = _by_its_method(run, data, draws) if run._method_draws else by_its_ranges
+    scores_of = _by_its_method(run, data, draws) if run.spec.method_draws else by_its_ranges
     return {"draws": draws} | {
         f"{part}_{name}": value
         for part in list(data.parts())[1:]

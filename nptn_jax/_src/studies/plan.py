@@ -9,7 +9,7 @@ from typing import Any
 from nptn_jax._src import names
 from nptn_jax._src.config import Config
 from nptn_jax._src.errors import InputError, check_choice, check_count
-from nptn_jax._src.launch.train import given_config
+from nptn_jax._src.recipes.given_settings import given_config
 from nptn_jax._src.recipes.resolve import components_of
 from nptn_jax._src.studies.study import MAX_SEEDS, Study, cell_grid, cell_settings
 
@@ -30,6 +30,10 @@ class PlannedRun:
     @property
     def config(self) -> Config:
         return given_config({**self.settings, **(self.trial or {})})[0]
+
+    @property
+    def cell(self) -> tuple[str, str]:
+        return self.variant, self.condition
 
     @property
     def name(self) -> str:
@@ -53,7 +57,7 @@ def _chosen(name: str, given: Any, valid: Mapping[str, Any], default: Sequence[s
 def _for_its_layer(
     settings: dict[str, Any], reduction: str, implementation: str | None
 ) -> dict[str, Any]:
-    """Of these two options, those that the run's layer takes."""
+    """Returns those of these two options that the run's layer takes."""
     code = components_of(given_config(settings)[0])
     taken: dict[str, Any] = {}
     if code.layer and code.layer.takes("reduction"):
@@ -68,7 +72,7 @@ def _for_its_layer(
 def _jobs(
     first: PlannedRun, grid: Mapping[str, Sequence[Any]], tune_epochs: int | None
 ) -> list[list[PlannedRun]]:
-    """A cell's runs, in the groups that one shard must run. Later seeds wait for all trials."""
+    """Lists a cell's runs, in the groups that one shard must run: seeds wait for all trials."""
     runs = [
         dataclasses.replace(first, settings={**first.settings, "seed": seed})
         for seed in range(first.seeds)
@@ -103,7 +107,7 @@ def plan(
     num_shards: int = 1,
     shard: int = 0,
 ) -> list[PlannedRun]:
-    """This shard's runs. `run_study` describes the arguments."""
+    """Lists this shard's runs. `run_study` describes the arguments."""
     check_choice("preset", preset, names.PRESETS)
     check_count("shard", shard, 0, check_count("num_shards", num_shards) - 1)
     Config(epochs=epochs, reduction=reduction, dtype=dtype, implementation=implementation)

@@ -54,15 +54,20 @@ class StoredRuns:
             lambda: any(not differences(other, spec) for _, other in self._named(run.name))
         )
 
-    def folder_for(self, run: PlannedRun, spec: RunSpec) -> tuple[Path, bool]:
-        """The run's folder, old or new; and whether a run of other code or weights has its name."""
+    def folder_for(self, run: PlannedRun, spec: RunSpec) -> Path:
+        """Returns the folder that holds this run, or else a new one for it."""
 
-        def find() -> list[object]:
-            stored = list(self._named(run.name))
-            same = [path.name for path, other in stored if not differences(other, spec)]
+        def find() -> str:
+            for path, other in self._named(run.name):
+                if not differences(other, spec):
+                    return path.name
             text = json.dumps(spec.record(), sort_keys=True).encode()
-            name = same[0] if same else f"{run.name}-{hashlib.sha256(text).hexdigest()[:8]}"
-            return [name, any(changed_checksums(other, spec) for _, other in stored)]
+            return f"{run.name}-{hashlib.sha256(text).hexdigest()[:8]}"
 
-        name, shares_name_with_other_code = hosts.on_first_host(find)
-        return self._folder / name, shares_name_with_other_code
+        return self._folder / hosts.on_first_host(find)
+
+    def has_namesake_of_other_code(self, run: PlannedRun, spec: RunSpec) -> bool:
+        """Says whether a stored run of this name has other code or other first weights."""
+        return hosts.on_first_host(
+            lambda: any(changed_checksums(other, spec) for _, other in self._named(run.name))
+        )

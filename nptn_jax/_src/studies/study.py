@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from nptn_jax._src.config import Config
 from nptn_jax._src.errors import InputError, check_choice, check_count, check_names
-from nptn_jax._src.runs.evaluator import HIGHER_IS_BETTER, METRICS
+from nptn_jax._src.scoring.metrics import METRICS
 from nptn_jax._src.transformations.averaging import MAX_DRAWS
 
 Settings = Mapping[str, Any]
@@ -108,9 +108,8 @@ class Study:
 
     def _check(self) -> None:
         check_choice("baseline", self.baseline, self.variants)
-        check_choice(
-            "metric", self.metric, ["accuracy", *(m for m in METRICS if m != "majority_accuracy")]
-        )
+        choices = [name for name, metric in METRICS.items() if metric.judges_networks]
+        check_choice("metric", self.metric, choices)
         check_choice("part", self.part, ("test", "validation"))
         check_count("seeds", self.seeds, 1, MAX_SEEDS)
         _check_settings("the study's settings", self.settings)
@@ -137,7 +136,7 @@ class Study:
 
     @property
     def all_variants(self) -> dict[str, Settings]:
-        """With the optional ones."""
+        """Holds the usual variants, and then the optional ones."""
         groups = [self.variants, *self.optional.values()]
         return {name: settings for group in groups for name, settings in group.items()}
 
@@ -173,26 +172,31 @@ def cell_settings(study: Study, variant: str, condition: str) -> dict[str, Any]:
 
 
 def cell_grid(study: Study, variant: str, condition: str) -> dict[str, Sequence[Any]]:
-    """The values that a variant tries under a condition."""
+    """Returns the values to tune that a variant tries under a condition."""
     fixed = {*study.conditions[condition], *study.all_variants[variant]}
     return {name: values for name, values in study.tune.items() if name not in fixed}
 
 
 def score_key(study: Study, part: str | None = None) -> str:
-    """In a result."""
-    return f"{part or study.part}_{'error' if study.metric == 'accuracy' else study.metric}"
+    """Returns the key under which a result record holds the study's metric."""
+    metric = METRICS[study.metric]
+    return f"{part or study.part}_{metric.complement_of or metric.name}"
 
 
 def score(study: Study, result: Mapping[str, Any], part: str | None = None) -> float:
+    """Returns the study's metric from one run's result record."""
     if (key := score_key(study, part)) not in result:
         missing = ", ".join(result.get(f"{part or study.part}_missing_classes", ()))
         cause = f": that part has no image of {missing}. Choose another metric" if missing else ""
         raise InputError(f"the run has no {key}{cause}")
-    return 100 - result[key] if study.metric == "accuracy" else result[key]
+    return 100 - result[key] if METRICS[study.metric].complement_of else result[key]
 
 
 def for_tuning(study: Study, results: Sequence[Mapping[str, Any]]) -> Study:
-    """The study as trials are judged: by their error, if their validation part lacks a class."""
+    """Returns the study as its trials are judged: on validation data.
+
+    If that part lacks a class and so has no mean over the classes, they are judged by their error.
+    """
     has_metric = all(score_key(study, "validation") in result for result in results)
     return dataclasses.replace(
         study, part="validation", metric=study.metric if has_metric else "error"
@@ -200,12 +204,12 @@ def for_tuning(study: Study, results: Sequence[Mapping[str, Any]]) -> Study:
 
 
 def best_trial(study: Study, results: Sequence[Any]) -> Any:
-    """Chosen on validation data alone. The loss breaks a tie."""
+    """Returns the result that is best on validation data. The loss breaks a tie."""
     study = for_tuning(study, results)
-    sign = -1 if study.metric in HIGHER_IS_BETTER else 1
+    sign = METRICS[study.metric].sign
 
     def rank(result: Mapping[str, Any]) -> tuple[float, float]:
         scores = result.get("averaged", result) if study.average else result
-        return sign * score(study, scores, "validation"), scores["validation_loss"]
+        return -sign * score(study, scores, "validation"), scores["validation_loss"]
 
     return min(results, key=rank)

@@ -1,279 +1,271 @@
-"""The training loop: epochs, evaluation, checkpoints and resumption."""
+"""The training loop, as two functions: `start` and `advance`.
 
-import collections
-import contextlib
+They write no file and keep nothing. `advance` takes a cohort from one position to the next, and
+yields events on the way. launch/driver.py listens to those, and records what it hears.
+
+The order of the examples and their augmentation follow from the seed and the step. So a run is the
+same wherever it halts, and whichever other runs are in its cohort.
+"""
+
 import dataclasses
 import math
-import signal
-import statistics
 import time
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from nptn_jax._src import files, hosts, progress
-from nptn_jax._src.errors import Diverged, Interrupted
-from nptn_jax._src.launch import stopping, tensorboard
-from nptn_jax._src.models.network import Variables
-from nptn_jax._src.recipes.fitted_head import with_fitted_head
 from nptn_jax._src.recipes.jobs import Job
-from nptn_jax._src.recipes.origin import starting_variables
-from nptn_jax._src.runs import checkpoints, evaluator, weights, workdir
-from nptn_jax._src.runs.run import Run
-from nptn_jax._src.search.range_search import RangeSearch, searches
-from nptn_jax._src.training import parallel, steps
-from nptn_jax._src.training.feed import NOTHING, SAVE, STOP, Feed
-from nptn_jax._src.training.scorer import Scorer
+from nptn_jax._src.scoring.predictions import Predictions
+from nptn_jax._src.training import steps
+from nptn_jax._src.training.cohort import Cohort
+from nptn_jax._src.training.feed import PADDING, Request, side_by_side
+from nptn_jax._src.training.scorer import Stopped
+from nptn_jax._src.training.steps import Recipe, TrainState
+from nptn_jax._src.transformations.augmentation import Augmentation
+
+HeldOut = dict[str, Predictions]  # by the part's name: "validation" or "test"
 
 
 @dataclasses.dataclass(frozen=True)
-class LoopOptions:
-    """How a run is carried out. None of this changes its result."""
+class Position:
+    """Where a cohort stands. `advance` reuses its arrays' memory, so it serves only once.
 
-    checkpoint_seconds: float = 60.0
-    progress: bool = True
-    profile: bool = False
-    tensorboard: bool = False
-    callback: Callable[[dict[str, Any], Run], Any] | None = None
+    Attributes:
+        state, recipes: Of all members, on the devices.
+        steps, epochs: How many each member has finished.
+        active: The numbers of the members that still train.
+        statistics_fit: Whether BatchNorm's statistics were estimated after the last step.
+    """
+
+    state: TrainState
+    recipes: Recipe
+    steps: tuple[int, ...]
+    epochs: tuple[int, ...]
+    active: frozenset[int]
+    statistics_fit: bool = False
+
+    def without(self, *members: int) -> "Position":
+        return dataclasses.replace(self, active=self.active - set(members))
 
 
-class Trainer:
-    """A run in progress. The order of examples and the augmentation follow from the step."""
+class Stepped(NamedTuple):
+    """A call has ended, in which the members took `steps` in all."""
 
-    def __init__(self, folder: Path, job: Job, options: LoopOptions) -> None:
-        spec, self._data = job.spec, job.data
-        self._folder, self._spec, self._options = folder, spec, options
-        self._batch_size, self._epochs = spec.config.batch_size, spec.config.epochs
-        self.replicas = parallel.Replicas.for_batch(self._batch_size)
-        self._program, values = steps.program_of(spec)
-        self._train = parallel.training_call(self._program, self.replicas)
-        self._scorer = Scorer(spec, job.data, self.replicas)
-        self._rates, self._values = values.rates, self.replicas.replicate(values)
+    steps: int
+    seconds: float | None  # since the call before it; None for the first of a stretch
 
-        saved = hosts.on_first_host(
-            lambda: list(checkpoints.restore(folder / workdir.CHECKPOINTS) or ())
-        )
-        if saved:
-            state = checkpoints.from_arrays(saved[0], steps.state_shapes(self._program), folder)
-        else:
-            variables = spec.network.initial_variables(spec.config.seed)
-            if job.origin:
-                variables = starting_variables(job.origin, spec, variables)
-                variables = hosts.on_first_host(lambda: self._keep_start(variables))
-            state = jax.jit(steps.initial_state, static_argnums=0)(self._program, variables)
-        self._state = self.replicas.replicate(state)
-        self._search = None
-        if searches(spec.config.augment):
-            assert job.data.validation is not None
-            self._search = RangeSearch(spec, job.data.train, job.data.validation)
-            if saved:
-                self._search.restore(saved[0], folder)
-            self._use_ranges()
-        self.history: list[dict[str, Any]] = saved[1]["history"] if saved else []
-        self._saved_at = time.monotonic()
-        self._began = self._saved_at - (saved[1]["train_seconds"] if saved else 0.0)
-        self._step_seconds: collections.deque[float] = collections.deque(maxlen=1000)
-        self._latest: dict[str, tuple[int, evaluator.Predictions]] = {}  # by part, with the step
-        self._has_compiled = False
-        self._estimated_at = -1  # the step whose weights BatchNorm's statistics fit
 
-    def _keep_start(self, taken_over: Variables) -> Variables:
-        """Completes the first weights, and stores them as the control for what is learned."""
-        variables = with_fitted_head(self._spec, self._data.train, taken_over)
-        with files.atomic(self._folder / workdir.START) as scratch:
-            weights.write(scratch, checkpoints.to_arrays(variables))
-        return variables
+class Diverged(NamedTuple):
+    """A member's loss is not finite. It takes no further part."""
 
-    @property
-    def seconds(self) -> float:
-        """Wall time over all sittings, with compilation and evaluation."""
-        return time.monotonic() - self._began
+    member: int
 
-    @property
-    def step_ms(self) -> float | None:
-        """The median of the latest steps, if any epoch had two calls to time one between."""
-        return (
-            round(1000 * statistics.median(self._step_seconds), 3) if self._step_seconds else None
-        )
 
-    @property
-    def ruined_pairs(self) -> dict[str, list[str]]:
-        """As in `RangeSearch`."""
-        return self._search.ruined_pairs if self._search else {}
+class EpochEnded(NamedTuple):
+    """A member has finished an epoch. `held_out` is empty if that epoch is not scored."""
 
-    def run(self) -> None:
-        """Trains to the last epoch and saves; or saves and raises `Interrupted`."""
-        if hosts.is_first_host():
-            workdir.write_metrics(self._folder, self.history)
-        shown = self._options.progress and hosts.is_first_host()
-        counts = {"total": self._spec.total_steps, "initial": self._step(), "unit": "step"}
-        bar = progress.bar(None, self._folder.name[:40], disable=not shown, **counts)
-        scalars = self._options.tensorboard and hosts.is_first_host()
-        with (
-            bar,
-            tensorboard.writer(self._folder, self.history)
-            if scalars
-            else contextlib.nullcontext() as log,
-            stopping.catching_signals() as signals,
-        ):
-            feed = Feed(
-                self._data.train, self.replicas, self._batch_size, self._spec.steps_per_epoch
-            )
-            self._scorer.compile_meanwhile(steps.variables_of(self._state))
-            try:
-                while len(self.history) < self._epochs:
-                    with self._profiler():
-                        self._train_epoch(feed, signals, bar)
-                    self._finish_epoch(signals)
-                    if log:
-                        log(self.history[-1])
-                    self._call_back()
-                    part = list(self._data.parts())[1]  # A test score should sway no decision.
-                    if (error := self.history[-1].get(f"{part}_error")) is not None:
-                        bar.set_postfix_str(f"{part} error {error:.2f}%", refresh=False)
-                self._save()
-                if signals:
-                    raise stopping.Stop
-            except stopping.Stop:
-                self._save()
-                raise Interrupted(
-                    f"Stopped at step {self._step():,} of {self._spec.total_steps:,}, and saved in "
-                    f"{self._folder}. Run the same command again to go on.",
-                    signals[0] if signals else signal.SIGTERM,
-                ) from None
+    member: int
+    row: dict[str, float]  # the epoch's number, last step and rate, and its training means
+    held_out: HeldOut
 
-    def _use_ranges(self) -> None:
-        assert self._search is not None
-        self._values = self._values._replace(
-            ranges=self.replicas.replicate(self._search.state["ranges"].copy())
-        )
 
-    def _steps_until_search(self) -> float:
-        """Runs a round of the search first, if one is due."""
-        if not self._search:
-            return math.inf
-        if self._search.next_step <= self._step():
-            self._estimate_statistics()
-            variables = steps.variables_of(self._state)
-            self._search.run_round(lambda part: self._scorer.predictions(part, variables))
-            self._use_ranges()
-        return self._search.next_step - self._step()
+class Finished(NamedTuple):
+    """A member has finished its last epoch. It takes no further part."""
 
-    def _step(self) -> int:
-        return int(parallel.first(self._state["step"]))
+    member: int
+    held_out: HeldOut
 
-    def _profiler(self) -> contextlib.AbstractContextManager[Any]:
-        """Traces the second epoch, which has no compilation in it, or else the only one."""
-        if self._options.profile and len(self.history) == min(1, self._epochs - 1):
-            return jax.profiler.trace(self._folder / "profile")
-        return contextlib.nullcontext()
 
-    def _train_epoch(self, feed: Feed, signals: list[int], bar: Any) -> None:
-        epoch, count = len(self.history), self._spec.steps_per_epoch
-        random, labels = (
-            np.random.RandomState([self._spec.config.seed, epoch]),
-            self._data.train.labels,
-        )
-        if self._spec.config.balance == "sampling":
-            chances = 1 / np.bincount(labels)[labels]
-            order = random.choice(len(labels), len(labels), p=chances / chances.sum())
-        else:
-            order = random.permutation(len(labels))
-        ids = order[: count * self._batch_size].reshape(count, -1)[self._step() - epoch * count :]
+class Halted(NamedTuple):
+    """The last event of `advance`: where the cohort now stands, and what the hosts agreed on."""
 
-        def call(batches: steps.Batches, requests: np.ndarray) -> Any:
-            self._state, output = self._train(self._state, self._values, batches, requests)
-            return output
+    position: Position
+    request: Request
 
-        def request() -> int:
-            if signals or time.monotonic() - self._saved_at < self._options.checkpoint_seconds:
-                return STOP if signals else NOTHING
-            self._saved_at = math.inf  # It is asked for once.
-            return SAVE
 
-        while len(ids):
-            now, ids = np.split(ids, [int(min(len(ids), self._steps_until_search()))])
-            ended = 0.0
-            for done, loss, save in feed.run(call, now, request):
-                began, ended = ended, time.perf_counter()
-                if began:
-                    self._step_seconds.append((ended - began) / done)
-                self._check_finite(loss)
-                if not self._has_compiled:  # That wait says nothing of the time to go.
-                    bar.unpause()
-                    self._has_compiled = True
-                bar.update(done)
-                if save:
-                    self._save()
+Event = Stepped | Diverged | EpochEnded | Finished | Halted
 
-    def _estimate_statistics(self) -> None:
-        """All hosts must call this together."""
-        if self._program.estimates_statistics and self._estimated_at != (step := self._step()):
-            variables, last = steps.variables_of(self._state), step == self._spec.total_steps
-            self._state["batch_stats"] = self._scorer.statistics(variables, last)
-            self._estimated_at = step
 
-    def _score(self, name: str, signals: list[int]) -> dict[str, float]:
-        self._estimate_statistics()
-        variables = steps.variables_of(self._state)
-        found = self._scorer.predictions(
-            self._data.parts()[name], variables, lambda: STOP if signals else NOTHING
-        )
-        self._check_finite(found.losses)
-        self._latest[name] = self._step(), found
-        scores = evaluator.measure(found, self._spec.trained_classes)
-        return {f"{name}_{metric}": value for metric, value in scores.items()}
+def start(cohort: Cohort, states: Sequence[TrainState], epochs: Sequence[int]) -> Position:
+    """Puts each member's state on the devices. `epochs` counts those that it has finished."""
+    position = Position(
+        cohort.placement.stack(states),
+        cohort.placement.stack(cohort.recipes),
+        tuple(int(state.step) for state in states),
+        tuple(epochs),
+        frozenset(range(len(states))),
+    )
+    cohort.scorer.compile_meanwhile(position.state.variables)
+    return position
 
-    def predictions(self, name: str) -> evaluator.Predictions:
-        """Of a held-out part, with the present weights. All hosts must call this together."""
-        if name not in self._latest or self._latest[name][0] != self._step():
-            self._score(name, [])
-        return self._latest[name][1]
 
-    def _finish_epoch(self, signals: list[int]) -> None:
-        step = self._step()
-        rate = float(self._program.optimizer.rate(self._rates, step - 1))
-        row = {"epoch": len(self.history) + 1, "step": step, "learning_rate": float(f"{rate:.6g}")}
-        loss, errors, count = map(float, parallel.first(self._state["totals"]))
-        row |= {"train_loss": loss / count, "train_error": 100 * errors / count}
-        row |= {name: float(v) / count for name, v in parallel.first(self._state["sown"]).items()}
-        row |= {f"ranges/{k}": v for k, v in self._search.found.items()} if self._search else {}
-        if row["epoch"] % self._spec.config.eval_every == 0 or row["epoch"] == self._epochs:
-            for name in list(self._data.parts())[1:]:
-                row |= self._score(name, signals)
-        self.history.append(row)
-        self._state |= self.replicas.replicate(steps.empty_sums(self._program))
-        if hosts.is_first_host():
-            workdir.write_metrics(self._folder, self.history)
+def with_augmentations(
+    cohort: Cohort, position: Position, by_member: Mapping[int, Augmentation]
+) -> Position:
+    """Gives these members other ranges for `augment`, and all others their own."""
+    recipes = list(cohort.recipes)
+    for member, augmentation in by_member.items():
+        recipes[member] = recipes[member].with_augment(augmentation)
+    return dataclasses.replace(position, recipes=cohort.placement.stack(recipes))
 
-    def _call_back(self) -> None:
-        if self._options.callback:
-            self._estimate_statistics()
-        if self._options.callback and hosts.is_first_host():
-            run = Run(self._folder, self._spec, None)
-            run.variables = parallel.first(steps.variables_of(self._state))
-            try:
-                self._options.callback(dict(self.history[-1]), run)
-            except BaseException:
-                self._save()
-                raise
 
-    def _check_finite(self, *arrays: np.ndarray) -> None:
-        if not all(np.isfinite(array).all() for array in arrays):
-            raise Diverged(
-                f"training diverged in epoch {len(self.history) + 1}: the loss is not finite. In a "
-                f"new workdir, try a lower learning_rate than {self._spec.config.learning_rate:g}."
-            )
+def with_fitting_statistics(cohort: Cohort, position: Position) -> Position:
+    """Estimates BatchNorm's statistics, as weights need before they are scored or saved."""
+    if position.statistics_fit or not cohort.scorer.estimates_statistics:
+        return position
+    pairs = zip(position.steps, cohort.jobs, strict=True)
+    is_last = [step == job.spec.total_steps for step, job in pairs]
+    variables = position.state.variables
+    variables = variables | {"batch_stats": cohort.scorer.statistics(variables, is_last)}
+    state = position.state._replace(variables=variables)
+    return dataclasses.replace(position, state=state, statistics_fit=True)
 
-    def _save(self) -> None:
-        self._estimate_statistics()
-        if hosts.is_first_host():
-            arrays = checkpoints.to_arrays(parallel.first(self._state))
-            self._check_finite(*(a for name, a in arrays.items() if not name.startswith("sown.")))
-            arrays |= checkpoints.to_arrays({"search": self._search.state}) if self._search else {}
-            record = {"history": self.history, "train_seconds": self.seconds}
-            checkpoints.save(self._folder / workdir.CHECKPOINTS, arrays, record)
-        self._saved_at = time.monotonic()
+
+def advance(
+    cohort: Cohort,
+    position: Position,
+    request: Callable[[], Request],
+    pauses: Mapping[int, float],
+) -> Iterator[Event]:
+    """Trains each active member to the end of its epoch, and scores those that are due.
+
+    Args:
+        cohort: The runs.
+        position: Where they stand.
+        request: Is asked before each call on the devices. Any request halts the cohort early.
+        pauses: For some members, a step at which to halt, even within an epoch.
+    """
+    position, agreed = yield from _train(cohort, position, request, pauses)
+    if agreed != Request.STOP:
+        try:
+            position = yield from _end_epochs(cohort, position, request)
+        except Stopped:
+            agreed = Request.STOP
+    yield Halted(position, agreed)
+
+
+def _batches_of_epoch(job: Job, epoch: int) -> np.ndarray:
+    """Shuffles a run's training examples into an epoch's batches (steps, B)."""
+    config, labels = job.spec.config, job.data.train.labels
+    random = np.random.RandomState([config.seed, epoch])
+    if config.balance == "sampling":
+        chances = 1 / np.bincount(labels)[labels]
+        order = random.choice(len(labels), len(labels), p=chances / chances.sum())
+    else:
+        order = random.permutation(len(labels))
+    return order[: job.spec.steps_per_epoch * config.batch_size].reshape(-1, config.batch_size)
+
+
+def _next_batches(cohort: Cohort, position: Position, member: int, pause: float) -> np.ndarray:
+    """Returns the batches that are left of a member's epoch, up to its pause."""
+    job, epoch, step = cohort.jobs[member], position.epochs[member], position.steps[member]
+    if member not in position.active or step == job.spec.total_steps:
+        return np.zeros((0, job.spec.config.batch_size), np.int32)
+    left = _batches_of_epoch(job, epoch)[step - epoch * job.spec.steps_per_epoch :]
+    return left[: int(min(len(left), pause - step))]
+
+
+def _train(
+    cohort: Cohort, position: Position, request: Callable[[], Request], pauses: Mapping[int, float]
+) -> Generator[Event, None, tuple[Position, Request]]:
+    members = range(len(cohort.jobs))
+    ids = side_by_side(
+        [_next_batches(cohort, position, m, pauses.get(m, math.inf)) for m in members]
+    )
+    state, step_counts, active = position.state, np.array(position.steps), set(position.active)
+    agreed, last_ended = Request.NOTHING, None
+
+    def call(images: jax.Array, batches: steps.Batch, requests: np.ndarray) -> object:
+        nonlocal state
+        state, output = cohort.train(state, position.recipes, images, batches, requests)
+        return output
+
+    parts = [job.data.train for job in cohort.jobs]
+    for completed in cohort.feed.run(call, parts, ids, request):
+        taken = np.count_nonzero(completed.ids[:, :, 0] != PADDING, axis=1)
+        step_counts += taken
+        agreed, now = max(agreed, completed.request), time.perf_counter()
+        yield Stepped(int(taken.sum()), None if last_ended is None else now - last_ended)
+        last_ended = now
+        for member in [member for member in sorted(active) if not completed.outputs[member]]:
+            active.remove(member)
+            yield Diverged(member)
+        if not active:
+            break
+    reached = Position(
+        state, position.recipes, tuple(step_counts.tolist()), position.epochs, frozenset(active)
+    )
+    return reached, agreed
+
+
+def _score(
+    cohort: Cohort, position: Position, members: Sequence[int], request: Callable[[], Request]
+) -> dict[int, HeldOut]:
+    """Scores these members' held-out parts. Only a request to stop interrupts that."""
+
+    def only_stop() -> Request:
+        return Request.STOP if request() == Request.STOP else Request.NOTHING
+
+    found: dict[int, HeldOut] = {member: {} for member in members}
+    for name in ("validation", "test"):
+        by_member = {member: cohort.jobs[member].data.parts().get(name) for member in members}
+        if parts := {member: part for member, part in by_member.items() if part}:
+            scored = cohort.scorer.predictions(position.state.variables, parts, only_stop)
+            for member, predictions in scored.items():
+                found[member][name] = predictions
+    return found
+
+
+def _row(cohort: Cohort, member: int, epoch: int, sums: steps.Measurements) -> dict[str, float]:
+    """Turns the sums over a member's epoch, which counts from 1, into its row of metrics."""
+    step = epoch * cohort.jobs[member].spec.steps_per_epoch
+    rate = cohort.program.optimizer.rate(cohort.recipes[member].rates, np.array(step - 1))
+    totals = {name: float(total) for name, total in sums.items()}
+    count = totals.pop("images")
+    return {
+        "epoch": epoch,
+        "step": step,
+        "learning_rate": float(f"{rate:.6g}"),
+        "train_loss": totals.pop("loss") / count,
+        "train_error": 100 * totals.pop("errors") / count,
+        **{name: total / count for name, total in totals.items()},
+    }
+
+
+def _end_epochs(
+    cohort: Cohort, position: Position, request: Callable[[], Request]
+) -> Generator[Event, None, Position]:
+    """Closes the epoch of every member that has taken all its steps."""
+    epochs, ended, finished, to_score = list(position.epochs), [], [], []
+    for member in sorted(position.active):
+        spec = cohort.jobs[member].spec
+        if position.steps[member] == (epochs[member] + 1) * spec.steps_per_epoch:
+            epochs[member] += 1
+            ended.append(member)
+        if epochs[member] == spec.config.epochs:  # It may also have been resumed at its very end.
+            finished.append(member)
+        if member in finished or (member in ended and epochs[member] % spec.config.eval_every == 0):
+            to_score.append(member)
+    if not ended and not finished:
+        return position
+    if to_score:
+        position = with_fitting_statistics(cohort, position)
+    held_out = _score(cohort, position, to_score, request)
+
+    sums, diverged = cohort.placement.unstack(position.state.sums), []
+    for member in sorted({*ended, *finished}):
+        found = held_out.get(member, {})
+        if not all(np.isfinite(part.losses).all() for part in found.values()):
+            diverged.append(member)
+            yield Diverged(member)
+            continue
+        if member in ended:
+            yield EpochEnded(member, _row(cohort, member, epochs[member], sums[member]), found)
+            sums[member] = steps.empty_sums(cohort.program.network)
+        if member in finished:
+            yield Finished(member, found)
+    state = position.state._replace(sums=cohort.placement.stack(sums))
+    position = dataclasses.replace(position, state=state, epochs=tuple(epochs))
+    return position.without(*finished, *diverged)

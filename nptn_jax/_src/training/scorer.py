@@ -1,99 +1,147 @@
-"""Scores a run in progress, with BatchNorm statistics that fit its weights."""
+"""Scores the members of a cohort, with BatchNorm statistics that fit their weights."""
 
-import functools
+import math
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
 
+from nptn_jax._src import hosts
 from nptn_jax._src.data import splits
-from nptn_jax._src.data.dataset import Dataset, Part
-from nptn_jax._src.runs import evaluator
-from nptn_jax._src.runs.spec import RunSpec
-from nptn_jax._src.training import parallel, steps
-from nptn_jax._src.training.feed import NOTHING, Feed
+from nptn_jax._src.data.dataset import Part
+from nptn_jax._src.models.network import Variables
+from nptn_jax._src.recipes.jobs import Job
+from nptn_jax._src.scoring import predictions
+from nptn_jax._src.scoring.predictions import Predictions
+from nptn_jax._src.training import calls, steps
+from nptn_jax._src.training.feed import PADDING, Completed, Feed, Images, Request, side_by_side
+from nptn_jax._src.training.placement import Placement
 
 # The images for an estimate are a tenth of those trained on, within these limits. A forward pass
 # takes a third of a step, so that adds about 3%.
 _DURING_TRAINING, _AT_THE_END = (32, 1024), (512, 4096)
 
 
+class Stopped(Exception):
+    """All hosts have agreed to stop, so a pass was abandoned."""
+
+
+def _sample(job: Job, limits: tuple[int, int], passes: int) -> np.ndarray:
+    """Chooses whole batches (any, B) of training images, with the classes in proportion."""
+    config = job.spec.config
+    order = splits.interleaved(job.data.train, config.balance == "sampling")
+    count = min(np.clip(passes * len(order) // 10, *limits), len(order))
+    return np.resize(order, (max(1, round(count / config.batch_size)), config.batch_size))
+
+
 class Scorer:
-    def __init__(self, spec: RunSpec, data: Dataset, replicas: parallel.Replicas) -> None:
-        self._spec, self._batch_size = spec, spec.config.batch_size
-        program, values = steps.program_of(spec)
-        self._program = parallel.scoring_call(program.scoring, replicas)
-        self._values = replicas.replicate(values._replace(ranges=(), class_weights=None))
-        self._order = splits.interleaved(data.train, spec.config.balance == "sampling")
-        batches = -(-len(data.test) // self._batch_size)
-        if program.estimates_statistics:
-            batches = min(batches, len(self._sample(last=False)))
-        self._train = data.train
-        self._feed = functools.partial(
-            Feed,
-            replicas=replicas,
-            batch_size=self._batch_size,
-            num_batches=batches,
-            resident=False,
-        )
+    """Its `variables` are those of all members, on the devices. All hosts must call it together."""
+
+    def __init__(self, jobs: Sequence[Job], placement: Placement, images: Images) -> None:
+        self._placement, self._batch_size = placement, jobs[0].spec.config.batch_size
+        self._trained_on = [job.data.train for job in jobs]
+        program = steps.ScoringProgram.of(jobs[0].spec)
+        self.estimates_statistics = program.estimates_statistics
+        self._call = calls.scoring_call(program, placement)
+        in_use = {name for job in jobs for name, limit in job.spec.test_ranges.items() if limit}
+        self._recipes = placement.stack([steps.ScoringRecipe.of(j.spec, in_use) for j in jobs])
+        self._samples = [_sample(job, _DURING_TRAINING, 1) for job in jobs]
+        self._last_samples = [_sample(job, _AT_THE_END, job.spec.config.epochs) for job in jobs]
+        batches = math.ceil(max(len(job.data.test) for job in jobs) / self._batch_size)
+        if self.estimates_statistics:
+            batches = min(batches, max(map(len, self._samples)))
+        self._feed = Feed(images, placement, jobs[0].data.train, self._batch_size, batches)
         self._compiling: threading.Thread | None = None
 
-    def compile_meanwhile(self, variables: steps.State) -> None:
-        """Beside the training step's compilation. An accelerator's tuning must not be disturbed."""
+    def compile_meanwhile(self, variables: Variables) -> None:
+        """Compiles in a thread, while the training step does.
+
+        That is only for a CPU: an accelerator times its kernels as it compiles.
+        """
         if jax.default_backend() == "cpu" and jax.process_count() == 1:
-            batches = self._feed(self._train).batches(np.zeros((0, self._batch_size), np.int32))
-            shares = np.zeros(batches.ids.shape[:2], np.float32)
-            given = variables, self._values, batches, shares, np.int32(shares[:, 0])
-            lowered = self._program.lower(*given)
+            no_ids = np.zeros((self._placement.members, 0, self._batch_size), np.int32)
+            images, batches = self._feed.batches(self._trained_on, no_ids)
+            shares = np.zeros(batches.ids.shape[:3], np.float32)
+            requests = np.zeros(batches.ids.shape[:2], np.int32)
+            arguments = variables, self._recipes, images, batches, shares, requests
+            lowered = self._call.lower(*arguments)  # type: ignore[attr-defined]
             self._compiling = threading.Thread(target=lowered.compile)
             self._compiling.start()
 
-    def _sample(self, last: bool) -> np.ndarray:
-        """Whole batches of training images, with the classes in proportion."""
-        trained = len(self._order) * (self._spec.config.epochs if last else 1)
-        count = np.clip(trained // 10, *(_AT_THE_END if last else _DURING_TRAINING))
-        batches = max(1, round(min(count, len(self._order)) / self._batch_size))
-        return np.resize(self._order, (batches, self._batch_size))
-
     def _pass(
         self,
-        part: Part,
-        variables: steps.State,
+        variables: Variables,
+        parts: Sequence[Part],
         ids: np.ndarray,
         shares: np.ndarray,
-        request: Callable[[], int],
-    ) -> tuple[list[evaluator.Predictions], Any]:
+        request: Callable[[], Request],
+    ) -> tuple[list[Completed], Variables]:
+        """Returns the calls for `ids` (members, n, B), and the statistics after them.
+
+        Each batch is merged into those statistics by its share (members, n).
+        """
         if self._compiling:
             self._compiling.join()
-        feed, variables = self._feed(part), dict(variables)
-        padded = np.pad(np.float32(shares), (0, -len(shares) % feed.steps))
-        by_call = iter(padded.reshape(-1, 1, feed.steps))
+        size, statistics = self._feed.steps, variables["batch_stats"]
+        shares = np.pad(shares.astype(np.float32), [(0, 0), (0, -shares.shape[1] % size)])
+        by_call = iter(np.split(self._placement.to_slots(shares), shares.shape[1] // size, axis=2))
 
-        def call(batches: steps.Batches, requests: np.ndarray) -> Any:
-            given = next(by_call).repeat(len(requests), axis=0)
-            variables["batch_stats"], output = self._program(
-                variables, self._values, batches, given, requests
+        def call(images: jax.Array, batches: steps.Batch, requests: np.ndarray) -> object:
+            nonlocal statistics
+            current = variables | {"batch_stats": statistics}
+            statistics, output = self._call(
+                current, self._recipes, images, batches, next(by_call), requests
             )
             return output
 
-        calls = [
-            jax.tree.map(np.concatenate, found) for _, found, _ in feed.run(call, ids, request)
-        ]
-        return calls, variables["batch_stats"]
+        completed = list(self._feed.run(call, parts, ids, request))
+        if any(each.request == Request.STOP for each in completed):
+            raise Stopped
+        return completed, statistics
 
-    def statistics(self, variables: steps.State, last: bool) -> Any:
-        """`batch_stats` for these weights. They depend on no earlier statistics."""
-        ids = self._sample(last)
-        shares = 1 / np.arange(1, len(ids) + 1)
-        return self._pass(self._train, variables, ids, shares, lambda: NOTHING)[1]
+    def statistics(self, variables: Variables, is_last: Sequence[bool]) -> Variables:
+        """Estimates `batch_stats` for these weights. They depend on no earlier statistics.
+
+        A member whose weights are its last ones gets a larger sample.
+        """
+        choices = zip(self._samples, self._last_samples, is_last, strict=True)
+        ids = side_by_side([larger if last else usual for usual, larger, last in choices])
+        shares = (ids[:, :, 0] != PADDING) / np.arange(1, ids.shape[1] + 1)
+        return self._pass(variables, self._trained_on, ids, shares, lambda: Request.NOTHING)[1]
 
     def predictions(
-        self, part: Part, variables: steps.State, request: Callable[[], int] = lambda: NOTHING
-    ) -> evaluator.Predictions:
-        ids: np.ndarray = np.arange(len(part))
-        ids = np.pad(ids, (0, -len(ids) % self._batch_size), constant_values=-1)
-        ids = ids.reshape(-1, self._batch_size)
-        calls, _ = self._pass(part, variables, ids, np.zeros(len(ids)), request)
-        return evaluator.joined(calls, len(part))
+        self,
+        variables: Variables,
+        parts: dict[int, Part],
+        request: Callable[[], Request] = lambda: Request.NOTHING,
+    ) -> dict[int, Predictions]:
+        """Scores a part for each of some members, by the member's number."""
+        batches = []
+        for member in range(self._placement.members):
+            own = np.arange(len(parts.get(member, ())))
+            own = np.pad(own, (0, -len(own) % self._batch_size), constant_values=PADDING)
+            batches.append(own.reshape(-1, self._batch_size))
+        ids = side_by_side(batches)
+        every_part = [parts.get(member, idle) for member, idle in enumerate(self._trained_on)]
+        completed, _ = self._pass(variables, every_part, ids, np.zeros(ids.shape[:2]), request)
+        found = {}
+        for member, part in parts.items():
+            by_call = [jax.tree.map(np.concatenate, each.outputs[member]) for each in completed]
+            found[member] = predictions.joined(by_call).subset(slice(len(part)))
+        return found
+
+
+def predictor_of(
+    job: Job, read_variables: Callable[[], Variables], estimate: bool = False
+) -> Callable[[Part], Predictions]:
+    """Returns a function that scores any part with one run's variables, as its training does.
+
+    Only the first host reads them. With `estimate`, BatchNorm's statistics are made anew.
+    """
+    placement = Placement.of(1, job.spec.config.batch_size)
+    scorer = Scorer([job], placement, Images(placement))
+    on_devices = placement.stack([hosts.on_first_host(read_variables)])
+    if estimate and scorer.estimates_statistics:
+        on_devices["batch_stats"] = scorer.statistics(on_devices, is_last=[True])
+    return lambda part: scorer.predictions(on_devices, {0: part})[0]

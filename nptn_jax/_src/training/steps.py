@@ -1,7 +1,11 @@
-"""What one device computes: the initial state, and runs of training and evaluation steps."""
+"""What one run computes on one device: a training step, and a batch of scoring.
+
+Nothing here knows of other runs or of files. calls.py maps these functions over runs and devices.
+"""
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,203 +13,276 @@ import numpy as np
 import optax
 
 from nptn_jax._src.layers import batch_statistics
-from nptn_jax._src.models.network import Network, normalize
-from nptn_jax._src.runs import evaluator
+from nptn_jax._src.models.network import Network, Variables, normalize
 from nptn_jax._src.runs.spec import RunSpec
-from nptn_jax._src.training.optimizers import Optimizer, Rates
+from nptn_jax._src.scoring import predictions
+from nptn_jax._src.scoring.predictions import Predictions
+from nptn_jax._src.training.optimizers import Number, Optimizer, Rates
 from nptn_jax._src.transformations import augmentation
+from nptn_jax._src.transformations.augmentation import Augmentation
 
-AXIS = "devices"
-
-# The model's variables, and under these keys: the optimiser's state; the step; the epoch's sums of
-# loss, errors and examples; and its sums of what the model sows.
-State = dict[str, Any]
-_NOT_VARIABLES = ("optimizer", "step", "totals", "sown")
-
-
-class Scoring(NamedTuple):
-    """All that is compiled into the scoring of a run."""
-
-    network: Network
-    in_testing: tuple[float, int]
-    estimates_statistics: bool
+# By name, sums over images: of the "loss", the "errors" and the "images" themselves, and of each
+# value that the model sows, such as "losses/penalty".
+Measurements = dict[str, Number]
+_AUGMENTATION_STREAM, _MODEL_STREAM = 1, 2  # of a seed's random numbers
 
 
 class Program(NamedTuple):
-    """All that is compiled into a run's steps. Runs with equal programs share compilations."""
+    """The choices that are compiled into a run's training step."""
 
     network: Network
     optimizer: Optimizer
-    augmentation: augmentation.Augmentation
-    own_code: str | None  # the checksum of a user's transformations
-    in_training: tuple[float, int, bool]  # the arguments of `as_in_the_paper`
-    in_testing: tuple[float, int]
     label_smoothing: float
-    estimates_statistics: bool
     freezes_statistics: bool
 
-    @property
-    def scoring(self) -> Scoring:
-        return Scoring(self.network, self.in_testing, self.estimates_statistics)
+    @classmethod
+    def of(cls, spec: RunSpec) -> "Program":
+        config = spec.config
+        optimizer = Optimizer(config.optimizer, config.schedule, bool(config.clip_norm))
+        is_frozen = config.batch_statistics == "frozen"
+        return cls(spec.network, optimizer, config.label_smoothing, is_frozen)
 
 
-class Values(NamedTuple):
-    """The numbers that a program takes at run time."""
+class Recipe(NamedTuple):
+    """The numbers that a training step takes at run time, so the runs of a cohort may differ."""
 
-    seed: Any
-    steps_per_epoch: Any
+    seed: Number
+    steps_per_epoch: Number
     rates: Rates
-    ranges: Any  # of the augmentation's transformations
-    mean: Any
-    deviation: Any
-    class_weights: Any  # or None
+    augmentations: list[Augmentation]  # in the order in which they are applied
+    mean: Number  # of each channel
+    deviation: Number
+    class_weights: Number
+
+    @classmethod
+    def of(cls, spec: RunSpec, also: Collection[str] = ()) -> "Recipe":
+        """`also` names the paper's transformations that other members of the run's cohort use."""
+        config = spec.config
+        warmup_steps = round(config.warmup_epochs * spec.steps_per_epoch)
+        numbers = config.learning_rate, config.weight_decay, config.clip_norm
+        rates = Rates(*np.array([*numbers, spec.total_steps, warmup_steps], np.float32))
+        weights = np.ones(len(spec.class_names), np.float32)
+        if config.balance == "weights":
+            counts = np.array(spec.class_counts)
+            weights[:] = counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
+        return cls(
+            np.array(config.seed, np.int32),
+            np.array(spec.steps_per_epoch, np.int32),
+            rates,
+            [*augmentation.of_the_paper(spec.papers_training_ranges, also), spec.augmentation],
+            np.array(spec.mean, np.float32),
+            np.array(spec.deviation, np.float32),
+            weights,
+        )
+
+    def with_augment(self, augment: Augmentation) -> "Recipe":
+        """Replaces the last augmentation, which is that of the setting `augment`."""
+        return self._replace(augmentations=[*self.augmentations[:-1], augment])
 
 
-def program_of(spec: RunSpec) -> tuple[Program, Values]:
-    config, network = spec.config, spec.network
-    drawn, ranges = augmentation.of(spec.ranges, spec.image_shape, spec.fill)
-    penalizes = bool(config.weight_decay) and config.optimizer != "adamw"
-    program = Program(
-        network,
-        Optimizer(config.optimizer, config.schedule, bool(config.clip_norm), penalizes),
-        drawn if drawn.transformations else augmentation.Augmentation(),
-        spec.checksums.get("augment"),
-        (config.rotation, config.translation + config.train_shift, config.flip),
-        (config.rotation, config.translation),
-        config.label_smoothing,
-        config.batch_statistics == "estimated" and bool(network.variable_shapes["batch_stats"]),
-        config.batch_statistics == "frozen",
+class TrainState(NamedTuple):
+    """All that a step changes, and so all that a checkpoint holds of a run."""
+
+    variables: Variables  # the model's "params", "batch_stats" and any other collections
+    optimizer: optax.OptState
+    step: Number
+    sums: Measurements  # over the epoch so far
+
+
+class Batch(NamedTuple):
+    """One device's share of a batch: b examples. It may lead with an axis of several batches."""
+
+    rows: Number  # (b,): where each example is in the images that come with the batch
+    labels: Number  # (b,)
+    ids: Number  # (b,): each example's number in its part, or -1 for padding
+
+
+def pixels_of(images: jax.Array, batch: Batch, network: Network) -> jax.Array:
+    """Looks up a batch's pixels (b, H, W, C), from 0 to 255.
+
+    `images` (any, H * W * C) are uint8 or uint16. They are flat, so that a TPU does not pad them.
+    """
+    packed = images[batch.rows].reshape(-1, *network.image_shape)
+    return packed.astype(jnp.float32) / (1 if packed.dtype == jnp.uint8 else 257)
+
+
+def empty_sums(network: Network) -> Measurements:
+    names = ["loss", "errors", "images", *network.training_shapes[2]]
+    return {name: np.zeros((), np.float32) for name in names}
+
+
+def initial_state(spec: RunSpec, variables: Variables) -> TrainState:
+    """Returns the state before the first step, on the host. Every optimiser starts from zeros."""
+    optimizer = Program.of(spec).optimizer.build(
+        Recipe.of(spec).rates, spec.network.parameter_options
     )
-    warmup = round(config.warmup_epochs * spec.steps_per_epoch)
-    rates = config.learning_rate, config.weight_decay, config.clip_norm, spec.total_steps, warmup
-    seed, steps_per_epoch = np.int32(config.seed), np.int32(spec.steps_per_epoch)
-    counts, weights = np.array(spec.class_counts), None
-    if config.balance == "weights":
-        weights = np.float32(counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1))
-    mean, deviation = np.array([spec.mean, spec.deviation], np.float32)
-    return program, Values(
-        seed, steps_per_epoch, Rates(*map(np.float32, rates)), ranges, mean, deviation, weights
+    shapes = jax.eval_shape(optimizer.init, variables["params"])
+    zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+    return TrainState(variables, zeros, np.zeros((), np.int32), empty_sums(spec.network))
+
+
+def augmented(recipe: Recipe, epoch: Number, pixels: jax.Array, ids: Number) -> jax.Array:
+    """Transforms training images. What an image gets depends on the seed, the epoch and its id."""
+    stream = jax.random.fold_in(jax.random.key(recipe.seed), _AUGMENTATION_STREAM)
+    keys = augmentation.keys_of(jax.random.fold_in(stream, epoch), jnp.asarray(ids))
+    return augmentation.apply(recipe.augmentations, pixels, keys)
+
+
+def objective(
+    params: optax.Params,
+    program: Program,
+    recipe: Recipe,
+    state: TrainState,
+    inputs: jax.Array,
+    batch: Batch,
+    axis_name: str | None,
+) -> tuple[jax.Array, tuple[Measurements, Variables]]:
+    """Returns the number that training minimises, on the normalised images `inputs`.
+
+    With it come the batch's measurements, and the new values of the model's other variables.
+    """
+    network, count = program.network, len(batch.ids)
+    stream = jax.random.fold_in(jax.random.key(recipe.seed), _MODEL_STREAM)
+    key = jax.random.fold_in(stream, state.step)
+    with batch_statistics.frozen(program.freezes_statistics):
+        scores, updated, sown = network.training_scores(
+            state.variables | {"params": params}, inputs, key, jnp.asarray(batch.ids), axis_name
+        )
+    losses = network.loss(scores, jnp.asarray(batch.labels))
+    measurements: Measurements = {
+        "loss": losses.sum(),
+        "errors": jnp.sum(scores.argmax(axis=-1) != batch.labels, dtype=jnp.float32),
+        "images": jnp.float32(count),
+        **{name: count * value for name, value in sown.items()},
+    }
+    if share := program.label_smoothing:
+        over_all_classes = -jax.nn.log_softmax(scores.astype(jnp.float32)).mean(axis=-1)
+        losses = (1 - share) * losses + share * over_all_classes
+    weighted = losses * recipe.class_weights[batch.labels]
+    penalties = sum(value for name, value in sown.items() if name.startswith("losses/"))
+    return weighted.mean() + penalties, (measurements, updated)
+
+
+def train_step(
+    program: Program,
+    recipe: Recipe,
+    state: TrainState,
+    images: jax.Array,
+    batch: Batch,
+    axis_name: str | None,
+) -> TrainState:
+    """Takes one step of training. `axis_name` names the devices that share the batch, if any do."""
+    network, params = program.network, state.variables["params"]
+
+    # Look the images up, augment them and normalise them.
+    epoch = state.step // recipe.steps_per_epoch
+    pixels = augmented(recipe, epoch, pixels_of(images, batch, network), batch.ids)
+    inputs = normalize(pixels, recipe.mean, recipe.deviation)
+
+    # Differentiate the objective, and combine the shares of all devices.
+    gradients, (measurements, updated) = jax.grad(objective, has_aux=True)(
+        params, program, recipe, state, inputs, batch, axis_name
+    )
+    if axis_name:
+        gradients = jax.lax.pmean(gradients, axis_name)
+        measurements = jax.lax.psum(measurements, axis_name)
+
+    # Update the weights.
+    optimizer = program.optimizer.build(recipe.rates, network.parameter_options)
+    with jax.numpy_dtype_promotion("standard"):  # Optax mixes its step count with floats.
+        updates, optimizer_state = optimizer.update(gradients, state.optimizer, params)
+    return TrainState(
+        state.variables | updated | {"params": optax.apply_updates(params, updates)},
+        optimizer_state,
+        state.step + 1,
+        jax.tree.map(jnp.add, state.sums, measurements),
     )
 
 
-class Batches(NamedTuple):
-    """One device's share of K batches of b images."""
+def train_steps(
+    program: Program,
+    recipe: Recipe,
+    state: TrainState,
+    images: jax.Array,
+    batches: Batch,
+    axis_name: str | None,
+) -> TrainState:
+    """Takes a step on each of K batches. A batch of padding leaves the state as it was.
 
-    images: Any  # (any, H * W * C) uint8 or uint16; flat, so that a TPU does not pad them
-    rows: Any  # (K, b): where in `images` each example is
-    labels: Any  # (K, b)
-    ids: Any  # (K, b): each example's number in its part, or -1 for padding
+    Padding fills the last call of an epoch, and the calls of a run that waits for its cohort.
+    """
+    count = len(batches.ids)
+    may_be_padding = count > 1 or axis_name is None
 
-    def pixels(self, i: Any, image_shape: tuple[int, ...]) -> jax.Array:
-        """The i-th batch's images (b, H, W, C), from 0 to 255."""
-        images = self.images[self.rows[i]].reshape(-1, *image_shape)
-        return images.astype(jnp.float32) / (1 if images.dtype == jnp.uint8 else 257)
+    def step(state: TrainState, batch: Batch) -> tuple[TrainState, None]:
+        stepped = train_step(program, recipe, state, images, batch, axis_name)
+        if may_be_padding:
+            stepped = jax.tree.map(functools.partial(jnp.where, batch.ids[0] >= 0), stepped, state)
+        return stepped, None
 
-
-def initial_state(program: Program, variables: State) -> State:
-    optimizer = program.optimizer.build(Rates(), program.network.parameter_options)
-    state = {"optimizer": optimizer.init(variables["params"]), "step": jnp.zeros((), jnp.int32)}
-    return variables | state | empty_sums(program)
-
-
-def empty_sums(program: Program) -> State:
-    sown = dict.fromkeys(program.network.training_shapes[2], np.float32(0))
-    return {"totals": np.zeros(3, np.float32), "sown": sown}
-
-
-def state_shapes(program: Program) -> State:
-    return jax.eval_shape(
-        functools.partial(initial_state, program), program.network.variable_shapes
-    )
+    # The number of steps is a constant: a GPU would else report to the host after each.
+    return jax.lax.scan(step, state, batches, unroll=count == 1)[0]
 
 
-def variables_of(state: State) -> State:
-    return {name: values for name, values in state.items() if name not in _NOT_VARIABLES}
+class ScoringProgram(NamedTuple):
+    """The choices that are compiled into a run's scoring."""
+
+    network: Network
+    estimates_statistics: bool
+
+    @classmethod
+    def of(cls, spec: RunSpec) -> "ScoringProgram":
+        has_statistics = bool(spec.network.variable_shapes["batch_stats"])
+        return cls(spec.network, has_statistics and spec.config.batch_statistics == "estimated")
 
 
-def for_training(
-    program: Program, values: Values, epoch: Any, pixels: jax.Array, ids: jax.Array
-) -> jax.Array:
-    key = jax.random.fold_in(jax.random.fold_in(jax.random.key(values.seed), 1), epoch)
-    keys = augmentation.keys_of(key, ids)
-    pixels = augmentation.as_in_the_paper(pixels, keys, *program.in_training)
-    return program.augmentation(pixels, keys, values.ranges)
+class ScoringRecipe(NamedTuple):
+    """The numbers that scoring takes at run time."""
+
+    augmentations: list[Augmentation]  # the paper's rotation and shift of the test images
+    mean: Number
+    deviation: Number
+
+    @classmethod
+    def of(cls, spec: RunSpec, also: Collection[str] = ()) -> "ScoringRecipe":
+        """`also` is as in `Recipe.of`."""
+        mean, deviation = np.array([spec.mean, spec.deviation], np.float32)
+        return cls(augmentation.of_the_paper(spec.test_ranges, also), mean, deviation)
 
 
-def train_steps(program: Program, state: State, values: Values, batches: Batches) -> State:
-    network, count = program.network, len(batches.ids)
-    optimizer = program.optimizer.build(values.rates, network.parameter_options)
-    model_key = jax.random.fold_in(jax.random.key(values.seed), 2)
+def score_batches(
+    program: ScoringProgram,
+    recipe: ScoringRecipe,
+    variables: Variables,
+    images: jax.Array,
+    batches: Batch,
+    shares: jax.Array,
+    axis_name: str | None,
+) -> tuple[Variables, Predictions]:
+    """Returns BatchNorm's statistics, and the predictions (K, B) for K batches.
 
-    def step(i: Any, state: State) -> State:
-        labels, ids, number = batches.labels[i], batches.ids[i], state["step"]
-        pixels = batches.pixels(i, network.image_shape)
-        pixels = for_training(program, values, number // values.steps_per_epoch, pixels, ids)
-        images = normalize(pixels, values.mean, values.deviation)
-        key = jax.random.fold_in(model_key, number)
-
-        def objective(params: Any) -> tuple[jax.Array, Any]:
-            variables = variables_of(state) | {"params": params}
-            with batch_statistics.frozen(program.freezes_statistics):
-                scores, updated, sown = network.training_scores(variables, images, key, ids, AXIS)
-            losses = network.loss(scores, labels)
-            wrong = (scores.argmax(axis=-1) != labels).astype(jnp.float32)
-            sums: State = {"totals": jnp.stack([losses.sum(), wrong.sum(), jnp.float32(len(ids))])}
-            if share := program.label_smoothing:
-                spread = -jax.nn.log_softmax(jnp.float32(scores)).mean(axis=-1)
-                losses = (1 - share) * losses + share * spread
-            if values.class_weights is not None:
-                losses *= values.class_weights[labels]
-            added = sum(value for name, value in sown.items() if name.startswith("losses/"))
-            sums["sown"] = {name: len(ids) * value for name, value in sown.items()}
-            return losses.mean() + added, (sums, updated)
-
-        gradients, (sums, updated) = jax.grad(objective, has_aux=True)(state["params"])
-        gradients, sums = jax.lax.pmean(gradients, AXIS), jax.lax.psum(sums, AXIS)
-        with jax.numpy_dtype_promotion("standard"):  # Optax mixes its step count with floats.
-            updates, optimizer_state = optimizer.update(
-                gradients, state["optimizer"], state["params"]
-            )
-        stepped = {
-            **state,
-            **updated,
-            **jax.tree.map(jnp.add, sums, {name: state[name] for name in sums}),
-            "params": optax.apply_updates(state["params"], updates),
-            "optimizer": optimizer_state,
-            "step": number + 1,
-        }
-        if count == 1:
-            return stepped
-        # A step of padding, at the end of an epoch's last call, leaves the state as it was.
-        return jax.tree.map(functools.partial(jnp.where, ids[0] >= 0), stepped, state)
-
-    # The trip count is a constant: a GPU would else report to the host at every step.
-    return step(0, state) if count == 1 else jax.lax.fori_loop(0, count, step, state)
-
-
-def evaluate_steps(
-    program: Scoring, variables: State, values: Values, batches: Batches, shares: jax.Array
-) -> tuple[Any, evaluator.Predictions]:
-    """BatchNorm's statistics, and the predictions (K, B) of all devices.
-
-    Each batch is first merged into those by its share (K,), which is 0 for held-out images. So
-    estimating and scoring are one program, which is compiled once.
+    Each batch is first merged into the statistics by its share (K,), which is 0 for held-out
+    images. So estimating and scoring are one program, which is compiled once.
     """
     network = program.network
 
-    def step(statistics: Any, i: Any) -> Any:
-        pixels = batches.pixels(i, network.image_shape)
-        pixels = evaluator.for_testing(pixels, batches.ids[i], *program.in_testing)
-        images = normalize(pixels, values.mean, values.deviation)
-        given = variables | {"batch_stats": statistics}, images
+    def step(
+        statistics: Variables, given: tuple[Batch, jax.Array]
+    ) -> tuple[Variables, Predictions]:
+        batch, share = given
+        pixels = pixels_of(images, batch, network)
+        pixels = augmentation.for_testing(recipe.augmentations, pixels, jnp.asarray(batch.ids))
+        inputs = normalize(pixels, recipe.mean, recipe.deviation)
+        current = variables | {"batch_stats": statistics}
         if program.estimates_statistics:
-            scores, statistics = network.estimating_scores(*given, shares[i], AXIS)
+            scores, statistics = network.estimating_scores(current, inputs, share, axis_name)
         else:
-            scores = network.scores(*given)
-        return statistics, evaluator.predictions(network, scores, batches.labels[i])
+            scores = network.scores(current, inputs)
+        return statistics, predictions.from_scores(network, scores, jnp.asarray(batch.labels))
 
-    count = len(batches.ids)
     statistics, found = jax.lax.scan(
-        step, variables["batch_stats"], jnp.arange(count), unroll=count == 1
+        step, variables["batch_stats"], (batches, shares), unroll=len(shares) == 1
     )
-    return statistics, jax.lax.all_gather(found, AXIS, axis=1, tiled=True)
+    if axis_name:
+        found = jax.lax.all_gather(found, axis_name, axis=1, tiled=True)
+    return statistics, found

@@ -5,8 +5,9 @@ batch, the device or the other transformations.
 """
 
 import dataclasses
+import functools
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -21,10 +22,11 @@ from nptn_jax._src.transformations.base import Transformation
 
 # Interpolation blurs, and test images are sharp. So this share of images gets only exact moves.
 UNBLURRED_SHARE = 0.5
+_TEST_SEED = 2019
 
 
 def in_order(transformations: Sequence[Transformation]) -> list[Transformation]:
-    """The built-in ones as they are listed, and then a user's by name."""
+    """Sorts transformations as they are applied: the built-in ones, and then a user's by name."""
     places = {name: place for place, name in enumerate(TRANSFORMATIONS)}
     return sorted(transformations, key=lambda t: (places.get(t.name, len(places)), t.name))
 
@@ -48,8 +50,11 @@ def transform_each(
     fill: str,
     drawn: bool = False,
 ) -> jax.Array:
-    """As `transform`, with a key for each image. If the amounts are `drawn`, pixels are clipped."""
-    ordered = in_order(list(amounts))
+    """Applies transformations in the order given, each image by its own amounts and key.
+
+    If the amounts were `drawn` at random, shifts are by whole pixels and the result is clipped.
+    """
+    ordered = list(amounts)
     if moves := {t.name: amounts[t] for t in ordered if isinstance(t, geometric.Geometric)}:
         exact = moves.keys() <= set(geometric.EXACT if drawn else geometric.POSITIONS)
         images = geometric.move(images, moves, _named(keys, "points"), fill, exact)
@@ -86,31 +91,90 @@ def transform(
             raise InputError(f"{given} needs one amount or {count}, got {jnp.shape(amount)}")
         found[catalog.find(given, images.shape[1:])] = jnp.full(count, amount, jnp.float32)
     keys = keys_of(jax.random.key(0) if key is None else key, jnp.arange(count))
-    return transform_each(images, found, keys, fill)
+    return transform_each(images, {each: found[each] for each in in_order(list(found))}, keys, fill)
 
 
+def _usual_amounts(each: Transformation, limit: jax.Array, keys: jax.Array) -> jax.Array:
+    """Draws as `augment` does, which leaves a share of the images unblurred."""
+    amounts = each._amount(_uniform(_named(keys, each.name), 2), limit)
+    if not isinstance(each, geometric.Geometric) or each.name in geometric.EXACT:
+        return amounts
+    stays_sharp = _uniform(_named(keys, "sharp"), 1)[:, 0] < UNBLURRED_SHARE
+    return jnp.where(stays_sharp, _nearest_exact(each.name, amounts), amounts)
+
+
+def _papers_amounts(each: Transformation, limit: jax.Array, keys: jax.Array) -> jax.Array:
+    """Draws as the paper does, evenly for every image.
+
+    The test images of all records are defined by these very numbers, so their use must not change.
+    """
+    angle, down, right, side = _uniform(keys, 4).T
+    pairs = {"rotation": (angle, angle), "shift": (down, right), "flip": (1 - side, side)}
+    return each._amount(jnp.stack(pairs[each.name], axis=1), limit)
+
+
+@functools.partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["ranges"],
+    meta_fields=["transformations", "fill", "draw", "code"],
+)
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
-    """Random transformations. Their ranges are given with each call, so they may change."""
+    """Random transformations, of which the geometric ones make a single resampling.
 
-    transformations: tuple[Transformation, ...] = ()
-    fill: str = "black"
+    It can be an argument of a compiled function. Only other `ranges` need no new compilation.
 
-    def draw(self, keys: jax.Array, ranges: jax.Array) -> dict[Transformation, jax.Array]:
-        """Each image's amounts, within the `ranges` (transformations,)."""
-        sharp, amounts = _uniform(_named(keys, "sharp"), 1)[:, 0] < UNBLURRED_SHARE, {}
-        for each, limit in zip(self.transformations, ranges, strict=True):
-            amounts[each] = each._amount(_uniform(_named(keys, each.name), 2), limit)
-            if isinstance(each, geometric.Geometric) and each.name not in geometric.EXACT:
-                amounts[each] = jnp.where(
-                    sharp, _nearest_exact(each.name, amounts[each]), amounts[each]
-                )
-        return amounts
+    Attributes:
+        ranges: (transformations,), the limit of each one's amounts.
+        transformations: In the order in which they are applied.
+        fill: What takes the place of pixels from outside the image.
+        draw: Returns each image's amount of a transformation, from its limit and the images' keys.
+        code: The checksum of a user's transformations, which tells edited ones apart.
+    """
 
-    def __call__(self, pixels: jax.Array, keys: jax.Array, ranges: jax.Array) -> jax.Array:
-        if not self.transformations:
-            return pixels
-        return transform_each(pixels, self.draw(keys, ranges), keys, self.fill, drawn=True)
+    ranges: np.ndarray
+    transformations: tuple[Transformation, ...]
+    fill: str
+    draw: Callable[[Transformation, jax.Array, jax.Array], jax.Array] = _usual_amounts
+    code: str | None = None
+
+    def with_ranges(self, ranges: np.ndarray) -> "Augmentation":
+        return dataclasses.replace(self, ranges=np.array(ranges, np.float32))
+
+    def __call__(self, pixels: jax.Array, keys: jax.Array) -> jax.Array:
+        """Transforms pixels (B, H, W, C), each image by amounts drawn from its own key."""
+        limits = zip(self.transformations, self.ranges, strict=True)
+        amounts = {each: self.draw(each, limit, keys) for each, limit in limits}
+        return transform_each(pixels, amounts, keys, self.fill, drawn=True)
+
+
+def apply(augmentations: Sequence[Augmentation], pixels: jax.Array, keys: jax.Array) -> jax.Array:
+    for each in (each for each in augmentations if each.transformations):
+        # Fused with what follows, a resampling would be repeated for every use of a pixel.
+        pixels = jax.lax.optimization_barrier(each(pixels, keys))
+    return pixels
+
+
+def for_testing(
+    augmentations: Sequence[Augmentation], pixels: jax.Array, ids: jax.Array
+) -> jax.Array:
+    """Transforms the test images numbered `ids` (B,), in the same way for every run and seed."""
+    return apply(augmentations, pixels, keys_of(jax.random.key(_TEST_SEED), ids))
+
+
+def of_the_paper(ranges: Mapping[str, float], also: Collection[str] = ()) -> list[Augmentation]:
+    """Returns the paper's rotation, and then its crop and flip, all on a black background.
+
+    A transformation whose range is 0 is left out, unless it is named in `also`. It then changes
+    nothing, and lets the run share a compiled program with runs that use it.
+    """
+    augmentations = []
+    for stage in (["rotation"], ["shift", "flip"]):
+        if names := [name for name in stage if ranges.get(name) or name in also]:
+            limits = np.array([ranges.get(name, 0) for name in names], np.float32)
+            moves = tuple(map(catalog.builtin, names))
+            augmentations.append(Augmentation(limits, moves, "black", _papers_amounts))
+    return augmentations
 
 
 class UserTransformationName(str):
@@ -120,12 +184,12 @@ class UserTransformationName(str):
 
 
 def as_dict(ranges: Any) -> dict[Any, Any]:
-    """Any form of `augment`, checked. The key "auto" stands for all transformations that fit."""
+    """Checks any form of `augment`. The key "auto" stands for all transformations that fit."""
     return {AUTO: AUTO} if ranges == AUTO else checked_ranges(ranges or {})
 
 
 def by_name(ranges: Any, image_shape: Sequence[int]) -> dict[str, Any]:
-    """A user's `augment`, checked, with names for keys and in the order of application."""
+    """Checks a user's `augment`, and returns its ranges by name, in the order of application."""
     ranges = as_dict(ranges)
     if ranges.pop(AUTO, None):
         ranges = {k: AUTO for k in TRANSFORMATIONS if not catalog.misfit(k, image_shape)} | ranges
@@ -155,20 +219,22 @@ def _key(transformation: Transformation) -> str:
 
 
 def of(
-    ranges: Mapping[str, float], image_shape: Sequence[int], fill: str
-) -> tuple[Augmentation, Any]:
-    """From what `by_name` returned: the augmentation, and its ranges as an array."""
+    ranges: Mapping[str, float], image_shape: Sequence[int], fill: str, code: str | None = None
+) -> Augmentation:
+    """Builds the augmentation of what `by_name` returned. A range that is "auto" starts at 0."""
     given = [getattr(name, "transformation", name) for name in ranges]
     if lost := [name for name in given if isinstance(name, str) and name not in TRANSFORMATIONS]:
         raise InputError(f"opening a run never imports code; pass {lost[0]} again in augment")
-    transformations = tuple(catalog.find(each, image_shape, fill) for each in given)
-    return Augmentation(transformations, fill), np.array(
-        [0 if r == AUTO else r for r in ranges.values()], np.float32
-    )
+    found = [catalog.find(each, image_shape, fill) for each in given]
+    limit_of = dict(zip(found, ranges.values(), strict=True))
+    ordered = tuple(in_order(found))
+    limits = np.array([0 if limit_of[t] == AUTO else limit_of[t] for t in ordered], np.float32)
+    # Without transformations the fill has no effect, and must not tell programs apart.
+    return Augmentation(limits, ordered, fill if ordered else "black", code=code)
 
 
 def describe(ranges: Mapping[str, float]) -> str:
-    """Such as "rotation up to 30°, flip"."""
+    """Puts ranges into words, such as "rotation up to 30°, flip"."""
     words = []
     for name, limit in ((name, limit) for name, limit in ranges.items() if limit):
         if limit == AUTO:
@@ -182,29 +248,5 @@ def describe(ranges: Mapping[str, float]) -> str:
 
 
 def _nearest_exact(name: str, amounts: jax.Array) -> jax.Array:
-    """The nearest amount towards zero that needs no interpolation."""
+    """Returns the nearest amounts towards zero that need no interpolation."""
     return 90 * jnp.trunc(amounts / 90) if name == "rotation" else jnp.zeros_like(amounts)
-
-
-def as_in_the_paper(
-    pixels: jax.Array, keys: jax.Array, rotation: float, shift: int, flip: bool = False
-) -> jax.Array:
-    """The settings `rotation`, `translation`, `train_shift` and `flip`: a turn, then a crop."""
-    draws = _uniform(keys, 4)
-    if rotation:
-        pixels = geometric.move(
-            pixels, {"rotation": (2 * draws[:, 0] - 1) * rotation}, None, "black"
-        )
-    if shift:
-        padded = jnp.pad(pixels, [(0, 0), (shift, shift), (shift, shift), (0, 0)])
-        corners = 2 * shift - (draws[:, 1:3] * (2 * shift + 1)).astype(int)
-        pixels = jax.vmap(lambda x, at: jax.lax.dynamic_slice(x, (*at, 0), pixels.shape[1:]))(
-            padded, corners
-        )
-        # Fused with what follows, the crop takes ten times as long on a CPU.
-        pixels = jax.lax.optimization_barrier(pixels)
-    return (
-        jnp.where(draws[:, 3, None, None, None] < 0.5, pixels[:, :, ::-1], pixels)
-        if flip
-        else pixels
-    )

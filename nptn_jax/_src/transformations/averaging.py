@@ -44,10 +44,10 @@ class Averaging:
                 raise InputError(f"the group {self.over} needs square images; use c2, d1 or d2")
             # In the order of their sizes, the sum's rounding is invariant too.
             return jnp.sort(jax.lax.map(score, jnp.stack(copies)), axis=0).mean(axis=0)
-        drawn, ranges = augmentation.of(self.ranges, pixels.shape[1:], fill)
+        drawn = augmentation.of(self.ranges, pixels.shape[1:], fill)
 
         def one_draw(number: jax.Array) -> jax.Array:
             keys = augmentation.keys_of(jax.random.key(0), jnp.full(pixels.shape[:1], number))
-            return score(drawn(pixels, keys, jnp.asarray(ranges)))
+            return score(drawn(pixels, keys))
 
         return jax.lax.map(one_draw, jnp.arange(self.over)).mean(axis=0)

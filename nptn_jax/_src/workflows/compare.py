@@ -15,19 +15,23 @@ from nptn_jax._src.data import load, splits
 from nptn_jax._src.data.account import account_of_folds
 from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.errors import InputError, check_count
+from nptn_jax._src.launch.options import Callback, Options
 from nptn_jax._src.models.costs import count_costs
 from nptn_jax._src.recipes.jobs import Job
 from nptn_jax._src.reports import cross_validation
 from nptn_jax._src.reports.report import Report
-from nptn_jax._src.runs import environment, evaluator, migrate, outputs, weights
+from nptn_jax._src.runs import environment, migrate, outputs, weights
 from nptn_jax._src.runs import workdir as records
+from nptn_jax._src.scoring import predictions
+from nptn_jax._src.scoring.metrics import METRICS
+from nptn_jax._src.scoring.predictions import Predictions
 from nptn_jax._src.studies.plan import PlannedRun, plan
 from nptn_jax._src.studies.study import Study
-from nptn_jax._src.studies.sweep import Sweep, run_study
+from nptn_jax._src.studies.sweep import Sweep
 from nptn_jax._src.text import counted
-from nptn_jax._src.training.loop import LoopOptions
 from nptn_jax._src.transformations import augmentation
 from nptn_jax._src.transformations.groups import Group
+from nptn_jax._src.workflows.run_study import run_study
 
 MAX_FOLDS = 50
 _LAYERS = {
@@ -121,10 +125,10 @@ def _pooled(study: Study, located: Located) -> cross_validation.Pooled:
     found, costs = {}, {}
     for variant, runs in located.items():
         folds = [
-            evaluator.Predictions(**migrate.predictions(weights.read(path / records.PREDICTIONS)))
+            Predictions(**migrate.predictions(weights.read(path / records.PREDICTIONS)))
             for path, _ in runs
         ]
-        found[variant] = evaluator.joined(folds, sum(len(fold.labels) for fold in folds))
+        found[variant] = predictions.joined(folds)
         costs[variant] = (records.read_result(runs[0][0]) or {})["multiply_adds"]
     data = [job.data for _, job in located[study.baseline]]
     names = [name for each in data for name in each.test.names]
@@ -168,7 +172,10 @@ def compare(
     folds: int = 5,
     metric: str = "balanced_accuracy",
     data_dir: files.PathLike | None = None,
+    together: int | None = None,
     progress: bool = True,
+    tensorboard: bool = False,
+    callback: Callback | None = None,
     num_shards: int = 1,
     shard: int = 0,
     **settings: Any,
@@ -186,7 +193,7 @@ def compare(
             The default is a ConvNet, an NPTN, a TN and a group convolution, of about equal cost.
         folds: How many.
         metric: As in a `Study`. For "balanced_accuracy", the classes are weighted in training.
-        progress: Whether to show progress.
+        together, progress, tensorboard, callback: As in `run_study`.
         num_shards, shard: To share the runs among jobs.
         **settings: Fields of `Config`, for all variants.
 
@@ -218,7 +225,7 @@ def compare(
     check_count("shard", shard, 0, check_count("num_shards", num_shards) - 1)
     hosts.on_first_host(lambda: outputs.check(folder, cross_validation.FILES))
     planned: list[PlannedRun] = plan(study, preset="cpu")
-    sweep = Sweep(study, folder / "folds", data_dir, LoopOptions())
+    sweep = Sweep(study, folder / "folds", data_dir, Options(together=together))
     runs = [sweep.located(run) for run in planned]
     located = {
         v: [r for r, p in zip(runs, planned, strict=True) if p.variant == v] for v in study.variants
@@ -227,10 +234,11 @@ def compare(
     if progress and hosts.is_first_host():
         _say_duration(runs[shard::num_shards])
     options: dict[str, Any] = {"num_shards": num_shards, "shard": shard, "progress": progress}
+    options |= {"together": together, "tensorboard": tensorboard, "callback": callback}
     # A single fold may lack a class, and so have no mean over the classes.
     by_fold = (
         dataclasses.replace(study, metric="error")
-        if metric in evaluator.MEANS_OVER_CLASSES
+        if METRICS[metric].is_mean_over_classes
         else study
     )
     run_study(by_fold, folder / "folds", data_dir=data_dir, **options)

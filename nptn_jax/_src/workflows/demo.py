@@ -33,11 +33,11 @@ def demo(workdir: files.PathLike = "runs/demo") -> Report:
     folder = files.absolute(workdir)
     outputs.check(folder, ["demo.png"])
     runs = [train(folder / layer, layer=layer, rotation=90) for layer in ("nptn", "conv")]
-    figure = curves.learning_curves({run._spec.label: run.metrics for run in runs})
+    figure = curves.learning_curves({run.spec.label: run.metrics for run in runs})
     outputs.write(folder, {}, {"demo.png": figure})
     found = discover(folder / "found", dataset="task:turned", **_QUICK)
     assert found is not None
-    rows = [{"network": run._spec.label, **(run.result or {})} for run in runs]
+    rows = [{"network": run.spec.label, **(run.result or {})} for run in runs]
     cells = ([form.format(**row) for form in _COLUMNS.values()] for row in rows)
     text = (
         "## An NPTN, and a ConvNet with as many filters\n\n"
