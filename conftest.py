@@ -9,6 +9,7 @@ from unittest import mock
 
 import jax
 import pytest
+from huggingface_hub import constants
 
 # Compiling takes most of the tests' time. Subprocesses inherit the variable.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
@@ -38,7 +39,8 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _loopback_only():
+def _loopback_only(tmp_path_factory):
+    """The model hub is offline too, with an empty cache. It yields what undoes all that."""
     resolve = socket.getaddrinfo
 
     def guarded(host, *args, **kwargs):
@@ -46,8 +48,23 @@ def _loopback_only():
             pytest.fail(f"a test tried to reach {host}")
         return resolve(host, *args, **kwargs)
 
-    with mock.patch("socket.getaddrinfo", guarded):
+    hub = {name: getattr(constants, name) for name in ("HF_HUB_OFFLINE", "HF_HUB_CACHE")}
+    empty = str(tmp_path_factory.mktemp("hub"))
+    with (
+        mock.patch("socket.getaddrinfo", guarded),
+        mock.patch.multiple(constants, HF_HUB_OFFLINE=True, HF_HUB_CACHE=empty),
+    ):
+        yield mock.patch("socket.getaddrinfo", resolve), mock.patch.multiple(constants, **hub)
+
+
+@pytest.fixture
+def model_hub(_loopback_only):
+    """Lets a slow test reach the model hub from its own process."""
+    with _loopback_only[0], _loopback_only[1]:
         yield
+    from nptn_jax._src.recipes import pretrained
+
+    pretrained._from_the_hub.cache_clear()
 
 
 @pytest.fixture(scope="session", autouse=True)

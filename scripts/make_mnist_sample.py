@@ -21,6 +21,7 @@ def write_idx(name: str, array: np.ndarray) -> None:
 
 def main() -> None:
     mnist = load_dataset("mnist", data_dir=sys.argv[1] if len(sys.argv) > 1 else None)
+    assert mnist.test is not None
     for prefix, part, each in (("train", mnist.train, 600), ("t10k", mnist.test, 200)):
         rows = np.sort(np.concatenate([np.flatnonzero(part.labels == d)[:each] for d in range(10)]))
         write_idx(f"{prefix}-images", part.take(rows)[..., 0])

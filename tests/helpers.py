@@ -16,6 +16,8 @@ import pytest
 from PIL import Image
 
 from nptn_jax._src import names
+from nptn_jax._src.heads.features import moved
+from nptn_jax._src.transformations.groups import Group
 
 ROOT = Path(__file__).parent.parent
 ON_CPU = jax.default_backend() == "cpu"
@@ -34,6 +36,25 @@ LAYERED_MODELS = ["two_layer", "eth80", "capsnet", "resnet", "resnet18", "seven_
 
 # A run of 12 steps. Tests share it, and so its compilation.
 TINY = {"max_examples": 64, "batch_size": 16, "epochs": 3, "channels": 2, "rotation": 30}
+
+
+TINY_DINOV2 = ROOT / "tests" / "fixtures" / "dinov2" / "plain"  # with random weights
+
+
+def moved_at_random(group, lying=True, count=240):
+    """Four classes of noisy 6x6 shapes, each image moved by a random element of the group.
+
+    With `lying`, the odd classes are the even ones after a quarter turn.
+    """
+    random, labels = np.random.default_rng(0), np.arange(count) % 4
+    shapes = random.uniform(0, 40, (4, 6, 6)) + 12 * np.arange(4)[:, None, None]
+    for label, shape in enumerate(shapes):
+        shape[0, : 3 + label // 2] = shape[label // 2 + 1, 0] = 230
+    if lying:
+        shapes[1::2] = np.rot90(shapes[::2], axes=(1, 2))
+    poses = Group.named(group).poses
+    images = [moved(shapes[label], poses[random.integers(len(poses))]) for label in labels]
+    return (images + random.normal(0, 6, (count, 6, 6))).clip(0, 255).astype(np.uint8), labels
 
 
 def flags(settings):

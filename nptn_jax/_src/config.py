@@ -49,6 +49,9 @@ class DataSettings(Settings):
     validation_fraction: float | None = setting(
         float, "Share of the training set held out for tuning.", 0.0, most=0.9
     )
+    test_fraction: float | None = setting(
+        float, "Share held out if the data has no test part (0.2). 0 trains on all.", most=0.9
+    )
     fold: tuple[int, ...] | None = setting(
         tuple, "Cross-validate on the training part: 2,5 tests on the second of five folds."
     )
@@ -87,6 +90,14 @@ class NetworkSettings(Settings):
     model_options: Mapping[str, Any] | None = setting(dict, "More arguments of the model, as JSON.")
     layer_options: Mapping[str, Any] | None = setting(dict, "More arguments of the layer, as JSON.")
     method_options: Mapping[str, Any] | None = setting(dict, "Arguments of the method, as JSON.")
+    symmetry: str | None = setting(
+        str,
+        "A group to build in, such as d4, c4, d2, c2 or d1; or, with frozen, auto. A layer or "
+        "model that takes a group gets it, and any other network has its features pooled.",
+    )
+    group_pooling: str | None = setting(
+        str, "How features are pooled over the symmetry (mean).", choices=("mean", "max")
+    )
     num_transforms: int | None = setting(
         int, "G, the filters of each node (3 for nptn).", limits=(1, 1024), reaches="layer"
     )
@@ -119,7 +130,7 @@ class AugmentationSettings(Settings):
 
     augment: Any = setting(
         RANGES,
-        f"For training images only, as rotation=180,flip=1; none; or auto (own data). Of "
+        f"For training images only, as rotation=180,flip=1; a group, as d2; none; or auto. Of "
         f"{', '.join(names.TRANSFORMATIONS)}, and your own as module:name.",
     )
     rotation: float | None = setting(
@@ -143,7 +154,12 @@ class TrainingSettings(Settings):
         False,
     )
     pretrained: str | None = setting(
-        str, "timm's weights for resnet18, 34 or 50: a name on the model hub, or a folder."
+        str,
+        f"Weights of DINOv2, such as {names.USUAL_WEIGHTS}, or timm's for resnet18, 34 or 50: a "
+        "name on the model hub, or a folder; or none.",
+    )
+    frozen: bool | None = setting(
+        bool, "Keep the pretrained network as it is, and fit only a head."
     )
     epochs: int | None = setting(int, "Passes over the training set.", limits=(1, 10**5))
     eval_every: int | None = setting(

@@ -31,6 +31,7 @@ PRESETS = ("smoke", "cpu", "paper")
 TRANSFORMATIONS = {
     "flip": ("", 1),
     "turns": ("", 1),
+    "half_turns": ("", 1),
     "shear": ("percent", 100),
     "scale": ("percent", 90),
     "rotation": ("degrees", 180),
@@ -43,6 +44,16 @@ TRANSFORMATIONS = {
     "hue": ("degrees", 180),
     "noise": ("percent", 100),
 }
+# The groups that move whole pixels, from the smallest, each with the transformations that draw it.
+GROUP_MOVES = {
+    "c1": (),
+    "d1": ("flip",),
+    "c2": ("half_turns",),
+    "d2": ("flip", "half_turns"),
+    "c4": ("turns",),
+    "d4": ("flip", "turns"),
+}
+USUAL_WEIGHTS = "facebook/dinov2-small"  # what compare and discover download
 
 # Where each built-in is, as module:name below this package. A new one takes a line here.
 MODELS = {
@@ -55,6 +66,7 @@ MODELS = {
     "resnet18": "models.imagenet_resnet:ResNet18",
     "resnet34": "models.imagenet_resnet:ResNet34",
     "resnet50": "models.imagenet_resnet:ResNet50",
+    "dinov2": "models.dinov2:Dinov2",
     "seven_layer": "models.seven_layer:SevenLayerNet",
     "group_cnn": "models.seven_layer:GroupNet",
     "steerable_cnn": "models.steerable:SteerableNet",

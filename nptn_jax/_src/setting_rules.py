@@ -58,12 +58,13 @@ def _number(name: str, value: Any, most: float, zero: bool = True) -> float:
 
 
 def _parsed_ranges(text: str) -> Any:
-    """From "none", JSON, or "rotation=30,flip". An angle or a flip without a range is free."""
+    """Reads "none", JSON, or "rotation=30,d2". An angle, a flip or a group needs no range."""
     ranges: dict[str, Any] = {}
     try:
         if text.lstrip().startswith("{"):
             return json.loads(text)
-        for item in text.split(",") if text != "none" else ():
+        given = [] if text == "none" else [item.strip() for item in text.split(",")]
+        for item in (move for each in given for move in names.GROUP_MOVES.get(each, [each])):
             name, has_range, limit = (part.strip() for part in item.partition("="))
             if ":" not in name:
                 check_names("transformation", [name], names.TRANSFORMATIONS)

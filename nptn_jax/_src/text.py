@@ -31,6 +31,11 @@ class ShownAsMarkdown:
         return repr(self)
 
 
+def code_block(text: str) -> str:
+    """Indents text, which Markdown then shows as it is."""
+    return "".join(f"    {line}\n" for line in text.splitlines())
+
+
 def counted(count: int, noun: str) -> str:
     """A number and its noun, as "1 row" or "1,200 rows"."""
     return f"{count:,} {noun}" + ("" if count == 1 else "s")

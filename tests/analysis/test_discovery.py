@@ -1,6 +1,9 @@
 """`discover` and `augment="auto"`, on images whose invariances are planted."""
 
+import json
+import re
 import shlex
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,13 +12,15 @@ from flax import linen as nn
 
 import nptn_jax
 from nptn_jax import InputError, Transformation
-from nptn_jax._src.analysis import advice, findings
+from nptn_jax._src.analysis import advice, discovery
+from nptn_jax._src.analysis.data_symmetry import DataSymmetry
+from nptn_jax._src.analysis.moves import MOST_LOSS
 from nptn_jax._src.scoring.predictions import Predictions
 from nptn_jax._src.search import class_pairs, transformation_costs
 from nptn_jax._src.search.range_search import RangeSearch
 from nptn_jax._src.transformations.groups import Group
 from nptn_jax._src.workflows import compare
-from tests.helpers import assert_close, devices
+from tests.helpers import TINY_DINOV2, assert_close, devices
 
 
 class Dense(nn.Module):
@@ -58,6 +63,7 @@ SETTINGS = {
 }
 SETTINGS |= {"dataset": planted(), "eval_every": 100}
 TRIED = ["flip", "turns", DARKEN]
+AS_DISCOVERED = {"flip": 1, "turns": 0, DARKEN: "auto"}
 
 
 @pytest.fixture(scope="module")
@@ -71,8 +77,8 @@ def test_it_finds_what_was_planted(found):
     rows = {row["name"]: row for row in found.rows}
     assert [row["verdict"] for row in rows.values()] == ["free", "limited", "no"]
     assert rows["darken"]["confusions"][0] in {("up", "dim up"), ("down", "dim down")}
-    assert {("up", "down"), ("down", "up")} & set(rows["turns"]["confusions"])
-    assert "turns: no" in repr(found)
+    assert {name.split()[-1] for name in rows["turns"]["confusions"][0]} == {"up", "down"}
+    assert re.search(r"half turn +\| no", repr(found))
     assert found.plain.result["data_checksum"] == found.run.result["data_checksum"]
 
 
@@ -86,41 +92,49 @@ def test_the_result_can_be_used_again(found, tmp_path):
     assert "flip, darken up to" in repr(opened)
 
 
-def test_compare_takes_the_advice(found):
+def test_it_leads_with_the_group_how_sure_that_is_and_what_to_run(found):
     assert (found.group, found.variants) == ("d1", ["conv", "conv_d1", "tn_d1", "group_d1"])
-    assert found.markdown.split()[-1] == f"--variants={','.join(found.variants)}"
-    settings = compare._variants(found.variants, {})
-    assert settings["conv_d1"]["augment"] == {"flip": 1}
-    assert (
-        settings["tn_d1"]["layer_options"]
-        == settings["group_d1"]["model_options"]
-        == {"group": "d1"}
-    )
+    lead, command, *_ = found.markdown.split("\n\n")
+    assert lead.startswith("These images have the symmetry **d1**: flips. ")
+    assert "random filters, since facebook/dinov2-small could not be downloaded" in lead
+    assert re.match(r" +nptn_jax.train\(.*dataset=\.\.\., model=\.\.\., .*symmetry='d1'", command)
+
+
+def test_the_advice_never_contradicts_the_table(found):
+    for row in found.rows:
+        assert row["verdict"] not in ("free", "limited") or row["cost"] <= row["limit"]
+        assert row["verdict"] == "cannot tell" or found.ranges[row["name"]] <= row["harmless"]
+
+
+def test_ranges_that_did_worse_than_none_are_not_advised(found, tmp_path):
+    folder = shutil.copytree(found.run.workdir.parent, tmp_path / "found")
+    path = folder / "run" / "result.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"validation_balanced_accuracy": 50}))
+    worse = nptn_jax.discover(folder, transformations=TRIED, **SETTINGS)
+    assert (worse.group, any(worse.ranges.values())) == ("d1", False)
+    assert "So train without augmentation" in worse.markdown
 
 
 @pytest.mark.parametrize(
-    ("verdicts", "group"),
+    "given",
     [
-        ({"turns": "free", "flip": "free"}, "d4"),
-        ({"rotation": "free", "flip": "no"}, "c4"),
-        ({"rotation": "limited", "turns": "cannot tell", "hue": "free"}, "None"),
+        {},
+        {"pretrained": TINY_DINOV2, "image_size": 5},
+        {"model": "two_layer", "pool": 1, "pretrained": TINY_DINOV2},
+        {"layer": "tn", "layer_options": {"group": "c4"}, "validation_fraction": 0.2},
     ],
 )
-def test_the_advice_is_the_group_that_is_free(verdicts, group):
-    rows = [
-        findings.Finding(name, verdict, "", 0, 0, 0, 0, 0) for name, verdict in verdicts.items()
-    ]
-    assert str(advice.fitting_group(rows)) == group
+def test_the_next_command_works_with_the_flags_that_were_given(given, tmp_path, nptn, monkeypatch):
+    def stop(*_, **__):
+        raise KeyboardInterrupt("ready to train")
 
-
-def test_the_advised_group_resnet_has_at_most_four_orientations():
-    group = Group.named("d4")
-    assert advice.variants(group) == ["conv", "conv_d4", "tn_d4", "group_c4"]
-    flags = [shlex.split(line) for line in advice.markdown(group, []).splitlines() if "{" in line]
-    assert flags == [
-        ["--layer=tn", '--layer_options={"group": "d4"}'],
-        ["--model=group_resnet", '--model_options={"group": "c4"}'],
-    ]
+    monkeypatch.setattr("nptn_jax._src.launch.scheduling._train_cohort", stop)
+    monkeypatch.setattr(compare, "_say_duration", stop)
+    np.savez(tmp_path / "my set.npz", images=planted()[0], labels=planted()[1])
+    given = {"dataset": tmp_path / "my set.npz", **given}
+    symmetry = DataSymmetry(Group.named("d2"), [], None, {}, 9, given.get("pretrained"), None)
+    text = advice.command(symmetry, {"shift": 1}, given, discovery._for_training(given), tmp_path)
+    assert "ready to train" in nptn(*shlex.split(text)[1:], status=130)
 
 
 def test_a_search_resumes_bit_for_bit(found, tmp_path):
@@ -128,7 +142,7 @@ def test_a_search_resumes_bit_for_bit(found, tmp_path):
         if metrics["epoch"] in (2, 9):
             raise KeyboardInterrupt
 
-    options = SETTINGS | {"augment": dict.fromkeys(TRIED, "auto")}
+    options = SETTINGS | {"augment": AS_DISCOVERED}
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             nptn_jax.train(tmp_path, callback=stop, **options)
@@ -139,11 +153,14 @@ def test_a_search_resumes_bit_for_bit(found, tmp_path):
 
 def test_a_search_finds_the_same_on_several_devices(found, tmp_path):
     with devices(4):
-        run = nptn_jax.train(tmp_path, augment=dict.fromkeys(TRIED, "auto"), **SETTINGS)
+        run = nptn_jax.train(tmp_path, augment=AS_DISCOVERED, **SETTINGS)
     assert run.result["devices"]["count"] == 4
-    assert {name: run.result[f"ranges/{name}"] for name in found.ranges} == pytest.approx(
-        found.ranges, rel=0.2
-    )
+    assert run.result["ranges/darken"] == pytest.approx(found.run.result["ranges/darken"], rel=0.2)
+
+
+def test_a_search_alone_finds_the_flip_too(tmp_path):
+    run = nptn_jax.train(tmp_path, augment=dict.fromkeys(TRIED, "auto"), **SETTINGS)
+    assert (run.result["ranges/flip"], run.result["ranges/turns"]) == (1, 0)
 
 
 class ColourBlind(Dense):
@@ -166,7 +183,11 @@ def test_a_network_that_learns_nothing_cannot_tell(tmp_path):
     images, labels = planted()
     settings = SETTINGS | {"dataset": (images, np.random.default_rng(1).permutation(labels))}
     found = nptn_jax.discover(tmp_path, transformations=TRIED, **settings)
-    assert {row["verdict"] for row in found.rows} == {"cannot tell"}
+    assert found.group is None
+    assert {row["name"]: row["verdict"] for row in found.rows if row["name"] != "turns"} == {
+        "flip": "cannot tell",
+        "darken": "cannot tell",
+    }
 
 
 def test_bad_input_is_refused_before_training(tmp_path):
@@ -266,13 +287,14 @@ def test_a_group_that_swaps_two_classes_of_forty_is_not_free(pair, name, tmp_pat
     settings = SETTINGS | {"dataset": signs(pair), "epochs": 15, "learning_rate": 0.005}
     found = nptn_jax.discover(tmp_path, transformations=[name], **settings)
     (row,) = found.rows
-    assert row["cost"] < 0.1  # The mean alone would let it pass.
-    assert (row["verdict"], found.ranges[name], found.group) == ("no", 0, None)
-    assert (
-        set(row["confusions"][0]) == set(found.run.result["ruined_pairs"][name]) == {"one", "other"}
-    )
-    assert f"{name}, which turns o" in repr(found.run)
-    assert found.run.result["test_error"] <= found.plain.result["test_error"] + 1
+    assert (row["verdict"], found.ranges[name]) == ("no", 0)
+    assert set(row["confusions"][0]) == {"one", "other"}
+    assert all(move["loss"] < MOST_LOSS for move in found.moves)  # The mean would let it pass.
+
+    run = nptn_jax.train(tmp_path / "searched", augment={name: "auto"}, **settings)
+    assert set(run.result["ruined_pairs"][name]) == {"one", "other"}
+    assert f"{name}, which turns o" in repr(run)
+    assert run.result["test_error"] <= found.plain.result["test_error"] + 1
 
 
 def test_a_pair_is_named_only_on_evidence():

@@ -9,7 +9,7 @@ from PIL import Image
 
 import nptn_jax
 from nptn_jax._src.benchmark.steps import on_noise
-from tests.helpers import assert_close, encoded, write_files
+from tests.helpers import TINY_DINOV2, assert_close, encoded, moved_at_random, write_files
 
 
 def test_the_recorded_preprocessing_can_be_repeated(tiny_run, tmp_path):
@@ -48,3 +48,20 @@ def test_onnxruntime_gives_the_runs_probabilities(model, layer, average, tmp_pat
     folder = nptn_jax.export(run, tmp_path / "export", format="onnx")
     found = onnxruntime.InferenceSession(folder / "model.onnx").run(None, {"images": images})
     assert_close(found[0], run.predict(images), 1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pooling", ["mean", "max"])
+def test_a_pooled_pretrained_network_is_invariant_in_onnx(pooling, tmp_path):
+    pytest.importorskip("jax2onnx", reason="the onnx extra is not installed")
+    import onnxruntime
+
+    images, labels = moved_at_random("d4", lying=False)
+    options = {"pretrained": TINY_DINOV2, "frozen": True, "image_size": 6, "progress": False}
+    run = nptn_jax.train(
+        tmp_path / "run", dataset=(images, labels), symmetry="d4", group_pooling=pooling, **options
+    )
+    folder = nptn_jax.export(run, tmp_path / "export", format="onnx")
+    turned = np.rot90(images[:5], axes=(1, 2))[..., None].repeat(3, -1)
+    found = onnxruntime.InferenceSession(folder / "model.onnx").run(None, {"images": turned})
+    assert_close(found[0], run.predict(images[:5]), 1e-4)

@@ -8,10 +8,10 @@ from sklearn.metrics import balanced_accuracy_score
 import nptn_jax
 from nptn_jax._src.analysis import advice
 from nptn_jax._src.reports import statistics
-from nptn_jax._src.studies import catalog
 from nptn_jax._src.transformations.augmentation import by_name
 from nptn_jax._src.transformations.groups import Group
-from nptn_jax._src.workflows import compare
+from nptn_jax._src.workflows import compare, compare_variants
+from tests.helpers import TINY_DINOV2, moved_at_random
 
 
 class Linear(nn.Module):
@@ -98,6 +98,8 @@ def test_a_clearly_better_method_gets_its_verdict():
     [
         ("conv_d1", "ConvNet, trained on flips"),
         ("conv_d8", "ConvNet, trained on any angle and flips"),
+        ("conv_d2", "ConvNet, trained on half turns and flips"),
+        ("frozen_c4", "Frozen DINOv2, pooled over quarter turns"),
         ("tn_d4", "TN of quarter turns and flips"),
         ("tn_c8", "TN of 8 angles"),
         ("group_c4", "Group convolution of quarter turns"),
@@ -105,16 +107,102 @@ def test_a_clearly_better_method_gets_its_verdict():
     ],
 )
 def test_a_variant_is_labelled_in_words(name, label):
-    assert compare._variants([name], {})[name]["label"] == label
+    assert compare_variants.named(name, {})["label"] == label
 
 
-def test_the_default_group_network_is_the_one_of_our_study_unless_the_user_shapes_one():
-    *_, usual = compare._variants(None, {}).values()
-    studied = catalog.get("real_images").variants["group_c4"]
-    assert (usual["model"], usual["label"]) == (studied["model"], studied["label"])
-    for shape in ({"model": "resnet"}, {"channels": 8}, {"model_options": {"depth": 14}}):
-        *_, fitted = compare._variants(None, shape).values()
-        assert (fitted["layer"], fitted.get("model")) == ("p4", None)
+def planned(monkeypatch, folder, **settings):
+    """The specs of each variant's first fold."""
+
+    def note_runs(runs, folds):
+        specs.extend(run.job.spec for run in runs[: len(runs) // folds])
+        raise KeyboardInterrupt
+
+    specs = []
+    monkeypatch.setattr(compare, "_say_duration", note_runs)
+    with pytest.raises(KeyboardInterrupt):
+        nptn_jax.compare(folder, **settings)
+    return specs
+
+
+def test_each_usual_variant_gets_a_recipe_that_fits_it(tmp_path, monkeypatch):
+    data = moved_at_random("d2", count=1000)
+    specs = planned(monkeypatch, tmp_path, dataset=data, pretrained=TINY_DINOV2, folds=2)
+    assert [
+        (s.config.model, s.config.layer, s.config.augment, s.config.symmetry) for s in specs
+    ] == [
+        ("small_resnet", "conv", "auto", None),
+        ("small_resnet", "nptn", "auto", None),
+        ("small_resnet", "tn_turns", None, None),
+        ("group_resnet", None, None, None),
+        ("dinov2", None, None, None),
+        ("dinov2", None, None, "auto"),
+    ]
+    assert [spec.config.learning_rate for spec in specs[:4]] == [0.003, 0.01, 0.01, 0.001]
+    assert [spec.config.epochs for spec in specs] == [80, 80, 80, 80, 1, 1]
+
+
+def test_a_network_that_the_user_shapes_gets_layers_that_fit_it(tmp_path, monkeypatch):
+    specs = planned(monkeypatch, tmp_path, dataset=moved_at_random("d2"), channels=8, folds=2)
+    assert [spec.config.layer for spec in specs] == ["conv", "nptn", "tn_turns", "p4"]
+
+
+def test_offline_it_says_what_it_would_download_and_what_it_leaves_out(
+    tmp_path, monkeypatch, capsys
+):
+    specs = planned(monkeypatch, tmp_path, dataset=moved_at_random("d2"), folds=2)
+    assert [spec.config.frozen for spec in specs] == [None] * 4
+    said = capsys.readouterr().err
+    assert "Downloading facebook/dinov2-small (88 MB)" in said
+    assert "Left out: the frozen pretrained features" in said
+
+
+def test_the_best_variant_is_trained_on_all_the_images(tmp_path):
+    data = moved_at_random("d2")
+    options = {
+        "dataset": data,
+        "pretrained": TINY_DINOV2,
+        "image_size": 6,
+        "folds": 2,
+        "progress": False,
+    }
+    report = nptn_jax.compare(tmp_path, variants=["frozen_d4", "frozen_auto"], **options)
+    run = nptn_jax.load_run(tmp_path / "best")
+    assert (report.run.workdir, run.config.symmetry, run.result["num_train"]) == (
+        run.workdir,
+        "d2",
+        240,
+    )
+    assert "test_error" not in run.result and "no image was set aside" in repr(run)
+    assert f"nptn predict --workdir={run.workdir} NEW_IMAGES" in report.markdown
+    assert "chosen inside each fold, as d2, d2" in report.markdown
+    with pytest.raises(nptn_jax.InputError, match="trained on all 240 images"):
+        nptn_jax.evaluate(run, data)
+    assert "best has no test part" in nptn_jax.report(tmp_path, output=tmp_path / "all").markdown
+    other = nptn_jax.compare(tmp_path, variants=["frozen_d4", "frozen"], **options)
+    assert (other.run.workdir.name, other.run.config.symmetry) == ("best-2", None)
+
+
+def test_a_best_variant_that_searched_takes_its_folds_ranges_and_spares_a_test_part(tmp_path):
+    images, labels = moved_at_random("c1", lying=False, count=400)
+    data = {
+        "x_train": images[:360],
+        "y_train": labels[:360],
+        "x_test": images[360:],
+        "y_test": labels[360:],
+    }
+    variants = {
+        "blind": {"model_options": {"blind": True}},
+        "searching": {"augment": {"flip": "auto"}},
+    }
+    options = {"model": Linear, "learning_rate": 0.3, "epochs": 6, "folds": 2, "progress": False}
+    run = nptn_jax.compare(tmp_path, dataset=data, variants=variants, **options).run
+    found = [nptn_jax.load_run(p, model=Linear).result for p in tmp_path.glob("folds/searching*")]
+    assert run.config.augment == {"flip": min(result["ranges/flip"] for result in found)}
+    assert [run.result[key] for key in ("num_train", "num_test", "calibrated_on")] == [
+        360,
+        40,
+        "folds",
+    ]
 
 
 TILES = np.random.default_rng(0).integers(256, size=(16, 8, 8), dtype=np.uint8), np.arange(16) % 2
@@ -140,19 +228,9 @@ def test_intervals_hold_only_scores_that_can_be(metric, most, tmp_path):
 def test_the_variants_that_discover_advises_share_the_users_augmentation(
     augment, ranges, with_the_group, tmp_path, monkeypatch
 ):
-    def note_runs(runs):
-        specs.extend(job.spec for _, job in runs[:4])
-        raise KeyboardInterrupt
-
-    specs, images = [], np.random.default_rng(0).integers(256, size=(400, 8, 8), dtype=np.uint8)
-    monkeypatch.setattr(compare, "_say_duration", note_runs)
-    with pytest.raises(KeyboardInterrupt):
-        nptn_jax.compare(
-            tmp_path,
-            dataset=(images, np.arange(400) % 2),
-            variants=advice.variants(Group.named("d4")),
-            augment=augment,
-        )
+    images = np.random.default_rng(0).integers(256, size=(400, 8, 8), dtype=np.uint8)
+    options = {"variants": advice.variants(Group.named("d4")), "augment": augment}
+    specs = planned(monkeypatch, tmp_path, dataset=(images, np.arange(400) % 2), **options)
     assert [(spec.config.model, spec.config.layer) for spec in specs] == [
         *[("small_resnet", layer) for layer in ("conv", "conv", "tn")],
         ("group_resnet", None),

@@ -12,8 +12,7 @@ import nptn_jax
 from nptn_jax import InputError
 from nptn_jax._src.benchmark.steps import on_noise
 from nptn_jax._src.data.account import account
-from nptn_jax._src.data.dataset import Part
-from nptn_jax._src.recipes import fitted_head
+from nptn_jax._src.heads.linear import Regression
 from nptn_jax._src.recipes.given_settings import given_config
 from nptn_jax._src.recipes.jobs import make_job
 from tests.helpers import ROOT, finish, normal, start
@@ -84,7 +83,7 @@ def test_missing_damaged_or_other_weights_are_named(tmp_path):
             nptn_jax.train(tmp_path / "run", dataset=DATA, **{"pretrained": source} | settings)
 
     refused("holds a resnet18, not a resnet34", model="resnet34")
-    refused("needs resnet18, resnet34 or resnet50", model="two_layer")
+    refused("holds a resnet18, not a two_layer", model="two_layer")
     refused("the filters of the layer p4 are tied", layer="p4")
     refused("must be a folder, or a name such as", pretrained="./nowhere")
     (source / "model.safetensors").write_bytes(b"<html>")
@@ -92,7 +91,7 @@ def test_missing_damaged_or_other_weights_are_named(tmp_path):
     (source / "model.safetensors").unlink()
     refused(r"has no model\.safetensors", layer="conv")
     (source / "config.json").write_text('{"architectures": ["ResNetForImageClassification"]}')
-    refused("is not supported: .*ResNetFor.*only timm's weights")
+    refused("is not supported: .*ResNetFor.*Use DINOv2")
     for change, reason in (
         ({"architecture": "vit_base"}, "it holds a vit_base"),
         ({"pretrained_cfg": {"mean": [0.5], "std": [0.5]}}, "its images do not have three"),
@@ -130,9 +129,8 @@ def test_a_converted_resnet_gives_timms_scores(name, tmp_path):
 def test_the_fitted_head_separates_what_can_be_separated(classes):
     labels = np.arange(60) % classes
     features = 50 + normal(0, 60, 6) + 8 * np.eye(6)[labels]
-    part = Part.of(np.arange(60, dtype=np.uint8).reshape(60, 1, 1, 1), labels)
-    head = fitted_head.fit(features, part, classes + 1, False)
-    assert ((features @ head["kernel"] + head["bias"]).argmax(axis=1) == labels).all()
+    head = Regression(classes + 1, balanced=False).fit(features, labels)
+    assert (head.logits(features).argmax(axis=1) == labels).all()
 
 
 def test_images_are_cropped_as_the_weights_expect_only_on_request(tensors, tmp_path):

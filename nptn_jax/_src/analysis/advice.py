@@ -1,44 +1,126 @@
-"""From what `discover` found to the layer and the group that fit it."""
+"""Puts what `discover` found into words, with the one command to run next."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
+from nptn_jax._src import files
+from nptn_jax._src.analysis import moves
+from nptn_jax._src.analysis.data_symmetry import DataSymmetry
 from nptn_jax._src.analysis.findings import Finding
+from nptn_jax._src.config import DataSettings, NetworkSettings
+from nptn_jax._src.next_command import next_command
+from nptn_jax._src.text import code_block, literal, markdown_table
+from nptn_jax._src.transformations import augmentation
 from nptn_jax._src.transformations.groups import Group
 
 
-def fitting_group(found: Sequence[Finding]) -> Group | None:
-    """The largest free group of whole-pixel moves. Finer ones cost more, and are inexact."""
-    free = {each.name for each in found if each.verdict == "free"}
-    refused = {each.name for each in found if each.verdict == "no"}
-    turns = "turns" in free or ("rotation" in free and "turns" not in refused)
-    return Group(4 if turns else 1, "flip" in free) if turns or "flip" in free else None
-
-
-def _resnet_group(group: Group) -> Group:
-    """At most four orientations: with eight, the group ResNet costs four times the ConvNet."""
-    return group if len(group) <= 4 else Group(4)
-
-
 def variants(group: Group | None) -> list[str]:
-    """For `compare`: a ConvNet, and three ways to give it the group."""
+    """Names for `compare` a ConvNet, and three ways to give it the group."""
     if group is None:
         return []
-    return ["conv", f"conv_{group}", f"tn_{group}", f"group_{_resnet_group(group)}"]
+    # With eight orientations, the group ResNet would cost four times the ConvNet.
+    smaller = group if len(group) <= 4 else Group(4)
+    return ["conv", f"conv_{group}", f"tn_{group}", f"group_{smaller}"]
 
 
-def markdown(group: Group | None, found: Sequence[Finding]) -> str:
-    if group is None:
-        return "No layer to build in: neither the quarter turns nor a flip were found to be free.\n"
-    finer = "".join(
-        f" Any angle is free too, so {Group(8, group.flips)} fits as well."
-        for each in found
-        if each.name == "rotation" and each.verdict == "free" and group.angles > 1
-    )
+def command(
+    found: DataSymmetry,
+    augment: Mapping[Any, float],
+    settings: Mapping[str, Any],
+    trained_with: Collection[str],
+    workdir: files.PathLike,
+) -> str:
+    """Returns the command to run next, with all of the user's `settings` that it needs.
+
+    A user who has chosen a network gets it trained, with the settings that `discover` itself
+    `trained_with`. Any other gets a comparison.
+    """
+    given = {name: value for name, value in settings.items() if value is not None}
+    if given.keys() & {*NetworkSettings.names(), "init_from"}:
+        options = [given.get(f"{role}_options") or {} for role in ("model", "layer")]
+        given = {name: value for name, value in given.items() if name in trained_with}
+        has_a_group = any("group" in own for own in options)
+        symmetry = None if has_a_group or not found.group else str(found.group)
+        added = {"symmetry": symmetry, "augment": dict(augment)}
+        return next_command("train", {"workdir": Path(workdir) / "trained", **given, **added})
+    kept = {*DataSettings.names(), "data_dir", "pretrained"}
+    kept -= {"fold", "validation_fraction", "test_fraction"}
+    own = {name: value for name, value in given.items() if name in kept}
+    if own.get("pretrained", "none") != "none":
+        own.pop("image_size", None)  # It would reach the networks from scratch too.
+    if not found.weights and found.group:
+        own |= {"variants": variants(found.group), "pretrained": None}
+    return next_command("compare", {"workdir": Path(workdir) / "compared", **own})
+
+
+def lead(found: DataSymmetry, next_step: str) -> str:
+    """Says what was found, how sure that is, and what to run next."""
+    doubts = [move.name for move in found.moves if move.is_borderline]
+    if found.group:
+        what = f"These images have the symmetry **{found.group}**: {found.group.in_words}."
+    elif all(move.verdict != "cannot tell" for move in found.moves) and found.moves:
+        what = "These images have **no symmetry** of turns or left-right flips."
+    else:
+        what = "**No symmetry could be shown** in these images."
+    source = f"the features of {found.weights}"
+    if not found.weights:
+        source = f"random filters, since {found.why_no_weights}"
+    evidence = f"{found.num_images:,} training images and {literal(source)}"
+    if not found.moves:
+        sure = "They are in too few groups to test one."
+    elif doubts:
+        close = ", the ".join(doubts)
+        sure = f"That is not sure: on {evidence}, the tests were close for the {close}."
+    else:
+        sure = f"Each of {len(found.moves)} moves passed or failed clearly, on {evidence}."
+    aim = "find the best model" if "compare" in next_step[:17] else "train with what was found"
+    return f"{what} {sure} To {aim}, run:\n\n{code_block(next_step)}"
+
+
+def _of_move(move: moves.Move) -> list[str]:
+    interval = f"[{move.loss - move.margin:.1f}, {move.loss + move.margin:.1f}]"
+    ruins = literal("{} taken for {}".format(*move.ruins)) if move.ruins else ""
+    return [move.name, move.verdict, f"{move.loss:.1f} {interval}", f"{move.auc:.2f}", ruins]
+
+
+def of_symmetry(found: DataSymmetry) -> str:
+    """Gives the evidence for each move, and apart from that says which group helps."""
+    if not found.moves:
+        return ""
+    header = ["Move", "Symmetry?", "Accuracy lost", "Told apart (AUC)", "Class that it ruins"]
+    scores = ", ".join(f"{name} {value:.1f}%" for name, value in found.accuracy_by_group.items())
+    helps = f"pooling over {found.helps} ({found.helps.in_words})" if found.helps else "no pooling"
     return (
-        f"The group **{group}** ({group.in_words}) fits these images.{finer} To build it in, "
-        f"give `nptn train` a TN, or a group ResNet of {_resnet_group(group).in_words}:\n\n"
-        f'    --layer=tn --layer_options=\'{{"group": "{group}"}}\'\n'
-        f'    --model=group_resnet --model_options=\'{{"group": "{_resnet_group(group)}"}}\'\n\n'
-        "To test whether either pays, give `nptn compare` your data and:\n\n"
-        f"    --variants={','.join(variants(group))}\n"
+        f"### Is it a symmetry?\n\n{markdown_table(header, map(_of_move, found.moves))}\n"
+        f"A symmetry costs a linear classifier at most {moves.MOST_LOSS:.0f} points and ruins no "
+        f"class, and moved images look like the others, with an AUC of at most {moves.MOST_AUC}. "
+        "Brackets hold 95% intervals.\n\n### Does it help?\n\nA group can help without being a "
+        f"symmetry, and the other way round. On the same features, {helps} had the least loss. The "
+        f"balanced accuracies in cross-validation were {scores}; c1 is no pooling.\n"
+    )
+
+
+def _of_range(found: Finding, advised: float) -> list[str]:
+    amount = augmentation.describe({found.name: advised}).removeprefix(found.name).strip()
+    cost, margin = 100 * found.cost, 100 * found.margin
+    return [
+        literal(f"{found.name}: {found.words}"),
+        f"{cost:.1f} [{cost - margin:.1f}, {cost + margin:.1f}]",
+        f"{100 * found.limit:.0f}",
+        amount or "none",
+        literal(", ".join(f"{one} taken for {other}" for one, other in found.confusions)),
+    ]
+
+
+def of_ranges(found: Sequence[Finding], advised: Mapping[str, float], num_images: int) -> str:
+    """Tabulates how far each of the other transformations is harmless."""
+    if not found:
+        return ""
+    header = ["Harmless?", "Cost (%)", "Limit (%)", "Train with", "Classes beyond it"]
+    rows = (_of_range(each, advised[each.name]) for each in found)
+    return (
+        f"{markdown_table(header, rows)}\nThe cost is the share of its skill that the network "
+        "loses at the harmless amount, or at the least amount if none is harmless. It is measured "
+        f"on {num_images:,} validation images.\n\n"
     )

@@ -1,36 +1,46 @@
-"""`discover`: which transformations a dataset is invariant to, from one run that searches."""
+"""`discover`: finds a dataset's symmetry, and the ranges of augmentation that it can bear."""
 
 import dataclasses
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from nptn_jax._src import files, hosts
-from nptn_jax._src.analysis import advice, findings
+from nptn_jax._src.analysis import advice, data_symmetry, findings
+from nptn_jax._src.analysis.data_symmetry import DataSymmetry
 from nptn_jax._src.analysis.findings import Finding
+from nptn_jax._src.analysis.moves import MOST_LOSS
 from nptn_jax._src.data import load
 from nptn_jax._src.data.account import account
 from nptn_jax._src.errors import InputError
 from nptn_jax._src.launch.options import Assignment, Options
 from nptn_jax._src.launch.scheduling import train_one
-from nptn_jax._src.names import TRANSFORMATIONS
+from nptn_jax._src.names import GROUP_MOVES, TRANSFORMATIONS
 from nptn_jax._src.progress import bar
+from nptn_jax._src.recipes import pretrained
 from nptn_jax._src.recipes.given_settings import job_in
 from nptn_jax._src.recipes.jobs import Job
 from nptn_jax._src.runs import outputs
 from nptn_jax._src.runs.run import Run
-from nptn_jax._src.scoring import assessment, metrics
+from nptn_jax._src.runs.spec import RunSpec
+from nptn_jax._src.runs.workdir import Result
 from nptn_jax._src.search import range_search, transformation_costs
 from nptn_jax._src.setting_rules import AUTO
-from nptn_jax._src.text import ShownAsMarkdown, bullets, counted, literal, markdown_table
+from nptn_jax._src.text import (
+    ShownAsMarkdown,
+    bullets,
+    code_block,
+)
 from nptn_jax._src.training import scorer
 from nptn_jax._src.transformations import augmentation, catalog
 from nptn_jax._src.transformations.base import Transformation
+from nptn_jax._src.transformations.geometric import POSITIONS
+from nptn_jax._src.transformations.groups import Group
 
 _FILES = ("discovery.md", "discovery.json", "edges.png", "ranges.png")
 _IMAGES_SHOWN = 8
+_GROUP_OF = {"flip": Group(1, flips=True), "turns": Group(4), "half_turns": Group(2)}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -38,12 +48,14 @@ class Discovery(ShownAsMarkdown):
     """What `discover` returns. A notebook shows it as a table.
 
     Attributes:
-        ranges: For every name that was tried, the range that the run ended up training with. They
-            are fit to be an `augment`.
-        harmless: For each, the largest amount that does no harm to the trained network.
-        group: The one to build in, such as "d4", or None.
-        variants: For `compare`, to test whether that pays. Empty if there is no group.
-        rows: The table's, as dicts, the most invariant first.
+        ranges: For every name that was tried, the range to train with. They are fit to be an
+            `augment`, and are all 0 if training with them did worse than training without.
+        harmless: For each, the largest amount that does no harm.
+        group: The largest group that is a symmetry of the data, such as "d4" or "c2"; or None.
+        helps: The group over which pooling fixed features does best; or None.
+        variants: For `compare`, to test whether `group` pays. Empty if there is no group.
+        moves: The evidence for each turn and flip, as dicts.
+        rows: The evidence for each name that was tried, as dicts, the most invariant first.
         run, plain: The run that searched, and the same network without augmentation.
         figures: Matplotlib figures: "edges" and "ranges".
     """
@@ -51,7 +63,9 @@ class Discovery(ShownAsMarkdown):
     ranges: dict[str, float]
     harmless: dict[str, float]
     group: str | None
+    helps: str | None
     variants: list[str]
+    moves: list[dict[str, Any]]
     rows: list[dict[str, Any]]
     run: Run
     plain: Run
@@ -62,58 +76,65 @@ class Discovery(ShownAsMarkdown):
         return self.markdown
 
 
-def _table(found: Sequence[Finding]) -> str:
-    def row(each: Finding) -> list[str]:
-        trained = augmentation.describe({each.name: each.trained}).removeprefix(each.name).strip()
-        cost, margin = 100 * each.cost, 100 * each.margin
-        return [
-            literal(f"{each.name}: {each.words}"),
-            f"{cost:.1f} [{cost - margin:.1f}, {cost + margin:.1f}]",
-            trained or ("yes" if each.trained else "no"),
-            literal(", ".join(f"{one} taken for {other}" for one, other in each.confusions)),
-        ]
+def _for_training(settings: dict[str, Any]) -> dict[str, Any]:
+    """DINOv2 only gives the features, since fine-tuning it twice would take hours on a CPU."""
+    source = settings.get("pretrained") or "none"
+    if (
+        source != "none"
+        and pretrained.describe(pretrained.source_name(source)).architecture == "dinov2"
+    ):
+        return {name: value for name, value in settings.items() if name != "pretrained"}
+    return settings
 
-    return markdown_table(
-        ["Harmless?", "Cost (%)", "Trained with", "Classes at the limit"], map(row, found)
+
+def _with_moves_settled(spec: RunSpec, group: Group | None, adds_half_turns: bool) -> RunSpec:
+    """Replaces the search for flips and turns by what the tests of symmetry found."""
+    names = [*spec.ranges, "half_turns"] if adds_half_turns else list(spec.ranges)
+    ranges = {
+        name: float(group is not None and group.contains(_GROUP_OF[name]))
+        if name in POSITIONS
+        else AUTO
+        for name in names
+    }
+    return spec.with_settings(augment=augmentation.by_name(ranges, spec.image_shape))
+
+
+def _of_moves(name: str, symmetry: DataSymmetry, trained: float) -> Finding:
+    """Sums up the tests of the moves that a flip or turns are made of, as a row like the others."""
+    poses = _GROUP_OF[name].poses
+    own = [move for move in symmetry.moves if move.pose in poses]
+    verdict = "free" if trained else "no" if any(m.verdict == "no" for m in own) else "cannot tell"
+    worst = max(own, key=lambda move: move.loss, default=None)
+    cost, margin = (worst.loss / 100, worst.margin / 100) if worst else (0, 1)
+    ruined = tuple(dict.fromkeys(move.ruins for move in own if move.ruins))
+    words, limit = "yes" if trained else verdict, MOST_LOSS / 100
+    return Finding(name, verdict, words, trained, trained, trained, cost, margin, limit, ruined)
+
+
+def _validation_error(result: Result) -> float:
+    """Returns the error that decides, which weighs all classes alike if it can."""
+    balanced = result.get("validation_balanced_accuracy")
+    return result["validation_error"] if balanced is None else 100 - balanced
+
+
+def _as_given(ranges: Mapping[str, float], given: Sequence[Any]) -> dict[Any, float]:
+    """Returns the ranges that are not 0, with a user's transformations as they were given."""
+    own = (each for each in given if not isinstance(each, str) or ":" in each)
+    keys = {catalog.find(each, (1, 1, 3)).name: each for each in own}
+    return {keys.get(name, name): limit for name, limit in ranges.items() if limit}
+
+
+def _of_training(errors: Sequence[float], augment: Mapping[Any, float]) -> str:
+    """Says whether the ranges paid, and gives their flag if they did."""
+    scores = (
+        f"The network that trained with augmentation has {errors[0]:.1f}% error on the validation "
+        f"images, and the one without has {errors[1]:.1f}%."
     )
-
-
-def _scores(runs: dict[str, Run]) -> str:
-    lines = []
-    for name, run in runs.items():
-        result = run.result or {}
-        keys = ("error", "balanced_accuracy", "missing_classes")
-        scores = {key: result.get(f"test_{key}") for key in keys}
-        imbalanced = metrics.is_imbalanced(run.spec.class_counts)
-        words = assessment.in_words(scores, result["num_test"], imbalanced)
-        listed = ", ".join(f"{key} {text}" for key, text in words.items())
-        lines.append(f"- {name}: test {literal(listed)}\n")
-    return "".join(lines)
-
-
-def _flags(ranges: dict[str, float], given: Sequence[Any]) -> str:
-    """A user's transformation is named as it was given, or else is left for them to name."""
-    named = (each for each in given if isinstance(each, str) and ":" in each)
-    references = {catalog.find(each, (1, 1, 3)).name: each for each in named}
-    items = (
-        f"{name if name in TRANSFORMATIONS else references.get(name, f'MODULE:{name}')}={limit:g}"
-        for name, limit in ranges.items()
-        if limit
-    )
-    return shlex.quote(f"--augment={','.join(items) or 'none'}")
-
-
-def _markdown(
-    found: Sequence[Finding], meter: transformation_costs.CostMeter, scores: str, flags: str
-) -> str:
-    groups = f" of {counted(meter.part.num_groups, 'group')}" * bool(meter.part.num_groups)
-    weak = " It has learned too little to tell." * (meter.skill <= range_search.LEAST_SKILL)
-    return (
-        f"{_table(found)}\nThe cost is the share of its skill that the network loses at the "
-        "harmless amount, or where there is none at the least, with a 95% interval. It is measured "
-        f"on {len(meter.part):,} validation images{groups}. Up to {range_search.TOLERANCE:.0%} "
-        f"counts as harmless.{weak}\n\n{scores}\nTo train with these ranges:\n\n    {flags}\n"
-    )
+    if not augment:
+        return f"{scores} So train without augmentation.\n"
+    items = (f"{k if isinstance(k, str) else f'MODULE:{k.name}'}={v:g}" for k, v in augment.items())
+    flag = shlex.quote(f"--augment={','.join(items)}")
+    return f"{scores} To train with the ranges:\n\n{code_block(flag)}"
 
 
 def _cost_meter(job: Job, run: Run) -> transformation_costs.CostMeter:
@@ -144,9 +165,10 @@ def _figures(
         name: TRANSFORMATIONS[name][0] if each._is_built_in else each.unit
         for name, each in tried.items()
     }
+    fixed = {f"ranges/{each.name}": each.trained for each in found}
     return {
         "edges": images.rows_of_images({name: row[:_IMAGES_SHOWN] for name, row in rows.items()}),
-        "ranges": curves.ranges(run.metrics, units),
+        "ranges": curves.ranges([{**fixed, **row} for row in run.metrics], units),
     }
 
 
@@ -161,8 +183,9 @@ def discover(
 ) -> Discovery | None:
     """Finds which transformations a dataset is invariant to, as `nptn discover` does.
 
-    It searches the transformations that it is given, and invents no new ones. Only validation
-    images decide; if the data has none, some training images or groups are set aside.
+    It first tests each turn and flip on fixed features of the training images. It then trains a
+    network while it searches the ranges of the other transformations, and invents no new ones.
+    Validation images decide those; if the data has none, some training images are set aside.
 
     Args:
         workdir: Gets the report, and the runs `run` and `plain`. Calling again resumes.
@@ -170,56 +193,93 @@ def discover(
         transformations: Built-in ones by name, and your own. "auto" among them stands for every
             built-in one that fits the images, which is also the default.
         progress: Whether to show progress.
-        **settings: Fields of `Config`, such as `model`, `layer` or `pretrained`.
+        **settings: Fields of `Config`, such as `model` or `layer`. The features are those of
+            `pretrained`, or else of DINOv2, which is downloaded. Offline, or with "none", they
+            are those of random filters.
 
     Returns:
         None on hosts other than the first.
     """
     if "augment" in settings:
         raise InputError("discover chooses augment itself; name what to try in transformations")
+    for name in ("symmetry", "frozen"):
+        if settings.get(name):
+            raise InputError(
+                f"{name} does not apply: discover finds the symmetry, and builds none in"
+            )
     folder, single = files.workdir(workdir), isinstance(transformations, str | Transformation)
     given: list[Any] = [transformations] if single else list(transformations or [AUTO])
     hosts.on_first_host(lambda: outputs.check(folder, _FILES))
     augment = AUTO if given == [AUTO] else dict.fromkeys(given, AUTO)
     job = job_in(
         folder / "run",
-        {"eval_every": 10} | settings | {"dataset": dataset, "augment": augment},
+        {"eval_every": 10} | _for_training(settings) | {"dataset": dataset, "augment": augment},
         data_dir,
     )
-    spec, options = job.spec, Options(progress=progress)
+    asked = {"dataset": dataset, "data_dir": data_dir, **settings}
+    symmetry = data_symmetry.find(job, asked, data_dir, progress)
+    has_half_turns = "half_turns" in GROUP_MOVES.get(str(symmetry.group), ())
+    spec = _with_moves_settled(job.spec, symmetry.group, has_half_turns and AUTO in given)
+    job, options = job._replace(spec=spec), Options(progress=progress)
     run = train_one(Assignment(folder / "run", job), options)
     checksums = {role: checksum for role, checksum in spec.checksums.items() if role != "augment"}
     plain_spec = dataclasses.replace(spec.with_settings(augment=None), checksums=checksums)
     plain = train_one(Assignment(folder / "plain", job._replace(spec=plain_spec)), options)
 
-    result, meter, unaugmented = run.result or {}, _cost_meter(job, run), _cost_meter(job, plain)
+    meter, unaugmented = _cost_meter(job, run), _cost_meter(job, plain)
     tried = dict(zip(spec.ranges, spec.augmentation.transformations, strict=True))
-    ranges = {name: result[f"ranges/{name}"] for name in tried}
-    found = [
-        findings.find(meter, unaugmented, each, ranges[name], spec.class_names)
-        for name, each in bar(tried.items(), "Measuring", disable=not progress)
-    ]
+    has_quarter_turns = symmetry.group is not None and symmetry.group.angles == 4
+    is_square = spec.image_shape[0] == spec.image_shape[1]
+    found = []
+    for name, each in bar(tried.items(), "Measuring", disable=not progress):
+        if name in POSITIONS:
+            found.append(_of_moves(name, symmetry, spec.ranges[name]))
+        else:
+            trained = (run.result or {})[f"ranges/{name}"]
+            may_be_free = name != "rotation" or has_quarter_turns or not is_square
+            found.append(
+                findings.find(meter, unaugmented, each, trained, spec.class_names, may_be_free)
+            )
     if not hosts.is_first_host():
         return None
-    harmless = {name: each.harmless for name, each in zip(tried, found, strict=True)}
-    found.sort(
-        key=lambda each: (
-            each.verdict == "cannot tell",
-            -each.reach,
-            np.sign(-each.trained),
-            each.cost,
-        )
+
+    errors = [_validation_error(each.result or {}) for each in (run, plain)]
+    by_name = dict(zip(tried, found, strict=True))  # These names carry a user's own functions.
+    ranges = {
+        name: each.advised if errors[0] <= errors[1] else 0.0 for name, each in by_name.items()
+    }
+    harmless = {name: each.harmless for name, each in by_name.items()}
+    advised = _as_given(ranges, given)
+    found.sort(key=lambda each: (each.verdict == "cannot tell", -each.reach, each.cost))
+    others = [each for each in found if each.name not in POSITIONS]
+    sections = [
+        advice.lead(
+            symmetry, advice.command(symmetry, advised, asked, _for_training(asked), workdir)
+        ),
+        advice.of_symmetry(symmetry),
+        "### Augmentation\n",
+        advice.of_ranges(others, ranges, len(meter.part)) + _of_training(errors, advised),
+        bullets(account(job.data)),
+    ]
+    discovery = Discovery(
+        ranges=ranges,
+        harmless=harmless,
+        group=str(symmetry.group) if symmetry.group else None,
+        helps=str(symmetry.helps) if symmetry.helps else None,
+        variants=advice.variants(symmetry.group),
+        moves=list(map(dataclasses.asdict, symmetry.moves)),
+        rows=list(map(dataclasses.asdict, found)),
+        run=run,
+        plain=plain,
+        markdown="\n".join(filter(None, sections)),
+        figures=_figures(found, tried, meter, run),
     )
-    scores = _scores({"With these ranges": run, "Without augmentation": plain})
-    scores += bullets(account(job.data))
-    fitting = advice.fitting_group(found)
-    text = _markdown(found, meter, scores, _flags(ranges, given))
-    text += f"\n{advice.markdown(fitting, found)}"
-    rows, group = list(map(dataclasses.asdict, found)), str(fitting) if fitting else None
-    figures = _figures(found, tried, meter, run)
-    record = files.record_text({"rows": rows, "group": group})
-    texts = dict(zip(_FILES, (text, record), strict=False))
-    outputs.write(folder, texts, {f"{name}.png": figure for name, figure in figures.items()})
-    return Discovery(
-        ranges, harmless, group, advice.variants(fitting), rows, run, plain, text, figures
-    )
+    _write(discovery, symmetry.weights, folder)
+    return discovery
+
+
+def _write(discovery: Discovery, weights: str | None, folder: Path) -> None:
+    record = {key: getattr(discovery, key) for key in ("group", "helps", "moves", "ranges", "rows")}
+    texts = discovery.markdown, files.record_text(record | {"weights": weights})
+    figures = {f"{name}.png": figure for name, figure in discovery.figures.items()}
+    outputs.write(folder, dict(zip(_FILES, texts, strict=False)), figures)

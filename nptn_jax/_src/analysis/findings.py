@@ -2,18 +2,22 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from nptn_jax._src.search import class_pairs, transformation_costs
+from nptn_jax._src.search import class_pairs
 from nptn_jax._src.search.range_search import LEAST_SKILL, SYMMETRIES, TOLERANCE, WHOLE_CIRCLE
-from nptn_jax._src.transformations import augmentation, geometric, ladders
+from nptn_jax._src.search.transformation_costs import Cost, CostMeter, summed_up
+from nptn_jax._src.transformations import augmentation, ladders
 from nptn_jax._src.transformations.base import Transformation
 
-_WIDEST_MARGIN = 3 * TOLERANCE  # An interval that reaches further than this decides nothing.
-_MOST_FOR_A_GROUP, _DRAWS = 0.25, 4  # A group that the data lacks costs more than this.
+WIDEST_MARGIN = 3 * TOLERANCE  # An interval that is wider than this on each side decides nothing.
+# The whole circle is judged on a network that never trained with it, so its cost is noisier.
+CIRCLE_TOLERANCE, _DRAWS = 0.10, 4
 _LEAST_FLOW, _MOST_PAIRS = 0.15, 3  # of probability from one class to another, to be named
+
+
+Confusions = tuple[tuple[str, str], ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Finding:
             another.
         reach: The share of the amounts to try that were harmless.
         cost: At that amount; or if there is none, at the first.
+        limit: The highest cost that counts as harmless.
         confusions: Just beyond it: classes, and those that they are then taken for.
     """
 
@@ -37,12 +42,16 @@ class Finding:
     trained: float
     cost: float
     margin: float
-    confusions: tuple[tuple[str, str], ...] = ()
+    limit: float
+    confusions: Confusions = ()
+
+    @property
+    def advised(self) -> float:
+        """Is the range that the search ended with, but none that was found to do harm."""
+        return self.trained if self.verdict == "cannot tell" else min(self.trained, self.harmless)
 
 
-def _confusions(
-    meter: transformation_costs.CostMeter, after: np.ndarray, names: Sequence[str]
-) -> tuple[tuple[str, str], ...]:
+def _confusions(meter: CostMeter, after: np.ndarray, names: Sequence[str]) -> Confusions:
     if not after.size:
         return ()
     labels, flows = meter.part.labels, np.zeros((len(names), len(names)))
@@ -57,9 +66,7 @@ def _confusions(
 def _words(each: Transformation, verdict: str, harmless: float) -> str:
     amount = augmentation.describe({each.name: harmless}).removeprefix(f"{each.name} ")
     if verdict == "limited":
-        return f"{amount}; more changes the predicted class"
-    if verdict == "free" and each.name in geometric.POSITIONS:
-        return "yes"
+        return amount
     if verdict == "free":
         return (
             "any angle"
@@ -69,96 +76,80 @@ def _words(each: Transformation, verdict: str, harmless: float) -> str:
     return verdict
 
 
-def _summed_up(
-    meter: transformation_costs.CostMeter, costs: np.ndarray
-) -> transformation_costs.Cost:
+def _summed_up(meter: CostMeter, costs: np.ndarray) -> Cost:
     part = meter.part
     units = np.arange(len(part)) if part.groups is None else part.groups
-    return transformation_costs.summed_up(
-        costs / max(meter.skill, LEAST_SKILL), meter.weights, units
-    )
+    return summed_up(costs / max(meter.skill, LEAST_SKILL), meter.weights, units)
 
 
-def _whole_group(
-    meter: transformation_costs.CostMeter, each: Transformation, most: float
-) -> tuple[transformation_costs.Cost, np.ndarray]:
-    """The cost, and the probabilities at the group's far end, such as a half turn."""
-    draws = range(1 if each.name == "flip" else _DRAWS)
-    costs = [meter.costs(each, most, WHOLE_CIRCLE, draw)[0] for draw in draws]
-    far = meter.predictions(
-        np.asarray(each(meter.pixels, np.float32(2 if each.name == "turns" else most)))
-    )
-    return _summed_up(meter, np.mean(costs, axis=0)), far.probabilities
+def _cost_of_the_circle(meter: CostMeter, each: Transformation, most: float) -> Cost:
+    costs = [meter.costs(each, most, WHOLE_CIRCLE, draw)[0] for draw in range(_DRAWS)]
+    return _summed_up(meter, np.mean(costs, axis=0))
 
 
 def find(
-    trained: transformation_costs.CostMeter,
-    plain: transformation_costs.CostMeter,
+    trained: CostMeter,
+    plain: CostMeter,
     each: Transformation,
-    limit: float,
+    trained_range: float,
     class_names: Sequence[str],
+    may_be_free: bool = True,
 ) -> Finding:
-    """From a network that was `trained` with it up to `limit`, and a `plain` one.
+    """Measures how far a transformation is harmless.
 
-    Training with a whole group would hide what it costs, so the plain network judges that.
+    Args:
+        trained: Measures the network that was trained with it, up to `trained_range`.
+        plain: Measures the network without augmentation. Training with a whole circle would hide
+            what that costs, so this one judges the circle.
+        each: The transformation.
+        trained_range: Where the search ended.
+        class_names: The run's.
+        may_be_free: False for a rotation, if the quarter turns are known to be no symmetry.
     """
     amounts = ladders.ladder(each, trained.part.image_shape)
+    has_circle = each._is_built_in and each.name in SYMMETRIES
+    meter = plain if trained_range == amounts[-1] else trained
 
     def finding(
-        verdict: str, count: int, cost: transformation_costs.Cost, confusions: Any = ()
+        verdict: str, count: int, cost: Cost, limit: float = TOLERANCE, confusions: Confusions = ()
     ) -> Finding:
         if min(trained.skill, plain.skill) <= LEAST_SKILL:
-            verdict = "cannot tell"
-        if verdict.startswith("cannot tell"):
-            count, confusions = 0, ()
+            verdict, count, confusions = "cannot tell", 0, ()
         harmless = float(amounts[count - 1]) if count else 0.0
         words, reach = _words(each, verdict, harmless), count / len(amounts)
-        return Finding(
-            each.name,
-            verdict.split(";")[0],
-            words,
-            harmless,
-            reach,
-            limit,
-            cost.mean,
-            2 * cost.error,
-            confusions,
-        )
+        numbers = harmless, reach, trained_range, cost.mean, 2 * cost.error, limit
+        return Finding(each.name, verdict.split(";")[0], words, *numbers, confusions)
 
-    def named(pair: class_pairs.Pair | None, others: Any = ()) -> tuple[tuple[str, str], ...]:
+    def named(pair: class_pairs.Pair | None, others: Confusions = ()) -> Confusions:
         first = [(class_names[pair[0]], class_names[pair[1]])] if pair else []
         return tuple(dict.fromkeys([*first, *others]))[:_MOST_PAIRS]
 
-    ruined = None
-    if each._is_built_in and each.name in SYMMETRIES:
-        cost, far = _whole_group(plain, each, amounts[-1])
-        if cost.error < 1e-5 and each.name != "hue":
-            return finding("cannot tell; the network is built not to see it", 0, cost)
-        ruined = plain.pair_ruined_by_group(each)
-        if cost.mean - 2 * cost.error <= TOLERANCE and not ruined:
+    if has_circle and may_be_free:
+        cost = _cost_of_the_circle(plain, each, amounts[-1])
+        if cost.mean <= CIRCLE_TOLERANCE and not plain.pair_ruined_by_group(each):
             if twins := named(class_pairs.twins(plain.torn_pairs)):
-                return finding(
-                    "cannot tell; the network takes {} for {}".format(*twins[0]), 0, cost
-                )
-            is_sure = cost.mean + 2 * cost.error < _MOST_FOR_A_GROUP
-            if is_sure or len(amounts) == 1 or limit == amounts[-1]:
-                return finding("free" if is_sure else "cannot tell", len(amounts), cost)
-        elif len(amounts) == 1:
-            return finding("no", 0, cost, named(ruined, _confusions(plain, far, class_names)))
-    meter, passed = plain if limit == amounts[-1] else trained, list[transformation_costs.Cost]()
-    for amount in amounts:
+                doubt = "cannot tell; the network takes {} for {}".format(*twins[0])
+                return finding(doubt, 0, cost, CIRCLE_TOLERANCE)
+            if 2 * cost.error > WIDEST_MARGIN:
+                return finding("cannot tell", 0, cost, CIRCLE_TOLERANCE)
+            return finding("free", len(amounts), cost, CIRCLE_TOLERANCE)
+
+    # A circle that is not free is not tried again as the last rung. Nor is a quarter turn.
+    rungs = amounts[:-1] if has_circle else amounts
+    passed: list[Cost] = []
+    for amount in rungs if may_be_free else rungs[rungs < 90]:
         costs, found = meter.costs(each, amount)
         cost, pair = _summed_up(meter, costs), meter.ruined_pair(each, amount, found=found)
-        if ruined and amount == amounts[-1]:  # The whole circle is known not to be free.
-            pair = ruined
         if cost.mean > TOLERANCE or pair:
             break
         passed.append(cost)
     shown = passed[-1] if passed else cost
-    if 2 * shown.error > _WIDEST_MARGIN and shown.mean - 2 * shown.error <= TOLERANCE and not pair:
+    is_clearly_harmful = not passed and (pair or shown.mean - 2 * shown.error > TOLERANCE)
+    if 2 * shown.error > WIDEST_MARGIN and not is_clearly_harmful:
         return finding("cannot tell", 0, shown)
     if len(passed) == len(amounts):
         return finding("free", len(passed), shown)
     further = amounts[min(len(passed) + 1, len(amounts) - 1)]  # where the effect is plain to see
     confusions = _confusions(meter, meter.costs(each, further)[1].probabilities, class_names)
-    return finding("limited" if passed else "no", len(passed), shown, named(pair, confusions))
+    verdict = "limited" if passed else "no"
+    return finding(verdict, len(passed), shown, confusions=named(pair, confusions))

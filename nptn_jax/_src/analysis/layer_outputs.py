@@ -93,6 +93,7 @@ def activations(run: Run, group: str | None, variables: Any, images: Any) -> dic
         return jax.lax.collapse(y, 3) if is_other else y
 
     output, seen = _watch(run, variables, images, see)
+    # A network that pools over a group has several rows for each image, and shows only its scores.
     layers = [(_name(module), y) for module, y in seen if y.shape[:1] == images.shape[:1]]
     return collections.OrderedDict([*layers, ("scores", output)])  # JAX would sort a plain dict.
 

@@ -162,7 +162,11 @@ def _filter_figures(
 
 def _start_of(run: Run, train: Part, images: np.ndarray, data_dir: Any) -> Run:
     """The run's first weights. An export or an older run has them built again from their source."""
-    if not run.spec.took_over_weights or (run.workdir / workdir.START).exists():
+    if (
+        run.config.frozen
+        or not run.spec.took_over_weights
+        or (run.workdir / workdir.START).exists()
+    ):
         return run.untrained(images)
     spec = run.spec
     try:

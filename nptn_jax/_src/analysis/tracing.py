@@ -11,6 +11,8 @@ import numpy as np
 from flax import linen as nn
 from flax import nnx
 
+from nptn_jax._src.models.group_pooling import GroupPooled
+
 
 @dataclasses.dataclass
 class Passage:
@@ -48,7 +50,9 @@ class Tracer:
             module = context.module
             if context.method_name != "__call__" or inside_layer or module.scope is None:
                 return method(*args, **kwargs)
-            inside_layer = hasattr(module, "kernel_size") and hasattr(module, "features")
+            is_a_layer = hasattr(module, "kernel_size") and hasattr(module, "features")
+            # Pooling over a group needs no symmetry of what is inside it.
+            inside_layer = is_a_layer or isinstance(module, GroupPooled)
             try:
                 return self._called("/".join(module.path), module, method, args, kwargs)
             finally:

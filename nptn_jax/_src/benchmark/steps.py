@@ -119,5 +119,8 @@ def candidates(network: str, implementation: str) -> dict[str, Candidate]:
 
 def with_every_transformation(layer: str, _: str) -> dict[str, Candidate]:
     resnet: dict[str, Any] = {"dataset": "cifar10", "model": "resnet", "depth": 8, "layer": layer}
-    ranges = {"plain": {}, "augmented": dict.fromkeys(TRANSFORMATIONS, 1)}
+    ranges = {
+        "plain": {},
+        "augmented": {name: 1 for name in TRANSFORMATIONS if name != "half_turns"},
+    }
     return {k: training(*on_noise(Config(**resnet, augment=v))) for k, v in ranges.items()}

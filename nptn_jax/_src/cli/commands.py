@@ -8,9 +8,11 @@ from typing import Any
 import nptn_jax
 from nptn_jax._src import files, names
 from nptn_jax._src.cli.command import Command, Flag, config_flags
-from nptn_jax._src.config import Config
+from nptn_jax._src.config import Config, DataSettings
 from nptn_jax._src.errors import InputError, NptnError
+from nptn_jax._src.next_command import next_command
 
+_SMALL_SET = 5000  # training images
 _RUN = Flag("workdir", str, "The run's folder.", required=True)
 _DATA_DIR = Flag(
     "data_dir", str, "Where the datasets are. Without it or $NPTN_DATA_DIR, they are downloaded."
@@ -70,7 +72,8 @@ def train(**options: Any) -> None:
       nptn train --workdir=runs/first
       nptn train --workdir=runs/rot --dataset=mnist --rotation=90 --epochs=8
       nptn train --workdir=runs/mine --dataset=photos/ --augment=rotation=180,flip=1
-      nptn train --workdir=runs/tuned --dataset=photos/ --pretrained=timm/resnet18.a1_in1k
+      nptn train --workdir=runs/exact --dataset=tiles/ --model=group_resnet --symmetry=c4
+      nptn train --workdir=runs/head --dataset=tiles/ --pretrained=facebook/dinov2-small --frozen
       nptn train --workdir=runs/own --model=my_file:MyNet --layer=my_file:MyLayer
       nptn train --workdir=runs/more --init_from=runs/first --learning_rate=0.01
     """
@@ -78,12 +81,25 @@ def train(**options: Any) -> None:
     run = nptn_jax.train(**options)
     if prints:
         print(run)
+    is_own = run.config.dataset not in names.RECIPE_DATASETS
+    if prints and is_own and not run.spec.took_over_weights and run.spec.num_train <= _SMALL_SET:
+        of_data = set(DataSettings.names(reader=True))
+        data = {name: value for name, value in run.config.changed().items() if name in of_data}
+        data |= {
+            "dataset": options.get("dataset", run.config.dataset),
+            "data_dir": options["data_dir"],
+        }
+        command = next_command(
+            "compare", {"workdir": f"{options['workdir'].rstrip('/')}-compared", **data}
+        )
+        print(f"On so few images, pretrained features often do better. To find out: {command}")
 
 
 def discover(*, workdir: str, **options: Any) -> None:
-    """Find which transformations your images are invariant to, and train with them.
+    """Find your images' symmetry, and the augmentation that they can bear.
 
-    It searches the transformations that it is given, and invents no new ones.
+    It tests turns and flips on DINOv2's features, which it downloads unless --pretrained=none. It
+    searches the other transformations that it is given, and invents no new ones.
 
     Examples:
       nptn discover --workdir=runs/found --dataset=tiles/
@@ -118,7 +134,10 @@ def study(name: str, *, dry_run: bool, workdir: str | None, **options: Any) -> N
 
 
 def compare(*, workdir: str, **options: Any) -> None:
-    """Find which layer suits your data, by cross-validation. Run it again to resume.
+    """Find the best model for your images by cross-validation, and train it.
+
+    It sets frozen DINOv2 features, which it downloads, beside networks from scratch. Run it again
+    to resume.
 
     Examples:
       nptn compare --workdir=runs/which --dataset=labels.csv
@@ -158,7 +177,10 @@ def predict(*paths: str, workdir: str, **options: Any) -> None:
       nptn predict --workdir=runs/mine new.jpg more_photos/ > predicted.csv
       nptn predict --workdir=runs/mine files.csv > predicted.csv
     """
-    rows = nptn_jax.predict_files(_open(workdir, options), paths, **options)
+    run, threshold = _open(workdir, options), options["threshold"]
+    rows = nptn_jax.predict_files(run, paths, **options)
+    if threshold and "=" not in threshold:
+        print(f"Choosing {run.class_names[1]} from a probability of {threshold}.", file=sys.stderr)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not in a notebook.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     files.write_csv(sys.stdout, [("path", "label", "probability"), *rows])
@@ -244,7 +266,7 @@ _COMMANDS = [
                 "default, auto, is every built-in one that fits the images.",
             ),
             _DATA_DIR,
-            *config_flags(set(Config.names()) - {"augment"}),
+            *config_flags(set(Config.names()) - {"augment", "symmetry", "group_pooling", "frozen"}),
             _PROGRESS,
             *_HOSTS,
         ],
@@ -284,12 +306,16 @@ _COMMANDS = [
             Flag(
                 "variants",
                 list,
-                "Layers, the baseline first (conv,nptn,tn_turns,p4); or as discover advises.",
+                "Layers, or conv_GROUP, tn_GROUP, group_GROUP, frozen, frozen_GROUP and "
+                "frozen_auto. The first is the baseline.",
             ),
             Flag("folds", int, "How many.", 5),
             Flag("metric", str, "Or error, accuracy, auc or loss.", "balanced_accuracy"),
             _DATA_DIR,
-            *config_flags(set(Config.names()) - {"layer", "seed", "fold", "validation_fraction"}),
+            *config_flags(
+                set(Config.names())
+                - {"layer", "seed", "fold", "validation_fraction", "test_fraction"}
+            ),
             _TOGETHER,
             _TENSORBOARD,
             *_SHARDS,
@@ -323,6 +349,9 @@ _COMMANDS = [
         [
             _RUN,
             Flag("top", str, "Rows for each image: its most likely classes, or all.", "1"),
+            Flag(
+                "threshold", str, "With two classes, choose one from this probability: tumour=0.3."
+            ),
             *config_flags(["image_key"]),
             *_AVERAGING,
             *_CODE,

@@ -67,6 +67,6 @@ def account_of_folds(folds: Sequence[Dataset]) -> dict[str, str]:
     notes = ({"groups": f"kept whole by {columns}"} if columns else {}) | first.notes
     notes |= _resizing(first)
     total = sum(map(len, first._source.parts.values())) if first._source else 0
-    if (unused := total - sum(len(fold.test) for fold in folds)) > 0:
+    if (unused := total - sum(len(fold.test or ()) for fold in folds)) > 0:
         notes["set aside"] = f"{counted(unused, 'image')} that no fold tests, such as a test part"
     return notes

@@ -187,14 +187,14 @@ class Part:
 class Dataset:
     """What `load_dataset` returns. A part has `images` (N, H, W, C), `labels` and `groups`.
 
-    `left_out` counts, by part, the held-out images that were dropped as copies of trained ones,
-    or as images of a trained-on group.
+    `test` is None only with a `test_fraction` of 0. `left_out` counts, by part, the held-out
+    images that were dropped as copies of trained ones, or as images of a trained-on group.
     """
 
     name: str
     class_names: tuple[str, ...]
     train: Part
-    test: Part
+    test: Part | None
     validation: Part | None = None
     left_out: Mapping[str, int] = dataclasses.field(default_factory=dict)
     _settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # it was loaded with
@@ -228,9 +228,14 @@ class Dataset:
         """What the reader passed over, such as columns and files, by a heading."""
         return dict(self._source.notes) if self._source else {}
 
+    @property
+    def source_sets_images_aside(self) -> bool:
+        """Says whether the source itself has a validation or test part."""
+        return self._source is None or bool(self._source.parts.keys() - {"train"})
+
     def parts(self) -> dict[str, Part]:
-        held_out = {} if self.validation is None else {"validation": self.validation}
-        return {"train": self.train, **held_out, "test": self.test}
+        parts = {"train": self.train, "validation": self.validation, "test": self.test}
+        return {name: part for name, part in parts.items() if part is not None}
 
     @property
     def image_shape(self) -> tuple[int, ...]:

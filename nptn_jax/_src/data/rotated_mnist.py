@@ -64,8 +64,8 @@ def turned(images: np.ndarray, angles: np.ndarray) -> np.ndarray:
 def load_stand_in(root: Path | None) -> Dataset:
     """Different digits of MNIST for training and testing, each turned once by a fixed angle."""
     data = mnist.load(root)
-    images = np.concatenate([data.train.images, data.test.images])[..., 0]
-    labels = np.concatenate([data.train.labels, data.test.labels])
+    images = np.concatenate([part.images for part in data.parts().values()])[..., 0]
+    labels = np.concatenate([part.labels for part in data.parts().values()])
     chosen = fixed_order(len(labels))[: NUM_TRAIN + NUM_TEST]
     angles = np.random.RandomState(2007).uniform(0, 360, len(chosen))
     whole = Part.of(turned(images[chosen], angles)[..., None], labels[chosen])

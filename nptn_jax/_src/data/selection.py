@@ -47,8 +47,10 @@ def split(
         train, validation, test = train.subset(~held), None, train.subset(held)
     if test is None:
         test, validation = validation, None
-    if test is None:
-        train, test = hold_out(train, splits.TEST_FRACTION)
+    if test is not None and settings.test_fraction is not None:
+        raise InputError(f"test_fraction does not apply: {found.name} has a part to test on")
+    if test is None and settings.test_fraction != 0:
+        train, test = hold_out(train, settings.test_fraction or splits.TEST_FRACTION)
     if settings.validation_fraction:
         if validation is not None:
             raise InputError(

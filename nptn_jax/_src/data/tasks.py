@@ -66,7 +66,7 @@ def _digits(task: str) -> Dataset:
 
     names = tuple(f"{digit} {choice}".strip() for digit in digits for choice in choices)
     sample = mnist.load(mnist.SAMPLE_DIR)
-    return Dataset(task, names, changed(sample.train), changed(sample.test))
+    return Dataset(task, names, changed(sample.train), changed(sample.parts()["test"]))
 
 
 def load(root: Path | None, name: str) -> Dataset:

@@ -11,20 +11,25 @@ from nptn_jax._src.scoring import calibration
 from nptn_jax._src.scoring.predictions import Predictions
 
 
-def _calibrating_part(job: Job) -> str:
-    is_enough = len(job.data.validation or ()) >= calibration.LEAST_VALIDATION_IMAGES
-    return "validation" if is_enough else "test"
+def _calibrated_on(job: Job) -> str | None:
+    """Names the part that the temperature is fitted on, or "folds" if cross-validation gave it."""
+    if job.temperature:
+        return "folds"
+    if len(job.data.validation or ()) >= calibration.LEAST_VALIDATION_IMAGES:
+        return "validation"
+    return None if job.data.test is None else "test"
 
 
 def calibrated(job: Job, found: Mapping[str, Predictions]) -> RunSpec:
     """Gives the run its temperature. `found` are the raw predictions of each held-out part."""
-    temperature = calibration.temperature(found[_calibrating_part(job)])
+    part = _calibrated_on(job) or ""
+    temperature = calibration.temperature(found[part]) if part in found else job.temperature
     return dataclasses.replace(job.spec, temperature=temperature)
 
 
 def assessed(job: Job, spec: RunSpec, found: Mapping[str, Predictions]) -> Result:
     """Returns each held-out part's intervals, calibration error and missing classes."""
-    fitted_on = _calibrating_part(job)
+    fitted_on = _calibrated_on(job)
     result: Result = {"calibrated_on": fitted_on} if spec.temperature else {}
     for name, predictions in found.items():
         said = spec.assess(predictions, job.data.parts()[name], name == fitted_on)

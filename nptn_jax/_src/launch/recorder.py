@@ -94,13 +94,17 @@ class Recorder(contextlib.ExitStack):
         state = (
             self._restored(*saved) if saved else steps.initial_state(spec, self._first_weights())
         )
+        self.open_metrics()
+        return state
+
+    def open_metrics(self) -> None:
+        """Writes the metrics so far, in place of any that were written after the last save."""
         if hosts.is_first_host():
             workdir.write_metrics(self.folder, self._history)
         if hosts.is_first_host() and self._options.tensorboard:
             self._scalars = tensorboard.Scalars(self.folder, self._history)
             self.callback(self._scalars.close)
         self._writer = self.enter_context(ThreadPoolExecutor(1))
-        return state
 
     def _restored(self, arrays: checkpoints.Arrays, record: Result) -> TrainState:
         self._history, self.seconds = record["history"], record["train_seconds"]
@@ -188,7 +192,8 @@ class Recorder(contextlib.ExitStack):
                 weights.write(folder / workdir.PREDICTIONS, held_out["test"]._asdict())
             files.write_record(folder / workdir.SPEC, spec.record())
             files.write_record(folder / workdir.RESULT, result | spec.record())
-            pictures.draw(folder, job, self.history)
+            if not spec.config.frozen:  # It has no learning curve, and augments nothing.
+                pictures.draw(folder, job, self.history)
             return workdir.read_result(folder)
 
         return Run(folder, spec, hosts.on_first_host(write))

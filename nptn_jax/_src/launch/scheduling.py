@@ -6,18 +6,17 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 
-import jax
 import numpy as np
 
 from nptn_jax._src.errors import InputError
-from nptn_jax._src.launch import same_routine
+from nptn_jax._src.launch import frozen_run, same_routine
 from nptn_jax._src.launch.driver import Driver, Outcome
 from nptn_jax._src.launch.options import Assignment, Options
 from nptn_jax._src.launch.recorder import Recorder
 from nptn_jax._src.models.checks import check_trainable
 from nptn_jax._src.models.costs import count_costs
 from nptn_jax._src.recipes import resuming
-from nptn_jax._src.recipes.origin import starting_variables
+from nptn_jax._src.recipes.origin import taken_over
 from nptn_jax._src.runs import workdir
 from nptn_jax._src.runs.run import Run
 from nptn_jax._src.runs.spec import RunSpec
@@ -40,8 +39,7 @@ def _checked(assignment: Assignment) -> Assignment:
         count_costs(spec.network, spec.config.batch_size)
         check_trainable(spec.network, spec.config.batch_size == 1 and not is_frozen)
     if job.origin and not folder.exists():
-        zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), spec.network.variable_shapes)
-        starting_variables(job.origin, spec, zeros)
+        taken_over(job.origin, spec)
     return assignment._replace(job=job)
 
 
@@ -57,8 +55,8 @@ def form_cohorts(assignments: dict[int, Assignment], together: int | None) -> li
     groups_by_key: dict[object, list[list[int]]] = collections.defaultdict(list)
     alone, folders = [], set()
     for number, (folder, job, _) in assignments.items():
-        if (folder / workdir.RESULT).exists() or folder in folders:
-            alone.append([number])  # It has nothing to train, or will have nothing by its turn.
+        if job.spec.config.frozen or (folder / workdir.RESULT).exists() or folder in folders:
+            alone.append([number])  # It has no steps to take, or will have none by its turn.
             continue
         folders.add(folder)
         groups = groups_by_key[cohort.program_key(job.spec)]
@@ -84,6 +82,8 @@ def _train_cohort(
             recorder = folders.enter_context(Recorder(assignment, options))
             try:
                 outcome: Outcome | None = recorder.claim()
+                if outcome is None and assignment.job.spec.config.frozen:
+                    outcome = frozen_run.fit(recorder, options)
                 if outcome is None:
                     states.append(recorder.begin())
             except Exception as error:

@@ -13,6 +13,8 @@ from nptn_jax._src import names, references
 from nptn_jax._src.config import NetworkSettings
 from nptn_jax._src.errors import InputError, check_names
 from nptn_jax._src.models.code_checksum import code_checksum
+from nptn_jax._src.setting_rules import AUTO
+from nptn_jax._src.transformations.groups import Group
 
 BUILTIN = {"model": names.MODELS, "layer": names.LAYERS, "method": names.METHODS}
 _LINEN_FIELDS = ("parent", "name")
@@ -113,6 +115,19 @@ def component_of(role: str, given: Any, options: Mapping[str, Any] | None = None
     return code
 
 
+def group_of(settings: NetworkSettings) -> Group | None:
+    """Returns the group that the setting `symmetry` names, if it names one."""
+    return None if settings.symmetry in (None, "none", AUTO) else Group.named(settings.symmetry)
+
+
+def _with_group(code: Component, group: Group) -> Component:
+    if Group.named(code.options.get("group", group)) != group:
+        raise InputError(
+            f"symmetry={group} contradicts the {code.role}'s own group {code.options['group']}"
+        )
+    return dataclasses.replace(code, options={"group": str(group), **code.options})
+
+
 def _without_layer(model: Component) -> tuple[Component, Any]:
     options = dict(model.options)
     return dataclasses.replace(model, options=options), options.pop("layer", None)
@@ -145,6 +160,11 @@ class Components:
                 raise InputError(f"the method {method.name} needs a field `network`, to wrap")
         elif settings.method_options:
             raise InputError("method_options needs a method")
+        if group := group_of(settings):
+            if layer and layer.takes("group"):
+                layer = _with_group(layer, group)
+            elif model.takes("group"):
+                model = _with_group(model, group)
         return cls(model, layer, method)
 
     @classmethod
@@ -161,6 +181,11 @@ class Components:
     @property
     def parts(self) -> list[Component]:
         return [part for part in (self.model, self.layer, self.method) if part]
+
+    @property
+    def takes_group(self) -> bool:
+        """Says whether the layer or the model builds a symmetry in by itself."""
+        return any(part.takes("group") for part in (self.model, self.layer) if part)
 
     def attribute(self, name: str, default: Any = None) -> Any:
         """The method's, or else the model's."""
@@ -216,4 +241,6 @@ def label(config: NetworkSettings, code: Components | None = None) -> str:
     text = with_sizes(text, config.channels, None if single else config.num_transforms)
     if config.method:
         text += f", {code.method.label if code and code.method else config.method.split(':')[-1]}"
+    if (group := group_of(config)) and len(group) > 1:
+        text += f", invariant to {group.in_words}"
     return text

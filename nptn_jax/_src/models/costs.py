@@ -11,7 +11,7 @@ from nptn_jax._src.errors import InputError
 from nptn_jax._src.models.network import Network
 from nptn_jax._src.ops import dispatch, responses
 
-MAX_PARAMS = 10**9
+MAX_PARAMS = 2 * 10**9
 MAX_ACTIVATIONS = 2**32
 
 

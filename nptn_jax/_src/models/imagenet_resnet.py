@@ -28,7 +28,6 @@ class _ImageNetResNet(Classifier):
 
     blocks: ClassVar[tuple[int, ...]]
     bottleneck: ClassVar[bool] = False
-    takes_timm_weights: ClassVar[bool] = True
 
     @staticmethod
     def defaults(settings: Mapping[str, Any], image_shape: Sequence[int]) -> dict[str, Any]:

@@ -19,8 +19,9 @@ from flax import traverse_util
 from nptn_jax._src.config import NetworkSettings
 from nptn_jax._src.errors import InputError, check_names
 from nptn_jax._src.layers import batch_statistics
-from nptn_jax._src.models import across_devices
-from nptn_jax._src.models.components import Component, Components
+from nptn_jax._src.models import across_devices, group_pooling
+from nptn_jax._src.models.components import Component, Components, group_of
+from nptn_jax._src.transformations.groups import Group
 
 Variables = dict[str, Any]
 _TRAIN_ARGUMENTS = ("train", "training", "is_training")
@@ -56,6 +57,18 @@ class Network:
         taken = {name: changed[name] for name in names if name in changed and component.takes(name)}
         return taken | dict(component.options)
 
+    @property
+    def pooled_group(self) -> Group | None:
+        """Is the group that the features are pooled over, unless the network takes it itself."""
+        group = group_of(self.settings)
+        return group if group and len(group) > 1 and not self.components.takes_group else None
+
+    @functools.cached_property
+    def unpooled(self) -> "Network":
+        """Is the same network without any pooling over a group. It takes the same variables."""
+        settings = dataclasses.replace(self.settings, symmetry=None, group_pooling=None)
+        return self if settings == self.settings else dataclasses.replace(self, settings=settings)
+
     def module(self, axis_name: str | None = None) -> nn.Module:
         """`axis_name` is the mapped axis over which the model may share its statistics."""
         model, layer, method = vars(self.components).values()
@@ -78,7 +91,16 @@ class Network:
         module = build(model, arguments)
         if method and not self._mode(module, False):
             raise InputError(f"a method calls network(images, train); {model.name} has no train")
-        return build(method, {**method.options, "network": module}) if method else module
+        if method:
+            module = build(method, {**method.options, "network": module})
+        if group := self.pooled_group:
+            pooling = (
+                self.settings.group_pooling,
+                self.unpooled.head,
+                tuple(self._mode(module, True)),
+            )
+            return group_pooling.GroupPooled(module, group, *pooling)
+        return module
 
     def _mode(self, module: nn.Module, train: bool) -> dict[str, Any]:
         """The argument that tells the model whether it trains, if it has one."""
@@ -99,12 +121,12 @@ class Network:
         return {"params": {}, "batch_stats": {}, **nn.meta.unbox(kept)}
 
     def initial_variables(self, seed: int) -> Variables:
-        """Compiled once for all runs of this network, whatever their seed, data and recipe."""
-        return _initializer(self)(seed)
+        """Draws the first weights. That is compiled once for all runs of this network."""
+        return _initializer(self.unpooled)(seed)
 
     @functools.cached_property
     def variable_shapes(self) -> Variables:
-        return _initializer(self).eval_shape(0)
+        return _initializer(self.unpooled).eval_shape(0)
 
     def scores(self, variables: Variables, images: jax.Array, **options: Any) -> Any:
         """Outside training. `options` are those of linen's `apply`."""
@@ -113,7 +135,30 @@ class Network:
             return module.apply(variables, images, **self._mode(module, False), **options)
 
     def features(self, variables: Variables, images: jax.Array) -> jax.Array:
-        """(B, features): the input of the last layer that has a kernel, or other weights."""
+        """Returns (B, features): the input of the last layer that has a matrix of weights."""
+        if group := self.pooled_group:
+            found = self.unpooled.features(variables, group_pooling.copies_of(images, group))
+            return group_pooling.pooled(
+                group_pooling.by_copy(found, group), self.settings.group_pooling
+            )
+        _, found = self._head_and_its_input(variables, images)
+        found = jnp.abs(found) if jnp.iscomplexobj(found) else found
+        return jax.lax.collapse(found, 1).astype(jnp.float32)
+
+    @functools.cached_property
+    def head(self) -> tuple[str, ...]:
+        """Is the path of the layer that gets the `features`."""
+        paths = []
+        jax.eval_shape(
+            lambda *given: paths.append(self.unpooled._head_and_its_input(*given)[0]),
+            self.unpooled.variable_shapes,
+            jax.ShapeDtypeStruct((1, *self.image_shape), "float32"),
+        )
+        return paths[0]
+
+    def _head_and_its_input(
+        self, variables: Variables, images: jax.Array
+    ) -> tuple[tuple[str, ...], jax.Array]:
         paths = []
 
         def note(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
@@ -129,10 +174,7 @@ class Network:
             _, sown = self.scores(variables, images, mutable="features")
         if not paths:
             raise InputError(f"the model {self.components.model.name} has no layer with weights")
-        found = traverse_util.flatten_dict(sown["features"])[*paths[-1], "input"][-1]
-        return jax.lax.collapse(jnp.abs(found) if jnp.iscomplexobj(found) else found, 1).astype(
-            jnp.float32
-        )
+        return paths[-1], traverse_util.flatten_dict(sown["features"])[*paths[-1], "input"][-1]
 
     def estimating_scores(
         self, variables: Variables, images: jax.Array, share: Any, axis_name: str | None = None
@@ -244,7 +286,7 @@ class Network:
             return method(*args, **kwargs)
 
         with nn.intercept_methods(note):
-            jax.eval_shape(lambda: self.init(0))
+            jax.eval_shape(lambda: self.unpooled.init(0))
         return list(paths)
 
 

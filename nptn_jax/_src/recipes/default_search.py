@@ -27,15 +27,26 @@ _LEAST_KEPT = 2 / 3  # of the training images; a few large groups may leave less
 
 def _suits_a_search(config: Config, spec: RunSpec) -> bool:
     """`config` is as it was given, and `spec` its run without a search."""
-    is_open = not (config.only(AugmentationSettings).given() or config.validation_fraction == 0)
+    is_open = not (
+        config.only(AugmentationSettings).given()
+        or 0 in (config.validation_fraction, config.test_fraction)
+    )
     return (
         is_open
         and not (resolve.has_recipe(config) or config.method or config.init_from)
         and spec.config.model == resolve.OWN_DATA_MODEL
         and spec.config.layer in _FREE_LAYERS
+        and not spec.config.symmetry
         and spec.num_train >= LEAST_IMAGES
         and spec.total_steps >= LEAST_STEPS
     )
+
+
+def keeps_enough(searching: Job, plain: Job) -> bool:
+    """Says whether a search's validation part has two classes, and leaves enough to train on."""
+    assert searching.data.validation is not None
+    has_classes = len(np.unique(searching.data.validation.labels)) > 1
+    return has_classes and len(searching.data.train) >= _LEAST_KEPT * len(plain.data.train)
 
 
 def job_with_default_search(config: Config, source: load.Source, data_dir: Any) -> Job:
@@ -48,8 +59,6 @@ def job_with_default_search(config: Config, source: load.Source, data_dir: Any) 
     with warnings.catch_warnings(action="ignore"), contextlib.suppress(InputError):
         config = dataclasses.replace(config, augment=AUTO)
         job = make_job(config, source, data_dir, read=lambda *_: read())
-        assert job.data.validation is not None
-        classes = np.unique(job.data.validation.labels)
-        if len(job.data.train) >= _LEAST_KEPT * len(plain.data.train) and len(classes) > 1:
+        if keeps_enough(job, plain):
             return job
     return plain

@@ -16,22 +16,22 @@ from nptn_jax._src.runs.run import Run, stored_spec
 
 def _with_pretrained_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     source, dataset = pretrained.source_name(given["pretrained"]), given.get("dataset")
-    settings = dict(given)
-    if "model" not in settings:
-        settings["model"] = pretrained.describe(source).architecture
-    if not isinstance(dataset, Dataset):
-        small = dataset is None or (isinstance(dataset, str) and dataset in DATASETS)
-        usual = (
-            pretrained.IMAGE_SIZE_FOR_SMALL_SETS
-            if small
-            else pretrained.describe(source).image_size
+    weights, settings = pretrained.describe(source), dict(given)
+    settings.setdefault("model", weights.architecture)
+    if weights.options:
+        settings["model_options"] = {**weights.options, **given.get("model_options", {})}
+    if not isinstance(dataset, Dataset) and not given.get("frozen"):  # That goes by the images.
+        is_small = dataset is None or (isinstance(dataset, str) and dataset in DATASETS)
+        settings.setdefault(
+            "image_size", weights.small_image_size if is_small else weights.image_size
         )
-        settings.setdefault("image_size", usual)
     return settings | {"pretrained": source}
 
 
 def with_inherited_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     """`given`, over the network of its `init_from` run and, with no dataset given, its data."""
+    if given.get("pretrained") == "none":
+        given = {name: value for name, value in given.items() if name != "pretrained"}
     if given.get("pretrained"):
         return _with_pretrained_settings(given)
     origin = given.get("init_from")
@@ -45,6 +45,10 @@ def with_inherited_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     for part in components.parts:
         if part.role == "model" or given.get(part.role) in (None, part.name, part.target):
             inherited |= {part.role: part.target, f"{part.role}_options": part.options}
+    keeps_symmetry = "layer" in inherited or not (components.layer and components.takes_group)
+    if source.symmetry and "symmetry" not in given and keeps_symmetry:
+        inherited["symmetry"] = source.symmetry
+        names += ["group_pooling"]
     if "layer" in inherited:
         names += ["num_transforms", "reduction"]
     if isinstance(given.get("dataset"), Dataset):

@@ -17,11 +17,15 @@ from nptn_jax._src.runs.trained_images import TrainedImages
 
 
 class Job(NamedTuple):
-    """A run that is ready to train: what it is, its images, and any weights to start from."""
+    """A run that is ready to train: what it is, its images, and any weights to start from.
+
+    A `temperature` from cross-validation takes the place of one fitted on a held-out part.
+    """
 
     spec: RunSpec
     data: Dataset
     origin: Origin | None = None
+    temperature: float | None = None
 
     @property
     def trained(self) -> TrainedImages:
@@ -56,7 +60,10 @@ def make_job(
     if config.new_groups:
         inherited = inherited.without_groups()
     if origin:
-        own = origin.preparation_for(own, config.image_size)
+        side = config.image_size
+        if config.frozen and not side:
+            side = origin.frozen_side(next(iter(found.parts.values())).original_sizes)
+        own = origin.preparation_for(own, side)
     if origin and origin.run:
         examples.check_recorded(origin.run, origin.trained, found.name)
     if isinstance(source, Dataset):

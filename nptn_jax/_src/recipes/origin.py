@@ -24,11 +24,12 @@ from nptn_jax._src.runs.trained_images import TrainedImages
 
 Path = tuple[str, ...]
 _TAKE_A_CONVOLUTIONS_WEIGHTS = ("conv", "nptn", "maxout")
+_SMALL_SHARE = 2 / 3  # of the side that the weights were made for
 
 
 @dataclasses.dataclass(frozen=True)
 class Origin:
-    """Weights by path, and the images that they expect. `run` is None for timm's."""
+    """Weights by path, and the images that they expect. `run` is None for pretrained ones."""
 
     name: str
     arrays: Mapping[Path, np.ndarray]
@@ -38,16 +39,24 @@ class Origin:
     trained: TrainedImages = TrainedImages()
     run: Run | None = None
 
-    @property
+    @functools.cached_property
     def checksum(self) -> str:
         return checkpoints.digest({".".join(k): array for k, array in self.arrays.items()})[:16]
 
+    def frozen_side(self, original_sizes: np.ndarray) -> int:
+        """Chooses the side for a frozen network: half its own for images (N, 2) that are small.
+
+        That takes a quarter of the time, and small images have no more detail to show.
+        """
+        side = self.preparation.shape[0]
+        return side // 2 if np.median(original_sizes.max(axis=1)) <= _SMALL_SHARE * side else side
+
     def preparation_for(self, own: Preparation, image_size: int | None) -> Preparation:
-        """For data that by itself would be prepared as `own`. No channel of it is dropped.
+        """Adapts the preparation that the data would have by itself. No channel of it is dropped.
 
         Images are cropped only if `own` asks for that, and then as far as the weights expect.
         """
-        size = (own if image_size else self.preparation).shape[:2]
+        size = (image_size, image_size) if image_size else self.preparation.shape[:2]
         channels, theirs = own.shape[-1], len(self.mean)
         if channels != theirs != 1 and (channels, theirs) != (1, 3):
             raise InputError(
@@ -69,8 +78,6 @@ def origin_of(config: Config, code: Components, data_dir: Any) -> Origin | None:
         )
     if not config.pretrained:
         return None
-    if not code.model.attribute("takes_timm_weights"):
-        raise InputError(f"pretrained needs resnet18, resnet34 or resnet50, got {code.model.name}")
     weights = pretrained.describe(config.pretrained)
     if weights.architecture != code.model.name:
         raise InputError(
@@ -146,6 +153,12 @@ def _at_our_paths(origin: Origin, spec: RunSpec) -> tuple[Mapping[Path, Any], bo
     places = dict(zip(theirs, ours, strict=True)) if len(ours) == len(theirs) else {}
     arrays = {(k[0], *places.get(k[1:-1], k[1:-1]), k[-1]): array for k, array in given.items()}
     return arrays, run.class_names == spec.class_names
+
+
+def taken_over(origin: Origin, spec: RunSpec) -> Variables:
+    """Returns the origin's variables in this network, with zeros for any that it lacks."""
+    zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), spec.network.variable_shapes)
+    return starting_variables(origin, spec, zeros)
 
 
 def starting_variables(origin: Origin, spec: RunSpec, fresh: Variables) -> Variables:

@@ -12,7 +12,7 @@ from nptn_jax._src.data.dataset import Dataset, channel_statistics, fixed_order
 from nptn_jax._src.data.preparation import Preparation
 from nptn_jax._src.errors import InputError, check_choice, check_names
 from nptn_jax._src.models.code_checksum import code_checksum
-from nptn_jax._src.models.components import Component, Components
+from nptn_jax._src.models.components import Component, Components, group_of
 from nptn_jax._src.names import IMPLEMENTATIONS, RECIPE_DATASETS
 from nptn_jax._src.recipes.origin import Origin
 from nptn_jax._src.runs.spec import RunSpec
@@ -36,6 +36,12 @@ OPTIMIZER_DEFAULTS = {
     "adamw": {"learning_rate": 1e-3, "weight_decay": 0.05, "clip_norm": 0.0},
 }
 
+# These say how gradient steps are taken, so a frozen run has no use for them.
+STEP_SETTINGS = (
+    *("epochs", "batch_size", "optimizer", "learning_rate", "schedule", "warmup_epochs"),
+    *("weight_decay", "label_smoothing", "clip_norm", "batch_statistics"),
+    *("augment", "train_shift", "flip"),
+)
 OWN_DATA_MODEL = "small_resnet"
 # A set of one's own trains for about this many steps, within 10 to 100 epochs.
 _STEPS = 2000
@@ -102,8 +108,38 @@ def _model_settings(
     return {**defaults, **{name: model.options[name] for name in defaults & model.options.keys()}}
 
 
+def _symmetry_settings(config: Config, code: Components) -> dict[str, Any]:
+    """Returns the symmetry as a run stores it. Refuses what cannot go with it."""
+    group = group_of(config)
+    if config.symmetry == AUTO and not config.frozen:
+        raise InputError("symmetry=auto needs frozen and pretrained; or name a group, such as d4")
+    if config.frozen and (not config.pretrained or config.method):
+        raise InputError("frozen needs pretrained weights, and takes no method")
+    is_pooled = config.symmetry == AUTO or (group and not code.takes_group)
+    if config.group_pooling and not is_pooled:
+        raise InputError("group_pooling applies only where features are pooled over a symmetry")
+    name = AUTO if config.symmetry == AUTO else group and str(group)
+    return {"symmetry": name, "frozen": config.frozen or None}
+
+
+def _of_a_frozen_run(config: Config, image_shape: Sequence[int], num_train: int) -> ResolvedConfig:
+    """Resolves a run that takes no steps. It refuses settings that only steps would use."""
+    fixed: dict[str, Any] = {"epochs": 1, "train_shift": 0, "flip": False, "augment": {}}
+    resolved = _resolved(
+        dataclasses.replace(config, **dict.fromkeys(STEP_SETTINGS) | fixed), image_shape, num_train
+    )
+    for name, value in config.changed().items():
+        if name in STEP_SETTINGS and value and value != getattr(resolved, name):
+            raise InputError(f"{name} does not apply with frozen, which fits only a head")
+    return resolved
+
+
 def resolve(config: Config, image_shape: Sequence[int], num_train: int) -> ResolvedConfig:
-    """A given setting comes before the model's default, and that before the dataset's."""
+    """Fills in every setting. A given one comes first, then the model's, then the dataset's."""
+    return (_of_a_frozen_run if config.frozen else _resolved)(config, image_shape, num_train)
+
+
+def _resolved(config: Config, image_shape: Sequence[int], num_train: int) -> ResolvedConfig:
     code, dataset = components_of(config), config.dataset or "mnist_sample"
     changed = config.changed() | {"dataset": dataset}
     changed |= _layer_settings(code, changed)
@@ -140,7 +176,7 @@ def resolve(config: Config, image_shape: Sequence[int], num_train: int) -> Resol
         settings[f"{role}_options"] = references.plain(options) or None
     if config.init_from:
         settings["init_from"] = str(files.absolute(config.init_from))
-    return ResolvedConfig(**settings)
+    return ResolvedConfig(**settings | _symmetry_settings(config, code))
 
 
 def make_spec(config: Config, data: Dataset, origin: Origin | None = None) -> RunSpec:

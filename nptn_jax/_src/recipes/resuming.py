@@ -20,6 +20,7 @@ from nptn_jax._src.runs.spec import RunSpec
 # A run may store these otherwise than they were given, so they are compared once resolved.
 _COMPARED_LATER = (
     *("dataset", "init_from", "pretrained", "batch_size", "augment", "validation_fraction"),
+    *("symmetry", "frozen"),
     *BUILTIN,
 )
 

@@ -26,8 +26,11 @@ _METHOD = (
     "Each image is scored by the network that was trained on the other folds, and its "
     "probabilities are calibrated on those folds. The 95% intervals allow for the choice of groups "
     "and for the luck of each fold's training. Those of the differences are paired, and hold "
-    "together."
+    "together. The winner's own score is a little flattered by its having won."
 )
+
+
+Row = dict[str, Any]  # one variant's line of report.csv
 
 
 class Pooled(NamedTuple):
@@ -72,10 +75,10 @@ def score_interval(
     return max(lowest, ends[0]), min(highest, ends[1])
 
 
-def _difference_interval(pooled: Pooled, variant: str) -> tuple[float, float]:
-    """Returns the interval of a variant's score less the baseline's."""
+def _difference_interval(pooled: Pooled, variant: str, rival: str) -> tuple[float, float]:
+    """Returns the interval of a variant's score less its rival's."""
     metric, most = pooled.study.metric, METRICS[pooled.study.metric].bounds[1]
-    ours, theirs = pooled.predictions[variant], pooled.predictions[pooled.study.baseline]
+    ours, theirs = pooled.predictions[variant], pooled.predictions[rival]
 
     def gap(mask: np.ndarray | slice) -> float:
         return _score(metric, ours.subset(mask)) - _score(metric, theirs.subset(mask))
@@ -87,7 +90,12 @@ def _difference_interval(pooled: Pooled, variant: str) -> tuple[float, float]:
     return max(-most, ends[0]), min(most, ends[1])
 
 
-def rows_of(pooled: Pooled, calibrated: dict[str, Predictions]) -> list[dict[str, Any]]:
+def _calibrated(pooled: Pooled, variant: str) -> Predictions:
+    return calibration.by_other_folds(pooled.predictions[variant], pooled.folds)
+
+
+def rows_of(pooled: Pooled) -> list[Row]:
+    """Returns each variant's scores, and its difference from the baseline."""
     study, rows = pooled.study, []
     scores = {variant: _score(study.metric, found) for variant, found in pooled.predictions.items()}
     for variant, settings in study.variants.items():
@@ -97,7 +105,7 @@ def rows_of(pooled: Pooled, calibrated: dict[str, Predictions]) -> list[dict[str
         row |= dict.fromkeys(("difference", "interval_low", "interval_high", "verdict"))
         if variant != study.baseline:
             gap = scores[variant] - scores[study.baseline]
-            low, high = _difference_interval(pooled, variant)
+            low, high = _difference_interval(pooled, variant, study.baseline)
             verdict = statistics.judged(
                 gap, low, high, METRICS[study.metric].higher_is_better
             ).verdict
@@ -109,12 +117,12 @@ def rows_of(pooled: Pooled, calibrated: dict[str, Predictions]) -> list[dict[str
             }
         others = dict.fromkeys(metrics.recorded()) | metrics.measure(pooled.predictions[variant])
         others["multiply_adds"] = pooled.multiply_adds[variant]
-        others["calibration_error"] = calibration.expected_error(calibrated[variant])
+        others["calibration_error"] = calibration.expected_error(_calibrated(pooled, variant))
         rows.append(row | others)
     return rows
 
 
-def _difference(row: dict[str, Any]) -> str:
+def _difference(row: Row) -> str:
     gap, low, high = (
         METRICS[row["metric"]].number(row[k], "+")
         for k in ("difference", "interval_low", "interval_high")
@@ -122,10 +130,28 @@ def _difference(row: dict[str, Any]) -> str:
     return gap and f"{gap} [{low}, {high}]"
 
 
-def _sentence(metric: str, rows: list[dict[str, Any]]) -> str:
+def best_row(rows: list[Row]) -> Row:
+    """Returns the row with the best score. One that clearly beats the baseline comes first."""
+    sign = METRICS[rows[0]["metric"]].sign
+    return max(rows, key=lambda row: (row["verdict"] == "better", sign * row["mean"]))
+
+
+def _lead_over_the_next(pooled: Pooled, rows: list[Row]) -> str:
+    """Says how sure the winner's lead is over the next best, unless either is the baseline."""
+    best = best_row(rows)
+    second = best_row([row for row in rows if row is not best])
+    if rows[0] is best or rows[0] is second:
+        return ""
+    low, high = _difference_interval(pooled, best["variant"], second["variant"])
+    gap = {"difference": best["mean"] - second["mean"], "interval_low": low, "interval_high": high}
+    doubt = ", so these images do not tell the two apart" if low <= 0 <= high else ""
+    name = literal(second["variant_label"])
+    return f" From the next best, {name}, it differs by {_difference(best | gap)}{doubt}."
+
+
+def _sentence(metric: str, rows: list[Row]) -> str:
     baseline, *others = rows
-    sign = METRICS[metric].sign
-    best = max(others, key=lambda row: (row["verdict"] == "better", sign * row["mean"]))
+    best = best_row(others)
     ours, theirs = (literal(row["variant_label"]) for row in (best, baseline))
     gap = f"differs by {_difference(best)} in {METRICS[metric].title}"
     if best["verdict"] == "better":
@@ -150,7 +176,7 @@ def _notes(pooled: Pooled) -> str:
     )
 
 
-def _markdown(pooled: Pooled, rows: list[dict[str, Any]]) -> str:
+def _markdown(pooled: Pooled, rows: list[Row], what_next: str) -> str:
     metric = pooled.study.metric
     more = [name for name in ("balanced_accuracy", "error", "auc") if name != metric]
     titles = [(name := METRICS[m].title)[0].upper() + name[1:] for m in (metric, *more)]
@@ -188,23 +214,21 @@ def _markdown(pooled: Pooled, rows: list[dict[str, Any]]) -> str:
     )
     parts = [
         "# Comparison\n",
-        f"{_sentence(metric, rows)}\n",
+        f"{_sentence(metric, rows)}{_lead_over_the_next(pooled, rows)}\n",
         table,
         f"{about.strip()}\n",
         *([bullets(pooled.data_notes)] if pooled.data_notes else []),
         f"{_METHOD}\n",
+        what_next,
     ]
     return "\n".join([*parts, "![Comparison](comparison.png)\n"])
 
 
-def write(pooled: Pooled, folder: Path) -> Report:
+def write(pooled: Pooled, rows: list[Row], what_next: str, folder: Path) -> Report:
+    """Writes the report's `FILES` into the folder. `what_next` ends its text."""
     from nptn_jax._src.figures import results
 
-    calibrated = {
-        variant: calibration.by_other_folds(found, pooled.folds)
-        for variant, found in pooled.predictions.items()
-    }
-    rows = rows_of(pooled, calibrated)
+    calibrated = {variant: _calibrated(pooled, variant) for variant in pooled.predictions}
     predictions = [
         {"variant": variant, "fold": int(fold) + 1} | row
         for variant, found in calibrated.items()
@@ -214,7 +238,7 @@ def write(pooled: Pooled, folder: Path) -> Report:
             strict=True,
         )
     ]
-    texts = _markdown(pooled, rows), files.csv_text(rows), files.csv_text(predictions)
+    texts = _markdown(pooled, rows, what_next), files.csv_text(rows), files.csv_text(predictions)
     figures = {"comparison": results.comparison_figure(METRICS[pooled.study.metric].title, rows)}
     outputs.write(folder, dict(zip(FILES, texts, strict=False)), figures)
     return Report(texts[0], rows, figures)

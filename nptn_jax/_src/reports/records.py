@@ -103,7 +103,10 @@ def read_records(folder: Path) -> tuple[list[Record], list[str]]:
             try:
                 result = workdir.read_run_record(path)
                 with files.damaged(path):
-                    records.append(_record(path, result))
+                    if workdir.has_test(result):
+                        records.append(_record(path, result))
+                    else:
+                        notes.append(f"{here} has no test part")
             except (InputError, OSError) as error:
                 notes.append(str(error))
         elif workdir.SPEC in entries:

@@ -59,7 +59,7 @@ def evaluate(
             tables both number their patients from 1.
         data_dir: As in `load_dataset`.
         output: A folder for evaluation.json, predictions.csv, and the pictures of the confusion
-            and the mistakes.
+            and the mistakes. With two classes, it also gets the ROC curve.
         **columns: A table's `image_key`, `label_key`, `group_key` and `part_key`.
     """
     run = as_run(run).averaged(average)

@@ -54,7 +54,9 @@ class Run:
 
     def __init__(self, folder: Path, spec: RunSpec, result: Result | None) -> None:
         self.workdir, self.result, self.spec = folder, result, spec
-        self.config: Config = Config(**vars(spec.config))
+        self.config: Config = dataclasses.replace(
+            Config(**vars(spec.config)), symmetry=spec.symmetry or spec.config.symmetry
+        )
         self.class_names, self.image_shape = spec.class_names, spec.image_shape
         self.predictor = Predictor(spec)
 
@@ -184,6 +186,8 @@ class Run:
             images: Pixels (B, H, W, C) from which to set its BatchNorm statistics, unless they are
                 frozen. With the initial ones, it may give every image the same class.
         """
+        if self.config.frozen:  # It has learned nothing since its head was fitted.
+            return self.with_weights(self.variables, None)
         if not self.spec.took_over_weights:
             return self.with_weights(
                 self.predictor.network.initial_variables(self.spec.config.seed), images
@@ -224,6 +228,8 @@ class Run:
                 words = assessment.in_words(scores, result[f"num_{part}"], imbalanced)
                 words[next(iter(words))] += _provenance(result, part)
                 rows |= {f"{part} {name}": text for name, text in words.items()}
+        if "test_error" not in result:
+            rows["test"] = "none, since no image was set aside for it"
         if pairs := result.get("ruined_pairs"):
             rows["held back"] = "; ".join(
                 f"{name}, which turns {one} into {other}" for name, (one, other) in pairs.items()
@@ -231,12 +237,18 @@ class Run:
         if "test_error_interval" in result:
             rows["in brackets"] = "95% intervals, for other images and groups like these"
         if fitted_on := result.get("calibrated_on"):
-            rows["probabilities"] = (
-                f"calibrated on the {fitted_on} part, at temperature {spec.temperature}"
+            how = "out of fold" if fitted_on == "folds" else f"on the {fitted_on} part"
+            rows["probabilities"] = f"calibrated {how}, at temperature {spec.temperature}"
+        if by_group := result.get("accuracy_by_symmetry"):
+            scores_by_group = ", ".join(f"{name} {value:.1f}%" for name, value in by_group.items())
+            rows["symmetry"] = (
+                f"{spec.symmetry}, which has the least loss in cross-validation on the training "
+                f"images. Balanced accuracy there: {scores_by_group}"
             )
         rows |= {heading: str(text) for heading, text in result.get("data_notes", {}).items()}
         rows |= {"filters": f"{result['num_filters']:,}", "parameters": f"{result['num_params']:,}"}
-        time = f"{counted(config.epochs, 'epoch')} in {result['train_seconds']:.0f} s"
+        work = "only the head," if config.frozen else counted(config.epochs, "epoch")
+        time = f"{work} in {result['train_seconds']:.0f} s"
         return rows | {"training": time, "implementation": str(result["implementation"])}
 
     def __repr__(self) -> str:

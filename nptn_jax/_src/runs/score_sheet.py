@@ -159,6 +159,23 @@ class Evaluation(ShownAsMarkdown):
             title, names, self.confusion[np.ix_(shown, shown)], totals
         )
 
+    @functools.cached_property
+    def roc(self) -> Any:
+        """The second class's ROC curve, as a matplotlib figure. It needs just two classes."""
+        if len(self.class_names) != 2 or self.auc is None:
+            return None
+        from scipy.special import expit
+        from sklearn.metrics import roc_curve
+
+        from nptn_jax._src.figures import roc
+
+        odds = metrics.class_log_odds(self._found)[:, 1]
+        false_rates, true_rates, least_odds = roc_curve(
+            self._found.labels, odds, drop_intermediate=False
+        )
+        title = f"Finding {self.class_names[1][:30]}: AUC {self.auc:.3f}"
+        return roc.roc_curve(title, false_rates, true_rates, expit(least_odds))
+
     def __repr__(self) -> str:
         errors, imbalanced = self.class_errors, metrics.is_imbalanced(self.confusion.sum(axis=1))
         words = assessment.in_words(self._scores, self.num_images, imbalanced)
@@ -212,4 +229,6 @@ def write(evaluation: Evaluation, settings: dict[str, Any], output: files.PathLi
         "predictions.csv": files.csv_text(evaluation.predictions),
     }
     figures = {"confusion": evaluation.figure, "mistakes.png": evaluation.mistakes}
+    if evaluation.roc is not None:
+        figures["roc"] = evaluation.roc
     outputs.write(files.absolute(output), texts, figures)

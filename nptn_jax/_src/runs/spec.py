@@ -15,7 +15,7 @@ from nptn_jax._src.data.preparation import FILTERS, Preparation
 from nptn_jax._src.errors import check_choice, check_count, check_names, check_number
 from nptn_jax._src.models.components import Components, label
 from nptn_jax._src.models.network import Network, normalize
-from nptn_jax._src.names import TRANSFORMATIONS
+from nptn_jax._src.names import GROUP_MOVES, TRANSFORMATIONS
 from nptn_jax._src.runs import migrate
 from nptn_jax._src.scoring import assessment
 from nptn_jax._src.scoring.predictions import Predictions
@@ -70,6 +70,7 @@ class RunSpec:
     `checksums` are of the user's "model", "layer", "method" and "augment", and of the "weights"
     that it starts from. `fill` is what its transformations uncover.
     `temperature` divides the logits of a finished run, which calibrates its probabilities.
+    `chosen_symmetry` is the group that a finished run chose, where its config has "auto".
     `retired_rules` and `earlier_defaults` are empty but for a migrated run; see migrate.py.
     """
 
@@ -89,6 +90,7 @@ class RunSpec:
     retired_rules: tuple[str, ...] = ()
     earlier_defaults: tuple[str, ...] = ()
     components: Components | None = None
+    chosen_symmetry: str | None = None
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "RunSpec":
@@ -98,6 +100,7 @@ class RunSpec:
             raise ValueError("class_names must be a list of names")
         if not len(record["mean"]) == len(record["deviation"]) == preparation.shape[-1]:
             raise ValueError("mean and deviation must have one value for each channel")
+        check_choice("chosen_symmetry", record.get("chosen_symmetry", "c1"), GROUP_MOVES)
         check_choice("fill", record["fill"], FILLS)
         check_names("retired rule", record["retired_rules"], migrate.RETIRED_RULES)
         return cls(
@@ -118,6 +121,7 @@ class RunSpec:
             Averaging(**record["averaging"]) if record.get("averaging") else None,
             tuple(record["retired_rules"]),
             tuple(record["earlier_defaults"]),
+            chosen_symmetry=record.get("chosen_symmetry"),
         )
 
     def record(self) -> dict[str, Any]:
@@ -133,6 +137,7 @@ class RunSpec:
             "group_columns": self.group_columns,
         }
         extras |= {"averaging": vars(self.averaging)} if self.averaging else {}
+        extras |= {"chosen_symmetry": self.chosen_symmetry} if self.chosen_symmetry else {}
         return record | {"preparation": preparation} | extras
 
     @property
@@ -149,6 +154,11 @@ class RunSpec:
         """Returns what a record says of a held-out part beside its scores, such as intervals."""
         names = {label: self.class_names[label] for label in self.trained_classes}
         return assessment.assess(found, part, names, self.temperature, was_calibrated_on)
+
+    @property
+    def symmetry(self) -> str | None:
+        """Names the group that is built in. It is None while "auto" has chosen none."""
+        return self.chosen_symmetry if self.config.symmetry == AUTO else self.config.symmetry
 
     @property
     def took_over_weights(self) -> bool:
@@ -181,7 +191,7 @@ class RunSpec:
 
     @functools.cached_property
     def network(self) -> Network:
-        settings = self.config.only(NetworkSettings)
+        settings = dataclasses.replace(self.config.only(NetworkSettings), symmetry=self.symmetry)
         components = self.components or Components.stored(settings, {})
         interceptor = migrate.interceptor(self.retired_rules)
         sizes = len(self.class_names), self.image_shape
@@ -189,7 +199,8 @@ class RunSpec:
 
     @property
     def label(self) -> str:
-        return label(self.config, self.components)
+        text = label(dataclasses.replace(self.config, symmetry=self.symmetry), self.components)
+        return f"Frozen {text}" if self.config.frozen else text
 
     def normalize(self, pixels: jax.Array) -> jax.Array:
         return normalize(pixels, self.mean, self.deviation)

@@ -88,9 +88,18 @@ def claim(workdir: Path, spec: RunSpec) -> None:
         files.write_record(workdir / SPEC, spec.record())
 
 
+def has_test(result: Result) -> bool:
+    return result["config"].get("test_fraction") != 0
+
+
+def _scored_parts(result: Result) -> list[str]:
+    is_scored = {"test": has_test(result), "validation": "validation_error" in result}
+    return [part for part in is_scored if is_scored[part]]
+
+
 def check_scores(result: Result) -> None:
     """Checks the fields of a result that reports use."""
-    for part in ("test", "validation") if "validation_error" in result else ("test",):
+    for part in _scored_parts(result):
         for key in (f"{part}_error", f"{part}_loss"):
             check_number(key, result[key])
         for key in result.keys() & {f"{part}_{metric}" for metric in metrics.recorded()}:
@@ -120,11 +129,7 @@ def read_result(workdir: Path) -> Result | None:
     result = read_run_record(path, ("config", "implementation"))
     with files.damaged(path):
         check_scores(result)
-        for key in (
-            "train_seconds",
-            "num_test",
-            *["num_validation"] * ("validation_error" in result),
-        ):
+        for key in ("train_seconds", *(f"num_{part}" for part in _scored_parts(result))):
             check_number(key, result[key])
     return result
 

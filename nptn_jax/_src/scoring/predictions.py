@@ -81,5 +81,12 @@ def from_scores(network: Network, scores: jax.Array, labels: jax.Array) -> Predi
     return Predictions._make([labels, network.loss(scores, labels), best, odds, kept])
 
 
+def from_logits(logits: np.ndarray, labels: np.ndarray) -> Predictions:
+    """Turns logits (N, classes) into predictions on the host, with cross-entropy as the loss."""
+    predicted = logits.argmax(axis=1)
+    losses = np.logaddexp(0, -log_odds(logits, labels))
+    return Predictions(labels, losses, predicted, log_odds(logits, predicted), logits)
+
+
 def joined(batches: Sequence[Predictions]) -> Predictions:
     return Predictions._make(map(np.concatenate, zip(*batches, strict=True)))

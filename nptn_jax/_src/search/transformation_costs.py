@@ -22,6 +22,7 @@ _CHUNK = 64
 GROUP_ELEMENTS = {
     "rotation": (180, 90, 45, 135, 60, 30),
     "turns": (2, 1),
+    "half_turns": (1,),
     "flip": (1,),
     "hue": (180, 120, 60),
 }

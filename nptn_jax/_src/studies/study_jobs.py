@@ -25,6 +25,8 @@ _MOST_SHARED = 0.05  # A few stray copies cannot sway the choice among a few val
 
 def _check_apart(data: Dataset) -> None:
     assert data.validation is not None
+    if data.test is None:
+        return
     if np.mean(shared := data.test.is_among(data.validation.fingerprints)) > _MOST_SHARED:
         raise InputError(
             f"{shared.sum():,} of the {len(shared):,} test images of {data.name} are validation "

@@ -48,7 +48,9 @@ class Scorer:
         self._recipes = placement.stack([steps.ScoringRecipe.of(j.spec, in_use) for j in jobs])
         self._samples = [_sample(job, _DURING_TRAINING, 1) for job in jobs]
         self._last_samples = [_sample(job, _AT_THE_END, job.spec.config.epochs) for job in jobs]
-        batches = math.ceil(max(len(job.data.test) for job in jobs) / self._batch_size)
+        batches = math.ceil(
+            max(len(job.data.test or job.data.train) for job in jobs) / self._batch_size
+        )
         if self.estimates_statistics:
             batches = min(batches, max(map(len, self._samples)))
         self._feed = Feed(images, placement, jobs[0].data.train, self._batch_size, batches)

@@ -192,7 +192,9 @@ def by_name(ranges: Any, image_shape: Sequence[int]) -> dict[str, Any]:
     """Checks a user's `augment`, and returns its ranges by name, in the order of application."""
     ranges = as_dict(ranges)
     if ranges.pop(AUTO, None):
-        ranges = {k: AUTO for k in TRANSFORMATIONS if not catalog.misfit(k, image_shape)} | ranges
+        # Half turns are searched for only by name, since the quarter turns hold them.
+        usual = (name for name in TRANSFORMATIONS if name != "half_turns")
+        ranges = {name: AUTO for name in usual if not catalog.misfit(name, image_shape)} | ranges
     limits: dict[Transformation, Any] = {}
     for given, limit in ranges.items():
         each = catalog.find(getattr(given, "transformation", given), image_shape)

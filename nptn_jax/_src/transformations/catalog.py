@@ -15,6 +15,7 @@ from nptn_jax._src.transformations.resampling import FILLS
 _AMOUNTS: dict[str, Any] = {
     "flip": (0, 1),
     "turns": (0, 1, 2, 3),
+    "half_turns": (0, 1),
     "shear": range(-40, 41, 10),
     "scale": range(-40, 41, 10),
     "rotation": range(-90, 91, 15),
@@ -27,7 +28,7 @@ _AMOUNTS: dict[str, Any] = {
     "hue": range(-180, 181, 45),
     "noise": range(0, 31, 5),
 }
-_POSITION_UNITS = {"flip": "1 is mirrored", "turns": "quarter turns"}
+_POSITION_UNITS = {"flip": "1 is mirrored", "turns": "quarter turns", "half_turns": "half turns"}
 
 
 def builtin(

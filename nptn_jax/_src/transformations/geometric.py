@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from nptn_jax._src.transformations.base import Transformation
 from nptn_jax._src.transformations.resampling import sample
 
-POSITIONS = {"flip": 2, "turns": 4}  # of the finite ones
+POSITIONS = {"flip": 2, "turns": 4, "half_turns": 2}  # of the finite ones
 EXACT = (*POSITIONS, "shift")  # As they are drawn, they move whole pixels.
 _ELASTIC_POINTS = 4  # a side, between which the displacement is smooth
 
@@ -42,6 +42,7 @@ def _shift(pixels: jax.Array) -> jax.Array:
 MATRICES = {
     "flip": lambda mirrored: _affine(d=jnp.where(mirrored != 0, -1.0, 1.0)),
     "turns": lambda count: _rotation(90 * jnp.round(count)),
+    "half_turns": lambda count: _rotation(180 * jnp.round(count)),
     "shear": lambda percent: _affine(c=percent / 100),
     "scale": lambda percent: _affine(a=1 / (1 + percent / 100), d=1 / (1 + percent / 100)),
     "rotation": _rotation,

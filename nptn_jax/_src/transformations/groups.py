@@ -16,6 +16,7 @@ import numpy as np
 from nptn_jax._src.errors import InputError, check_count
 from nptn_jax._src.transformations import steering
 from nptn_jax._src.transformations.base import Transformation
+from nptn_jax._src.transformations.geometric import POSITIONS
 from nptn_jax._src.transformations.photometric import Photometric
 
 Element = Callable[[jax.Array], jax.Array]
@@ -181,7 +182,7 @@ def are_turns(elements: Sequence[Element]) -> bool:
     """Whether they are our turns and flips, with which a layer's maps follow its image."""
     return all(
         isinstance(each, _Turn | Rotation)
-        or (isinstance(each, _At) and each.transformation.name in ("rotation", "turns", "flip"))
+        or (isinstance(each, _At) and each.transformation.name in ("rotation", *POSITIONS))
         for each in elements
     )
 

@@ -1,9 +1,10 @@
-"""`compare`: cross-validates several layers on a user's data, as a study of folds."""
+"""`compare`: cross-validates several models on a user's data, and trains the best on all of it."""
 
+import contextlib
 import dataclasses
-import re
+import functools
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,88 +16,68 @@ from nptn_jax._src.data import load, splits
 from nptn_jax._src.data.account import account_of_folds
 from nptn_jax._src.data.dataset import Part
 from nptn_jax._src.errors import InputError, check_count
-from nptn_jax._src.launch.options import Callback, Options
+from nptn_jax._src.launch import scheduling
+from nptn_jax._src.launch.options import Assignment, Callback, Options
 from nptn_jax._src.models.costs import count_costs
+from nptn_jax._src.next_command import next_command
 from nptn_jax._src.recipes.jobs import Job
 from nptn_jax._src.reports import cross_validation
 from nptn_jax._src.reports.report import Report
 from nptn_jax._src.runs import environment, migrate, outputs, weights
 from nptn_jax._src.runs import workdir as records
-from nptn_jax._src.scoring import predictions
+from nptn_jax._src.runs.run import Run
+from nptn_jax._src.runs.spec import RunSpec
+from nptn_jax._src.scoring import calibration, predictions
 from nptn_jax._src.scoring.metrics import METRICS
 from nptn_jax._src.scoring.predictions import Predictions
-from nptn_jax._src.studies.plan import PlannedRun, plan
-from nptn_jax._src.studies.study import Study
+from nptn_jax._src.setting_rules import AUTO, searches
+from nptn_jax._src.studies.plan import plan
+from nptn_jax._src.studies.study import Settings, Study, cell_settings
 from nptn_jax._src.studies.sweep import Sweep
-from nptn_jax._src.text import counted
-from nptn_jax._src.transformations import augmentation
-from nptn_jax._src.transformations.groups import Group
+from nptn_jax._src.text import code_block, counted, literal
+from nptn_jax._src.workflows import best_run, compare_variants
 from nptn_jax._src.workflows.run_study import run_study
 
 MAX_FOLDS = 50
-_LAYERS = {
-    "conv": "ConvNet",
-    "nptn": "NPTN",
-    "maxout": "Maxout",
-    "tn_turns": "TN of quarter turns",
-    "tn_flips_turns": "TN of quarter turns and flips",
-    "p4": "Group convolution of quarter turns, pooled in each layer",
-    "p4m": "Group convolution of quarter turns and flips, pooled in each layer",
-}
 _MULTIPLY_ADDS_A_SECOND = 2e10  # of one core in training, within a factor of two
 _SECONDS_A_RUN = 8  # to compile, score and save
 
-Located = dict[str, list[tuple[Path, Job]]]  # by variant and fold
+_SEARCH_FACTOR = 1.4  # on the time of a run that searches for ranges
+_LEAST_COMMON = 0.95  # of the tested images, that all variants must share
+
+Located = dict[str, list[Assignment]]  # by variant, and then by fold
 
 
-def _variant(name: str, shared_augment: Any) -> dict[str, Any]:
-    """A layer; or conv_GROUP, tn_GROUP or group_GROUP, as `discover` advises."""
-    if not (match := re.fullmatch(r"(conv|tn|group)_([cdp]\d+m?)", name)):
-        return {"layer": name, "label": _LAYERS.get(name, name)}
-    way, group = match[1], Group.named(match[2])
-    options = {"group": str(group)}
-    if way == "tn":
-        return {"layer": "tn", "layer_options": options, "label": f"TN of {group.in_words}"}
-    if way == "group":
-        return {
-            "model": "group_resnet",
-            "model_options": options,
-            "label": f"Group convolution of {group.in_words}",
-        }
-    turns: dict[str, float] = {"turns": 1} if group.angles == 4 else {"rotation": 180}
-    if group.angles == 2:
-        raise InputError(f"there is no {name}: half turns alone are no built-in transformation")
-    augment = (turns if group.angles > 1 else {}) | ({"flip": 1} if group.flips else {})
-    shared = augmentation.as_dict(shared_augment)
-    moves = "any angle" + " and flips" * group.flips if "rotation" in augment else group.in_words
-    return {"layer": "conv", "augment": shared | augment, "label": f"ConvNet, trained on {moves}"}
+@dataclasses.dataclass(frozen=True, repr=False)
+class Comparison(Report):
+    """What `compare` returns: a `Report`, with the best variant's `run`."""
+
+    run: Run
 
 
-def _usual_variants(settings: Mapping[str, Any]) -> list[str]:
-    if settings.get("pretrained"):
-        return ["conv", "nptn"]
-    # The group ResNet is a network of its own. Only the pooled layer fits one that a user shapes.
-    is_shaped = settings.keys() & {"model", "model_options", "channels"}
-    return ["conv", "nptn", "tn_turns", "p4" if is_shaped else "group_c4"]
+def _multiply_adds(specs: Sequence[RunSpec], folds: int) -> float:
+    """Estimates the work of these runs. The frozen ones share their features."""
+    each = {
+        network: count_costs(network)["multiply_adds"] for network in {s.network for s in specs}
+    }
+    training, features = 0.0, 0.0
+    for spec in specs:
+        if spec.config.frozen:
+            copies = 8 if spec.config.symmetry == AUTO else 1
+            features = max(
+                features, copies * each[spec.network] * spec.num_train * folds / (folds - 1)
+            )
+        else:  # A step takes three times the work of its forward pass.
+            factor = 3 * _SEARCH_FACTOR if searches(spec.config.augment) else 3
+            training += factor * each[spec.network] * spec.total_steps * spec.config.batch_size
+    return training + features
 
 
-def _variants(given: Any, settings: Mapping[str, Any]) -> Mapping[str, Any]:
-    if isinstance(given, Mapping):
-        return given
-    if given is None and settings.get("layer"):
-        raise InputError("compare chooses the layers itself; name yours in variants")
-    layers = given or _usual_variants(settings)
-    layers = [layers] if isinstance(layers, str) else layers
-    return {name.rpartition(":")[2]: _variant(name, settings.get("augment")) for name in layers}
-
-
-def _say_duration(runs: list[tuple[Path, Job]]) -> None:
-    left = [job.spec for folder, job in runs if not (folder / records.RESULT).exists()]
+def _say_duration(runs: Sequence[Assignment], folds: int) -> None:
+    left = [run.job.spec for run in runs if not (run.folder / records.RESULT).exists()]
     if not left:
         return
-    networks = {spec.network for spec in left}
-    each = {network: count_costs(network)["multiply_adds"] for network in networks}
-    work = sum(3 * each[s.network] * s.total_steps * s.config.batch_size for s in left)
+    work = _multiply_adds(left, folds)
     cores = environment.core_count()
     minutes = (work / _MULTIPLY_ADDS_A_SECOND / cores + _SECONDS_A_RUN * len(left)) / 60
     faster = "" if jax.default_backend() == "cpu" else ", and far less on this accelerator"
@@ -111,7 +92,7 @@ def _say_duration(runs: list[tuple[Path, Job]]) -> None:
 def _check_one_recipe(folder: Path, located: Located) -> None:
     """Refuses to pool folds that began with an earlier default and folds that would not."""
     for variant, runs in located.items():
-        earlier = [job.spec for _, job in runs if job.spec.earlier_defaults]
+        earlier = [run.job.spec for run in runs if run.job.spec.earlier_defaults]
         if 0 < len(earlier) < len(runs):
             config, names = earlier[0].config, earlier[0].earlier_defaults
             kept = ", ".join(f"{name}={getattr(config, name)}" for name in names)
@@ -121,47 +102,100 @@ def _check_one_recipe(folder: Path, located: Located) -> None:
             )
 
 
-def _pooled(study: Study, located: Located) -> cross_validation.Pooled:
-    found, costs = {}, {}
+def _tested(runs: Sequence[Assignment]) -> list[Part]:
+    return [run.job.data.parts()["test"] for run in runs]
+
+
+def _common_images(located: Located) -> dict[str, np.ndarray]:
+    """Says for each variant which of its tested images (N,) all variants were tested on.
+
+    They can differ a little, since two images may be copies at one size and not at another.
+    """
+    names = {
+        v: [name for part in _tested(runs) for name in part.names] for v, runs in located.items()
+    }
+    common = set.intersection(*map(set, names.values()))
+    masks = {variant: np.array([name in common for name in own]) for variant, own in names.items()}
+    first, *others = located
+    for variant in others:
+        ours, theirs = (np.array(names[v])[masks[v]].tolist() for v in (variant, first))
+        if ours != theirs or min(masks[variant].mean(), masks[first].mean()) < _LEAST_COMMON:
+            raise InputError(f"the variant {variant} is tested on other images than {first}")
+    return masks
+
+
+def _pooled(study: Study, located: Located, notes: dict[str, str]) -> cross_validation.Pooled:
+    """Reads the folds' predictions, and joins them for each variant."""
+    found, costs, common, notes = {}, {}, _common_images(located), dict(notes)
     for variant, runs in located.items():
-        folds = [
-            Predictions(**migrate.predictions(weights.read(path / records.PREDICTIONS)))
-            for path, _ in runs
-        ]
-        found[variant] = predictions.joined(folds)
-        costs[variant] = (records.read_result(runs[0][0]) or {})["multiply_adds"]
-    data = [job.data for _, job in located[study.baseline]]
-    names = [name for each in data for name in each.test.names]
-    for variant, runs in located.items():
-        if [name for _, job in runs for name in job.data.test.names] != names:
-            raise InputError(
-                f"the variant {variant} is tested on other images than {study.baseline}"
-            )
-    tests = [each.test for each in data]
-    groups = None if tests[0].groups is None else np.concatenate([t.groups for t in tests])  # type: ignore[arg-type]
-    units = splits.linked(np.concatenate([t.original_fingerprints for t in tests]), groups)
-    numbers = np.repeat(np.arange(len(tests)), list(map(len, tests)))
+        stored = (
+            migrate.predictions(weights.read(run.folder / records.PREDICTIONS)) for run in runs
+        )
+        joined = predictions.joined([Predictions(**arrays) for arrays in stored])
+        found[variant] = joined.subset(common[variant])
+        results = [records.read_result(run.folder) or {} for run in runs]
+        costs[variant] = max(result["multiply_adds"] for result in results)
+        if chosen := [
+            result["chosen_symmetry"] for result in results if "chosen_symmetry" in result
+        ]:
+            notes["symmetry"] = f"chosen inside each fold, as {', '.join(chosen)}"
+    data = [run.job.data for run in located[study.baseline]]
+    tests, kept = _tested(located[study.baseline]), common[study.baseline]
+    names = np.array([name for part in tests for name in part.names])[kept].tolist()
+    of_parts = [part.groups for part in tests if part.groups is not None]
+    groups = np.concatenate(of_parts)[kept] if of_parts else None
+    fingerprints = np.concatenate([part.original_fingerprints for part in tests])[kept]
     lacking = {
         part: _lacking([each.parts()[part] for each in data], found[study.baseline].labels)
         for part in ("train", "test")
     }
     return cross_validation.Pooled(
-        study,
-        found,
-        costs,
-        names,
-        groups,
-        units,
-        numbers,
-        data[0].class_names,
-        lacking,
-        account_of_folds(data),
+        study=study,
+        predictions=found,
+        multiply_adds=costs,
+        names=names,
+        groups=groups,
+        units=splits.linked(fingerprints, groups),
+        folds=np.repeat(np.arange(len(tests)), list(map(len, tests)))[kept],
+        class_names=data[0].class_names,
+        lacking=lacking,
+        data_notes=notes | account_of_folds(data),
     )
 
 
 def _lacking(parts: list[Part], labels: np.ndarray) -> np.ndarray:
-    """The classes that some of these parts lack."""
+    """Returns the classes that some of these parts lack."""
     return np.unique(np.concatenate([np.setdiff1d(labels, part.labels) for part in parts]))
+
+
+def _study(variants: Mapping[str, Settings], shared: Settings, folds: int, metric: str) -> Study:
+    balance = "weights" if metric == "balanced_accuracy" else None
+    return Study(
+        name="folds",
+        title="Each fold's scores",
+        variants=variants,
+        conditions={f"fold{i}": {"fold": (i, folds)} for i in range(1, folds + 1)},
+        settings={"eval_every": 100_000, "balance": balance, **shared},
+        seeds=1,
+        metric=metric,
+    )
+
+
+def _located(study: Study, folder: Path, data_dir: files.PathLike | None) -> Located:
+    sweep = Sweep(study, folder, data_dir, Options())
+    located: Located = {variant: [] for variant in study.variants}
+    for run in sorted(plan(study, preset="cpu"), key=lambda run: list(located).index(run.variant)):
+        located[run.variant].append(Assignment(*sweep.located(run)))
+    return located
+
+
+def _what_next(label: str, best: Assignment, shown: Path) -> str:
+    """Says where the best variant's run is, and how to use it."""
+    commands = next_command("predict", {"workdir": shown}, "NEW_IMAGES")
+    if best.job.data.test is not None:
+        commands += "\n" + next_command("evaluate", {"workdir": shown})
+    where = f"all {len(best.job.data.train):,} images, in {literal(str(shown))}"
+    return f"The best, {literal(label)}, is trained on {where}. Next:\n\n{code_block(commands)}"
 
 
 def compare(
@@ -179,18 +213,20 @@ def compare(
     num_shards: int = 1,
     shard: int = 0,
     **settings: Any,
-) -> Report | None:
-    """Answers "which layer should I use on my data?", as `nptn compare` does.
+) -> Comparison | None:
+    """Answers "which model should I use on my images?", as `nptn compare` does.
 
     Every variant is trained on the same folds, which keep groups whole and the classes in
-    proportion. Parts that the data sets aside for validation or testing are not used.
+    proportion. Parts that the data sets aside for validation or testing are not used. The best
+    variant is then trained on all the images of those folds.
 
     Args:
-        workdir: Gets the report, and the runs in `folds`. Calling again resumes.
+        workdir: Gets the report, the runs in `folds`, and the run `best`. Calling again resumes.
         dataset, data_dir: As in `load_dataset`.
-        variants: Settings by name, as in a `Study`; or a list of layers, or of the names that
-            `discover` advises. The first is the baseline.
-            The default is a ConvNet, an NPTN, a TN and a group convolution, of about equal cost.
+        variants: Settings by name, as in a `Study`; or a list of names such as "conv", "tn_d4" or
+            "frozen_auto". The first is the baseline. The default is four networks from scratch,
+            and frozen DINOv2 features with and without a symmetry. Those weights are downloaded,
+            unless `pretrained` names others or is "none".
         folds: How many.
         metric: As in a `Study`. For "balanced_accuracy", the classes are weighted in training.
         together, progress, tensorboard, callback: As in `run_study`.
@@ -198,7 +234,8 @@ def compare(
         **settings: Fields of `Config`, for all variants.
 
     Returns:
-        The report. None while other shards' runs are unfinished, and on hosts other than the first.
+        The report, whose `run` is the best variant's. None while other shards' runs are unfinished,
+        and on hosts other than the first.
     """
     folder, count = files.workdir(workdir), check_count("folds", folds, 2, MAX_FOLDS)
     shared = {
@@ -206,43 +243,76 @@ def compare(
         for name, value in (settings | {"dataset": dataset}).items()
         if value is not None
     }
-    for name in shared.keys() & {"fold", "validation_fraction"}:
+    for name in shared.keys() & {"fold", "validation_fraction", "test_fraction"}:
         raise InputError(f"{name} does not apply: compare makes its own folds")
-    study = Study(
-        name="folds",
-        title="Each fold's scores",
-        variants=_variants(variants, shared),
-        conditions={f"fold{i}": {"fold": (i, count)} for i in range(1, count + 1)},
-        settings={
-            "eval_every": 100_000,
-            "balance": "weights" if metric == "balanced_accuracy" else None,
-        }
-        | shared,
-        seeds=1,
-        metric=metric,
-    )
-    check_count("the number of variants", len(study.variants), 2)
     check_count("shard", shard, 0, check_count("num_shards", num_shards) - 1)
+    options = Options(
+        together=together, progress=progress, tensorboard=tensorboard, callback=callback
+    )
     hosts.on_first_host(lambda: outputs.check(folder, cross_validation.FILES))
-    planned: list[PlannedRun] = plan(study, preset="cpu")
-    sweep = Sweep(study, folder / "folds", data_dir, Options(together=together))
-    runs = [sweep.located(run) for run in planned]
-    located = {
-        v: [r for r, p in zip(runs, planned, strict=True) if p.variant == v] for v in study.variants
-    }
+
+    def jobs_of(variant: Settings) -> list[Job]:
+        located = _located(
+            _study({"tried": variant}, shared, count, metric), folder / "folds", data_dir
+        )
+        return [run.job for run in located["tried"]]
+
+    chosen = compare_variants.choose(variants, shared, jobs_of)
+    study = _study(chosen.variants, shared, count, metric)
+    check_count("the number of variants", len(study.variants), 2)
+    located = _located(study, folder / "folds", data_dir)
     _check_one_recipe(folder, located)
+    _common_images(located)
+    runs = [run for fold in zip(*located.values(), strict=True) for run in fold]
     if progress and hosts.is_first_host():
-        _say_duration(runs[shard::num_shards])
-    options: dict[str, Any] = {"num_shards": num_shards, "shard": shard, "progress": progress}
-    options |= {"together": together, "tensorboard": tensorboard, "callback": callback}
+        for heading, text in chosen.notes.items():
+            print(f"{heading.capitalize()}: {text}.", file=sys.stderr)
+        _say_duration(runs[shard::num_shards], count)
+
     # A single fold may lack a class, and so have no mean over the classes.
     by_fold = (
         dataclasses.replace(study, metric="error")
         if METRICS[metric].is_mean_over_classes
         else study
     )
-    run_study(by_fold, folder / "folds", data_dir=data_dir, **options)
-    if not hosts.is_first_host() or not all((path / records.RESULT).exists() for path, _ in runs):
+    run_study(
+        by_fold,
+        folder / "folds",
+        data_dir=data_dir,
+        together=together,
+        progress=progress,
+        tensorboard=tensorboard,
+        callback=callback,
+        num_shards=num_shards,
+        shard=shard,
+    )
+    if not hosts.on_first_host(lambda: all((run.folder / records.RESULT).exists() for run in runs)):
         return None
-    with files.lock(folder / ".report.lock"):
-        return cross_validation.write(_pooled(study, located), folder)
+    return _conclude(study, located, chosen.notes, workdir, data_dir, options)
+
+
+def _conclude(
+    study: Study,
+    located: Located,
+    notes: dict[str, str],
+    workdir: files.PathLike,
+    data_dir: files.PathLike | None,
+    options: Options,
+) -> Comparison | None:
+    """Writes the report of finished folds, and trains their best variant."""
+    folder, is_first = files.workdir(workdir), hosts.is_first_host()
+    with files.lock(folder / ".report.lock") if is_first else contextlib.nullcontext():
+        pooled = functools.cache(lambda: _pooled(study, located, notes))
+        rows = functools.cache(lambda: cross_validation.rows_of(pooled()))
+        winner = hosts.on_first_host(lambda: cross_validation.best_row(rows())["variant"])
+        temperature = hosts.on_first_host(
+            lambda: calibration.temperature(pooled().predictions[winner])
+        )
+        settings = cell_settings(study, winner, "fold1")
+        best = best_run.assignment(settings, located[winner], temperature, folder, data_dir)
+        what_next = _what_next(
+            study.variants[winner]["label"], best, Path(workdir) / best.folder.name
+        )
+        report = cross_validation.write(pooled(), rows(), what_next, folder) if is_first else None
+        run = scheduling.train_one(best, options)
+    return Comparison(report.markdown, report.rows, report.figures, run) if report else None

@@ -11,7 +11,7 @@ from nptn_jax._src.runs import outputs
 from nptn_jax._src.text import markdown_table
 
 # The paper's network takes a third of the default one's time.
-_QUICK: dict[str, Any] = {"model": "two_layer", "pool": 3}
+_QUICK: dict[str, Any] = {"model": "two_layer", "pool": 3, "pretrained": "none"}
 _QUICK |= {"optimizer": "adamw", "schedule": "cosine", "learning_rate": 0.01}
 _COLUMNS = {
     "Network": "{network}",
