@@ -13,6 +13,7 @@ from flax import traverse_util
 
 from nptn_jax._src.layers.group import GroupConv
 from nptn_jax._src.layers.linen import ConvLike
+from nptn_jax._src.models.network import Variables
 from nptn_jax._src.runs.run import Run
 from nptn_jax._src.transformations.groups import Group
 
@@ -22,7 +23,7 @@ _NOT_SHOWN = (nn.BatchNorm, nn.LayerNorm, nn.GroupNorm, nn.InstanceNorm, nn.Drop
 
 @dataclasses.dataclass(frozen=True)
 class LayerCall:
-    """The arguments of one layer's `nptn_conv`."""
+    """Holds the arguments of one layer's call to `nptn_conv`."""
 
     x: jax.Array
     kernel: jax.Array
@@ -30,16 +31,17 @@ class LayerCall:
     geometry: dict[str, Any]
 
 
-def scores(run: Run, variables: Any, images: Any) -> Any:
+def scores(run: Run, variables: Variables, images: Any) -> jax.Array:
     return run.predictor.scores(variables, images)
 
 
 def _watch(
-    run: Run, variables: Any, images: Any, see: Callable[[Any, Any, Any], Any]
+    run: Run, variables: Variables, images: Any, see: Callable[[Any, Any, Any], Any]
 ) -> tuple[jax.Array, list[tuple[Any, Any]]]:
-    """The scores, and in order each module with what `see(module, input, output)` returned.
+    """Runs the network, and calls `see(module, input, output)` after each of its modules.
 
-    Values leave by `sow`, which also works from within `nn.remat`.
+    Returns the scores, and in order each module with what `see` returned, unless that was None. The
+    values are collected with `sow`, which also works from within `nn.remat`.
     """
     modules = {}
 
@@ -65,7 +67,7 @@ def _name(module: Any) -> str:
 
 
 def group_of(run: Run) -> str | None:
-    """That of the network's first layer that gives group maps."""
+    """Returns the group of the first layer that puts out group maps, or None if no layer does."""
     groups = []
 
     def see(module: Any, _: Any, y: Any) -> None:
@@ -76,10 +78,13 @@ def group_of(run: Run) -> str | None:
     return groups[0] if groups else None
 
 
-def activations(run: Run, group: str | None, variables: Any, images: Any) -> dict[str, jax.Array]:
-    """In order, the output of each of the model's children and convolutions, and the scores.
+def activations(
+    run: Run, group: str | None, variables: Variables, images: Any
+) -> dict[str, jax.Array]:
+    """Returns, in order, the output of each of the model's children and convolutions.
 
-    Maps of `group` keep their axis of orientations. Any other such axis counts as channels.
+    The scores come last. Maps of `group` keep their axis of orientations. Any other such axis
+    counts as channels.
     """
 
     def see(module: Any, _: Any, y: Any) -> Any:
@@ -99,7 +104,7 @@ def activations(run: Run, group: str | None, variables: Any, images: Any) -> dic
 
 
 def layer_calls(run: Run, images: Any) -> dict[str, LayerCall]:
-    """Of each ungrouped 2-D NPTN and TN layer, in order."""
+    """Returns the arguments of each ungrouped 2-D NPTN and TN layer, by name and in order."""
 
     def see(module: Any, x: Any, _: Any) -> Any:
         if not hasattr(module, "_filter_sets") or np.size(module.kernel_size) != 2:

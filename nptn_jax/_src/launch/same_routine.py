@@ -8,7 +8,10 @@ from nptn_jax._src.ops import cuda
 
 
 def agree() -> None:
-    """If any host's GPUs cannot use the kernel, none does. All hosts must call this together."""
+    """Turns the CUDA kernel off on every host if any host cannot use it.
+
+    All hosts must call this together.
+    """
     if jax.process_count() == 1 or not cuda.build.gpus():
         return
     has_kernel = cuda.why_unavailable() is None

@@ -1,4 +1,4 @@
-"""When `train` searches for augmentations without being asked to.
+"""Decides when `train` searches for augmentations without being asked to.
 
 The study `augmentation` made that the default, and it is kept to runs like the study's. In a
 network with a symmetry built in, the search can do harm (docs/discovery.md).
@@ -8,10 +8,10 @@ import contextlib
 import dataclasses
 import functools
 import warnings
-from typing import Any
 
 import numpy as np
 
+from nptn_jax._src import files
 from nptn_jax._src.config import AugmentationSettings, Config, DataSettings
 from nptn_jax._src.data import load
 from nptn_jax._src.errors import InputError
@@ -22,11 +22,15 @@ from nptn_jax._src.setting_rules import AUTO
 
 LEAST_IMAGES, LEAST_STEPS = 300, 1000
 _FREE_LAYERS = ("nptn", "conv", "maxout")
-_LEAST_KEPT = 2 / 3  # of the training images; a few large groups may leave less
+# A search must leave this share of the training images. Holding out large groups may leave less.
+_LEAST_KEPT = 2 / 3
 
 
 def _suits_a_search(config: Config, spec: RunSpec) -> bool:
-    """`config` is as it was given, and `spec` its run without a search."""
+    """Says whether a run is like those of the study, and so searches by default.
+
+    `config` is as it was given, and `spec` is its run without a search.
+    """
     is_open = not (
         config.only(AugmentationSettings).given()
         or 0 in (config.validation_fraction, config.test_fraction)
@@ -49,8 +53,10 @@ def keeps_enough(searching: Job, plain: Job) -> bool:
     return has_classes and len(searching.data.train) >= _LEAST_KEPT * len(plain.data.train)
 
 
-def job_with_default_search(config: Config, source: load.Source, data_dir: Any) -> Job:
-    """As `make_job`, with augment="auto" where that is the default."""
+def job_with_default_search(
+    config: Config, source: load.Source, data_dir: files.PathLike | None
+) -> Job:
+    """Makes a job as `make_job` does, but with augment="auto" where that is the default."""
     read = functools.cache(lambda: load.read(source, config.only(DataSettings), data_dir))
     plain = make_job(config, source, data_dir, read=lambda *_: read())
     if not _suits_a_search(config, plain.spec):

@@ -1,4 +1,4 @@
-"""The settings that a run takes over: from `init_from`, or from `pretrained`."""
+"""Adds the settings that a run takes over from `init_from`, or from `pretrained`."""
 
 import os
 from collections.abc import Mapping
@@ -20,7 +20,8 @@ def _with_pretrained_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     settings.setdefault("model", weights.architecture)
     if weights.options:
         settings["model_options"] = {**weights.options, **given.get("model_options", {})}
-    if not isinstance(dataset, Dataset) and not given.get("frozen"):  # That goes by the images.
+    # A frozen run chooses its image size later, from the sizes of the images.
+    if not isinstance(dataset, Dataset) and not given.get("frozen"):
         is_small = dataset is None or (isinstance(dataset, str) and dataset in DATASETS)
         settings.setdefault(
             "image_size", weights.small_image_size if is_small else weights.image_size
@@ -29,7 +30,10 @@ def _with_pretrained_settings(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def with_inherited_settings(given: Mapping[str, Any]) -> dict[str, Any]:
-    """`given`, over the network of its `init_from` run and, with no dataset given, its data."""
+    """Fills in `given` from its `pretrained` weights, or from its `init_from` run.
+
+    That run supplies the network's settings and, if no dataset is given, those of the data too.
+    """
     if given.get("pretrained") == "none":
         given = {name: value for name, value in given.items() if name != "pretrained"}
     if given.get("pretrained"):
@@ -56,7 +60,9 @@ def with_inherited_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     if "dataset" not in given:
         if source.config.dataset == "arrays":
             raise InputError(f"{folder} was trained on arrays; pass a dataset to continue it on")
-        names += DataSettings.names() + AugmentationSettings.names() * ("augment" not in given)
+        names += DataSettings.names()
+        if "augment" not in given:
+            names += AugmentationSettings.names()
         names += ["rotation", "translation"]
     inherited |= {name: stored[name] for name in names if name in stored}
     return inherited | dict(given) | {"init_from": folder}

@@ -1,4 +1,4 @@
-"""The weights that a run starts from: those of `init_from`, or of `pretrained`."""
+"""Loads the weights that a run starts from: those of `init_from`, or of `pretrained`."""
 
 import dataclasses
 import functools
@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from flax import traverse_util
 
+from nptn_jax._src import files
 from nptn_jax._src.config import Config
 from nptn_jax._src.data.preparation import Preparation
 from nptn_jax._src.errors import InputError
@@ -24,12 +25,16 @@ from nptn_jax._src.runs.trained_images import TrainedImages
 
 Path = tuple[str, ...]
 _TAKE_A_CONVOLUTIONS_WEIGHTS = ("conv", "nptn", "maxout")
-_SMALL_SHARE = 2 / 3  # of the side that the weights were made for
+# Images are small if their side is at most this share of the side that the weights were made for.
+_SMALL_SHARE = 2 / 3
 
 
 @dataclasses.dataclass(frozen=True)
 class Origin:
-    """Weights by path, and the images that they expect. `run` is None for pretrained ones."""
+    """Holds the first weights by path, and describes the images that they expect.
+
+    `run` is None for pretrained weights.
+    """
 
     name: str
     arrays: Mapping[Path, np.ndarray]
@@ -67,7 +72,7 @@ class Origin:
         return dataclasses.replace(own, shape=shape, filter=self.preparation.filter, crop=crop)
 
 
-def origin_of(config: Config, code: Components, data_dir: Any) -> Origin | None:
+def origin_of(config: Config, code: Components, data_dir: files.PathLike | None) -> Origin | None:
     if config.init_from:
         given = {c.role: functools.partial(c.target, **c.options) for c in code.parts}
         run = load_run(config.init_from, **given)
@@ -99,7 +104,7 @@ def _check_layer(name: str, theirs: str | None, code: Components) -> None:
 
 
 def _head(network: Network) -> set[Path]:
-    """The variables whose shapes depend on the number of classes."""
+    """Returns the paths of the variables whose shapes depend on the number of classes."""
     model = network.components.model
     options = {name: value for name, value in model.options.items() if name != "num_classes"}
     wider = dataclasses.replace(
@@ -114,7 +119,10 @@ def _head(network: Network) -> set[Path]:
 
 
 def _converted(name: str, shape: tuple[int, ...], old: Mapping[str, Any], has_bias: bool) -> Any:
-    """A convolution's parameters, as those of a layer with G filters that computes the same."""
+    """Converts a convolution's parameter for a layer with G filters that computes the same.
+
+    Returns None if `old` has nothing that converts to this name and shape.
+    """
     if name in ("kernel", "bias") and np.shape(old.get(name, 0)) == shape[:-1] != ():
         return repeated(old[name], shape[-1])
     if name == "filter_bias" and np.shape(old.get("kernel", 0))[-2:] == shape[:2]:
@@ -124,7 +132,7 @@ def _converted(name: str, shape: tuple[int, ...], old: Mapping[str, Any], has_bi
 
 
 def _in_colour(run: Run, channels: int) -> dict[Path, Any]:
-    """A grey run's variables for more channels. On grey images they compute the same."""
+    """Widens a grey run's variables to more channels. On grey images they compute the same."""
     wider = dataclasses.replace(run.predictor.network, image_shape=(*run.image_shape[:2], channels))
     shapes = traverse_util.flatten_dict(wider.variable_shapes)
     arrays = traverse_util.flatten_dict(run.variables)
@@ -141,10 +149,10 @@ def _in_colour(run: Run, channels: int) -> dict[Path, Any]:
 
 
 def _at_our_paths(origin: Origin, spec: RunSpec) -> tuple[Mapping[Path, Any], bool]:
-    """The origin's variables, and whether its head serves."""
+    """Returns the origin's variables under this network's paths, and whether its head fits."""
     if (run := origin.run) is None:
         head = np.shape(origin.arrays.get(("params", "head", "bias"), ()))
-        return origin.arrays, head == (len(spec.class_names),) == (1000,)  # ImageNet's
+        return origin.arrays, head == (len(spec.class_names),) == (1000,)  # ImageNet's classes
     _check_layer(origin.name, run.config.layer, spec.network.components)
     same_channels = run.image_shape[-1] == spec.image_shape[-1]
     given = origin.arrays if same_channels else _in_colour(run, spec.image_shape[-1])
@@ -162,7 +170,7 @@ def taken_over(origin: Origin, spec: RunSpec) -> Variables:
 
 
 def starting_variables(origin: Origin, spec: RunSpec, fresh: Variables) -> Variables:
-    """The variables that are taken over, in this network. New classes get a `fresh` head."""
+    """Returns the origin's variables, fitted to this network. New classes get a `fresh` head."""
     if spec.config.method and spec.config.method != (origin.run and origin.run.config.method):
         if origin.run and origin.run.config.method:
             raise InputError(f"{origin.name} has another method, {origin.run.config.method}")

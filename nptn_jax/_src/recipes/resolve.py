@@ -1,4 +1,4 @@
-"""From the settings that were given to those of a run. docs/experiments.md gives their sources."""
+"""Fills in the settings that a run was not given. docs/experiments.md has the defaults' sources."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -43,12 +43,12 @@ STEP_SETTINGS = (
     *("augment", "train_shift", "flip"),
 )
 OWN_DATA_MODEL = "small_resnet"
-# A set of one's own trains for about this many steps, within 10 to 100 epochs.
+# A user's own dataset trains for about this many steps, within 10 to 100 epochs.
 _STEPS = 2000
 
 
 def has_recipe(config: Config) -> bool:
-    """Whether its dataset has published settings. Any other counts as a user's own."""
+    """Says whether the config's dataset has published settings. Any other is a user's own."""
     return (config.dataset or "mnist_sample") in RECIPE_DATASETS
 
 
@@ -67,7 +67,7 @@ def _check_agreement(code: Component, given: dict[str, Any]) -> None:
 
 
 def _layer_settings(code: Components, given: dict[str, Any]) -> dict[str, Any]:
-    """G, if the layer has one. Refuses the settings that it does not take."""
+    """Returns `num_transforms` if the layer has it. Refuses settings that it does not take."""
     layer = code.layer or code.model
     fixed = layer.attribute("num_transforms")
     fixed = fixed(layer.options) if callable(fixed) else fixed
@@ -94,7 +94,7 @@ def _layer_settings(code: Components, given: dict[str, Any]) -> dict[str, Any]:
 def _model_settings(
     model: Component, given: dict[str, Any], image_shape: Sequence[int]
 ) -> dict[str, Any]:
-    """The model's own defaults. Refuses the settings that it does not take."""
+    """Returns the model's own defaults. Refuses the settings that it does not take."""
     _check_agreement(model, given)
     defaults = model.attribute("defaults", lambda *_: {})(
         {**given, **model.options}, tuple(image_shape)
@@ -153,7 +153,7 @@ def _resolved(config: Config, image_shape: Sequence[int], num_train: int) -> Res
     usual |= _model_settings(code.model, changed, image_shape)
     if code.method:
         usual |= code.method.attribute("defaults", lambda *_: {})(changed, tuple(image_shape))
-    if config.augment is not None:  # It replaces any other that was not asked for.
+    if config.augment is not None:  # It replaces the default shift and flip.
         usual |= {"train_shift": None, "flip": None}
     settings: dict[str, Any] = {"train_shift": 0, "flip": False}
     settings |= {k: v for k, v in (usual | config.given() | changed).items() if v is not None}
@@ -180,7 +180,11 @@ def _resolved(config: Config, image_shape: Sequence[int], num_train: int) -> Res
 
 
 def make_spec(config: Config, data: Dataset, origin: Origin | None = None) -> RunSpec:
-    """The run of `config` on `data`. One that continues another normalises as that one did."""
+    """Builds the spec of the run of `config` on `data`.
+
+    A run with first weights normalises its images as their origin did, unless that is a run whose
+    pixels had another scale.
+    """
     config = dataclasses.replace(config, dataset=data.name, **data._settings)
     code, preparation = components_of(config), data.train.preparation
     checksums = code.checksums() | ({"weights": origin.checksum} if origin else {})

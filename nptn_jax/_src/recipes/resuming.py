@@ -1,4 +1,4 @@
-"""Running a command again: what is not given comes from the run that its folder holds."""
+"""Lets a command run again: settings that are not given come from the run in its folder."""
 
 import dataclasses
 import json
@@ -26,7 +26,7 @@ _COMPARED_LATER = (
 
 
 def run_in(folder: Path) -> RunSpec | None:
-    """The run that the first host finds in the folder, on every host."""
+    """Reads the folder's run on the first host, and returns its spec (or None) on every host."""
 
     def read() -> str | None:
         spec = workdir.read_spec(folder)
@@ -41,7 +41,10 @@ def _pass_again(folder: Path, what: str, setting: str) -> InputError:
 
 
 def _network_settings(folder: Path, stored: Config, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The run's model, layer and method with their options. A stored name is never imported."""
+    """Returns the settings for the stored run's model, layer and method, with their options.
+
+    A stored name is never imported, so a user's own code must be given again.
+    """
     settings: dict[str, Any] = {}
     code_of = {role: given.get(role) for role in BUILTIN}
     for role in BUILTIN:
@@ -68,7 +71,7 @@ def _network_settings(folder: Path, stored: Config, given: Mapping[str, Any]) ->
 
 
 def with_stored_settings(folder: Path, stored: Config, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The given settings, over those of the run in `folder`. Refuses one that contradicts it."""
+    """Fills in the given settings from the run in `folder`. Refuses one that contradicts it."""
     given = {name: value for name, value in given.items() if value is not None}
     changes = [
         f"{name}: {there} there, {given[name]} here"
@@ -92,7 +95,10 @@ def with_stored_settings(folder: Path, stored: Config, given: Mapping[str, Any])
 
 
 def as_stored(folder: Path, job: Job) -> Job:
-    """The job, with what a run in `folder` measured of its data. Refuses if that is another run."""
+    """Returns the job with what the run in `folder`, if there is one, measured of its data.
+
+    Refuses a folder that holds a different run.
+    """
     if (stored := run_in(folder)) is None:
         return job
     workdir.check_same(folder, stored, job.spec)

@@ -1,4 +1,4 @@
-"""What a study's tables say of its claims, as a Markdown table."""
+"""Judges a study's claims by its tables, and renders the findings as a Markdown table."""
 
 import collections
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ _COLUMNS = ("Claim", "Finding", "Comparisons", "Difference", "Published gap", "S
 
 
 def _rules_out_gain(study: Study, comparison: Comparison) -> bool:
-    """Whether the published gap is a gain, and larger than any in our interval."""
+    """Says whether the published gap is a gain that is larger than any in our interval."""
     if comparison.published is None or comparison.difference.interval is None:
         return False
     sign = METRICS[study.metric].sign
@@ -39,7 +39,7 @@ def _published_text(study: Study, comparison: Comparison) -> str:
 
 
 def _cells(table: Table, claim: Claim) -> dict[str, str]:
-    """By column. Empty if the table has no comparison of the claim."""
+    """Returns each column's text for a claim, or {} if the table has none of its comparisons."""
     study, comparisons = table.study, table.comparisons(claim)
     if not comparisons:
         return {}
@@ -73,7 +73,11 @@ def _cells(table: Table, claim: Claim) -> dict[str, str]:
 
 
 def _row(tables: Sequence[Table], claim: Claim) -> dict[str, str]:
-    """A table at full length decides, if it has any verdict. Else that with the most verdicts."""
+    """Returns a claim's row. One table decides it, and the others' findings go under "Also".
+
+    A table at full length comes first, if it has any verdict. After that, the table with the most
+    verdicts does, and then the one with the most epochs.
+    """
 
     def rank(table: Table) -> tuple[bool, int, int]:
         verdicts = sum(bool(each.difference.verdict) for each in table.comparisons(claim))
@@ -86,7 +90,7 @@ def _row(tables: Sequence[Table], claim: Claim) -> dict[str, str]:
 
 
 def markdown(tables: Sequence[Table], claims: Iterable[tuple[Study, Claim]]) -> str:
-    """One row a claim. Empty if there is none."""
+    """Returns a Markdown table with one row for each claim, or "" if there is no claim."""
     rows = [
         _row([table for table in tables if table.study is study and not table.smoke], claim)
         for study, claim in claims

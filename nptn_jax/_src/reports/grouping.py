@@ -2,7 +2,6 @@
 
 import collections
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 from nptn_jax._src import names
 from nptn_jax._src.config import DataSettings
@@ -13,7 +12,7 @@ from nptn_jax._src.setting_rules import searches
 from nptn_jax._src.studies.study import Study, cell_grid, cell_settings, score_key
 
 
-def _groups(records: Iterable[Record], key: Callable[[Record], Any]) -> list[list[Record]]:
+def _groups(records: Iterable[Record], key: Callable[[Record], object]) -> list[list[Record]]:
     groups = collections.defaultdict(list)
     for record in records:
         groups[repr(key(record))].append(record)
@@ -21,7 +20,7 @@ def _groups(records: Iterable[Record], key: Callable[[Record], Any]) -> list[lis
 
 
 def _fits(record: Record, study: Study) -> bool:
-    """Whether `study` defines the record's cell as the record's own study did."""
+    """Says whether `study` defines the record's cell as the record's own study did."""
     cell, own = (record.position.variant, record.position.condition), record.study
     assert own is not None
     if study.name != own.name or cell[0] not in study.all_variants:
@@ -38,7 +37,10 @@ def _fits(record: Record, study: Study) -> bool:
 
 
 def _by_definition(records: Sequence[Record]) -> Iterable[tuple[Study, list[Record]]]:
-    """A study may be edited between runs. Each run joins the newest version that it fits."""
+    """Groups records by the version of their study, which may have been edited between runs.
+
+    Each run joins the newest version that it fits.
+    """
     left = sorted(records, key=lambda record: -record.position.defined_at)
     while left:
         study = left[0].study
@@ -49,14 +51,14 @@ def _by_definition(records: Sequence[Record]) -> Iterable[tuple[Study, list[Reco
 
 
 def _by_reduction(records: list[Record]) -> Iterable[list[Record]]:
-    """The layers without a reduction are the baseline of both."""
+    """Groups records by reduction. Layers that have none join every group, as its baseline."""
     reductions = {record.position.overrides["reduction"] for record in records} - {None}
     for reduction in sorted(reductions, reverse=True) or [None]:
         yield [r for r in records if r.position.overrides["reduction"] in (None, reduction)]
 
 
 def _by_data(study: Study, records: list[Record]) -> list[list[Record]]:
-    """Runs that should have seen the same images, and did not, are parted."""
+    """Separates runs that should have seen the same images, but whose data checksums differ."""
     checksums: dict[str, list[str]] = collections.defaultdict(list)
 
     def version(record: Record) -> int:
@@ -66,7 +68,8 @@ def _by_data(study: Study, records: list[Record]) -> list[list[Record]]:
         cell = cell_settings(study, record.position.variant, record.position.condition)
         fewer = record.position.cut_short and cell.get("validation_fraction") == 0
         seen, checksum = checksums[repr((data, holds_out, fewer))], record.result["data_checksum"]
-        seen += [checksum] * (checksum not in seen)
+        if checksum not in seen:
+            seen.append(checksum)
         return seen.index(checksum)
 
     ages = {r: version(r) for r in sorted(records, key=lambda record: -record.position.defined_at)}
@@ -74,9 +77,10 @@ def _by_data(study: Study, records: list[Record]) -> list[list[Record]]:
 
 
 def _by_recipe(study: Study, records: list[Record]) -> list[list[Record]]:
-    """No row pools runs of other code, first weights or defaults. The newest fill the first table.
+    """Separates records, so that no row pools runs with different code, first weights or defaults.
 
-    Rows whose BatchNorm statistics differ share no table either, unless the study chose them.
+    The newest runs fill the first table. Rows whose BatchNorm statistics differ share no table
+    either, unless the study chose those statistics.
     """
 
     def statistics(record: Record) -> str | None:
@@ -86,9 +90,9 @@ def _by_recipe(study: Study, records: list[Record]) -> list[list[Record]]:
             None if chosen or "batch_statistics" in study.tune else record.config.batch_statistics
         )
 
-    def recipe(record: Record) -> Any:
+    def recipe(record: Record) -> object:
         free = {"seed", "dataset", "init_from", "pretrained", "implementation", "epochs"}
-        free |= {"validation_fraction"}  # The data's checksum tells.
+        free |= {"validation_fraction"}  # The data's checksum already shows a change in it.
         config = {name: value for name, value in vars(record.config).items() if name not in free}
         return config, record.result["checksums"]
 
@@ -96,19 +100,24 @@ def _by_recipe(study: Study, records: list[Record]) -> list[list[Record]]:
     newest_first = sorted(records, key=lambda record: -record.position.defined_at)
     kinds = [kind for kind in dict.fromkeys(map(statistics, newest_first)) if kind]
     for kind in kinds or [""]:
-        recipes: dict[Any, list[Any]] = collections.defaultdict(list)
+        recipes: dict[tuple[str, str, str], list[object]] = collections.defaultdict(list)
         versions = collections.defaultdict(set)
         for record in (r for r in newest_first if (statistics(r) or [*kinds, ""][0]) == kind):
             position = record.position
             seen = recipes[position.variant, position.condition, repr(position.tuned)]
-            seen += [recipe(record)] * (recipe(record) not in seen)
+            if recipe(record) not in seen:
+                seen.append(recipe(record))
             versions[seen.index(recipe(record))].add(record)
         tables += [[r for r in records if r in versions[age]] for age in sorted(versions)]
     return tables
 
 
 def tables_of(records: Sequence[Record]) -> list[Table]:
-    """By study, longest schedule first, but those past its full length last. Then plain runs."""
+    """Sorts records into tables, ordered by study, with one last table for the runs of `train`.
+
+    Within a study the longest schedule comes first. Schedules beyond the study's full length follow
+    the others, and smoke tests come last.
+    """
     tables = []
     for study, of_study in _by_definition([record for record in records if record.study]):
         for alike in _groups(of_study, lambda r: {**r.position.overrides, "reduction": None}):

@@ -32,8 +32,8 @@ def _describe(record: Record, settings: Sequence[str]) -> list[str]:
     return [_text(record, name) for name in settings if getattr(record.config, name) is not None]
 
 
-def _natural_order(record: Record) -> Any:
-    """ConvNets first, as the baseline; then numbers by their size."""
+def _natural_order(record: Record) -> tuple[bool, list[Any]]:
+    """Returns a sort key that puts ConvNets first, as the baseline, and orders numbers by size."""
     values = [getattr(record.config, name) for name in Config.names()]
     keys = [(v, "") if isinstance(v, int | float) else (-1, str(v)) for v in values]
     return record.config.layer != "conv", keys
@@ -45,14 +45,17 @@ def _conditions(records: Sequence[Record]) -> dict[Record, str]:
     checksums = collections.defaultdict(set)
     for record, text in labels.items():
         checksums[text].add(record.result["data_checksum"])
-    return {
-        record: text + f", data {record.result['data_checksum'][:8]}" * (len(checksums[text]) > 1)
-        for record, text in labels.items()
-    }
+    for record in labels:
+        if len(checksums[labels[record]]) > 1:
+            labels[record] += f", data {record.result['data_checksum'][:8]}"
+    return labels
 
 
 def _variants(records: Sequence[Record], conditions: dict[Record, str]) -> dict[Record, str]:
-    """Only differences within a condition count: the others follow from the data."""
+    """Labels each record's row with its network and the settings that set it apart.
+
+    Only differences within a condition count, since the others follow from the data.
+    """
     settings = [name for name in Config.names() if name not in (*_TASK, *_IN_LABEL, "seed")]
     networks = {record: record.result["label"] for record in records}
     differing = set()
@@ -64,18 +67,15 @@ def _variants(records: Sequence[Record], conditions: dict[Record, str]) -> dict[
             differing |= set(_differing(namesakes, ["layer", "widths"]))
     shown = [name for name in settings if name in differing]
     labels = {r: ", ".join([networks[r], *_describe(r, shown)]) for r in records}
-    for role, word in (
-        (role, f"{role} code") for role in ("model", "layer", "method", "augment", "weights")
-    ):
-        word = word.replace("weights code", "weights")
+    for role in ("model", "layer", "method", "augment", "weights"):
+        word = "weights" if role == "weights" else f"{role} code"
         sums = {record: record.result["checksums"].get(role, "unknown")[:8] for record in records}
         kinds = collections.defaultdict(set)
         for record in records:
             kinds[conditions[record], labels[record]].add(sums[record])
         for record in records:
-            labels[record] += f", {word} {sums[record]}" * (
-                len(kinds[conditions[record], labels[record]]) > 1
-            )
+            if len(kinds[conditions[record], labels[record]]) > 1:
+                labels[record] += f", {word} {sums[record]}"
     return labels
 
 

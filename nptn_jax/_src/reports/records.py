@@ -17,7 +17,7 @@ from nptn_jax._src.studies.study import Study, cell_settings, score
 
 @dataclasses.dataclass(frozen=True)
 class StudyPosition:
-    """Where a run stands in its study. sweep.py writes it."""
+    """Says where a run stands in its study. studies/sweep.py writes it into the run's result."""
 
     variant: str
     condition: str
@@ -25,7 +25,7 @@ class StudyPosition:
     overrides: Mapping[str, Any]
     tuned: Mapping[str, Any]
     defined_at: float = 0.0
-    cut_short: bool = False  # a tuning trial of fewer epochs or images
+    cut_short: bool = False  # Whether the run is a tuning trial with fewer epochs or images.
 
 
 NO_OVERRIDES = {"smoke": False, "epochs": None, "dtype": "float32", "reduction": None}
@@ -33,7 +33,7 @@ NO_OVERRIDES = {"smoke": False, "epochs": None, "dtype": "float32", "reduction":
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Record:
-    """`study` is None for a run of `train`."""
+    """Holds one finished run's result record. `study` is None for a run of `train`."""
 
     path: Path
     result: Mapping[str, Any]
@@ -42,7 +42,7 @@ class Record:
     position: StudyPosition = StudyPosition("", "", 1, NO_OVERRIDES, {})
 
 
-def _record(path: Path, result: dict[str, Any]) -> Record:
+def _record(path: Path, result: workdir.Result) -> Record:
     config = stored_config(result["config"])
     workdir.check_scores(result)
     if not isinstance(result["data_checksum"], str) or not isinstance(result["label"], str):
@@ -88,7 +88,10 @@ def _record(path: Path, result: dict[str, Any]) -> Record:
 
 
 def read_records(folder: Path) -> tuple[list[Record], list[str]]:
-    """The runs below `folder`, through links too, and a note on everything that is left out."""
+    """Returns the records below `folder`, and a note on everything that is left out.
+
+    The search follows symbolic links.
+    """
     records, notes, seen = [], [], set()
     walk = os.walk(folder, onerror=lambda error: notes.append(str(error)), followlinks=True)
     for name, subfolders, entries in walk:

@@ -1,4 +1,4 @@
-"""Tables of results as Markdown, LaTeX and CSV rows."""
+"""Renders tables of results as Markdown, LaTeX and CSV rows."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -24,7 +24,7 @@ CSV_HEADER = (
     *("condition_label", "variant_label", "tuned", "multiply_adds", "step_ms"),
     *("balanced_accuracy", "auc", "majority_accuracy", "train_seconds"),
 )
-# By their columns' headings. A study's own metric has the column "Ours".
+# Maps column headings to the further metrics. A study's own metric has the column "Ours".
 _OTHER_SCORES = {
     metric.title[0].upper() + metric.title[1:]: metric
     for metric in METRICS.values()
@@ -57,7 +57,8 @@ def metric_title(study: Study) -> str:
 
 def difference_text(study: Study, gap: Difference) -> str:
     ends = ", ".join(METRICS[study.metric].number(end, "+") for end in gap.interval or ())
-    return METRICS[study.metric].number(gap.mean, "+") + f" [{ends}]" * bool(ends)
+    mean = METRICS[study.metric].number(gap.mean, "+")
+    return f"{mean} [{ends}]" if ends else mean
 
 
 def _cell_text(table: Table, cell: Cell) -> dict[str, str]:
@@ -81,7 +82,7 @@ def _cell_text(table: Table, cell: Cell) -> dict[str, str]:
 
 
 def _text_rows(table: Table, escape: Callable[[str], str]) -> tuple[list[str], list[list[str]]]:
-    """`escape` is applied to what users wrote."""
+    """Returns a table's header and rows as text. `escape` is applied to what users wrote."""
     study, rows = table.study, []
     for cell in table.cells.values():
         if cell.values or cell.variant in study.variants:
@@ -99,7 +100,7 @@ def _text_rows(table: Table, escape: Callable[[str], str]) -> tuple[list[str], l
             "Ours": "quoted only",
         }
         rows.append({"condition": first, **quoted})
-    columns = ["condition"] * bool(study.condition_title)
+    columns = ["condition"] if study.condition_title else []
     columns += ["Network", "Tuned", "Published", "Ours", "Seeds", *_COSTS, "Difference", "Verdict"]
     columns += _OTHER_SCORES
     columns = [c for c in columns if c not in _ONLY_IF_FILLED or any(row.get(c) for row in rows)]
@@ -112,8 +113,9 @@ def _caption(table: Table) -> str:
     baseline = study.variants[study.baseline]["label"]
     lengths = {r.config.epochs for r in table.records if r.position.cut_short}
     length = f" and {counted(max(lengths), 'epoch')}" if lengths else ""
-    tuned = f" Tuned values were chosen on validation data, with seed 0{length}."
-    tuned *= any(record.position.tuned for record in table.records)
+    tuned = ""
+    if any(record.position.tuned for record in table.records):
+        tuned = f" Tuned values were chosen on validation data, with seed 0{length}."
     text = f"{metric_title(study)}; {table.schedule}. The baseline is {baseline}.{tuned}"
     return f"{text} {study.note}".strip()
 
@@ -124,7 +126,7 @@ def markdown(table: Table, heading: str, figure: str) -> str:
 
 
 def latex(table: Table) -> str:
-    """Needs the booktabs package."""
+    """Returns the table as LaTeX, which needs the booktabs package."""
 
     def escape(text: str) -> str:
         return text.translate(str.maketrans(_LATEX))
@@ -132,7 +134,7 @@ def latex(table: Table) -> str:
     header, rows = _text_rows(table, str)
     # After a line's end, LaTeX would take a bracket or a star for an argument.
     head, *body = (
-        "{}" * row[0].startswith(("[", "*")) + " & ".join(map(escape, row)) + r" \\"
+        ("{}" if row[0].startswith(("[", "*")) else "") + " & ".join(map(escape, row)) + r" \\"
         for row in [header, *rows]
     )
     lines = [
@@ -147,7 +149,7 @@ def latex(table: Table) -> str:
 
 
 def csv_rows(table: Table) -> Iterator[dict[str, Any]]:
-    """With the keys of `CSV_HEADER`, in its order."""
+    """Yields a row for each cell and each quoted value, with the keys of `CSV_HEADER` in order."""
     study = table.study
     shared = dict.fromkeys(CSV_HEADER) | {
         "study": study.name,

@@ -1,4 +1,7 @@
-"""Which record counts where several have the same settings and seed. Chance never decides."""
+"""Decides which record counts where several have the same settings and seed.
+
+The choice is never left to chance.
+"""
 
 import collections
 from collections.abc import Sequence
@@ -16,7 +19,10 @@ def _scores(record: Record) -> tuple[Any, ...]:
 
 
 def _left_out_of(same: list[Record], seeds_on: dict[str, int]) -> dict[Record, str]:
-    """Of records with one seed. `seeds_on` counts their cell's seeds on each kind of device."""
+    """Chooses among the records of one seed, and returns the reason for each that is left out.
+
+    `seeds_on` counts their cell's seeds on each kind of device.
+    """
 
     def rank(record: Record) -> tuple[int, float]:
         return seeds_on[_device(record)], record.position.defined_at
@@ -36,7 +42,11 @@ def _left_out_of(same: list[Record], seeds_on: dict[str, int]) -> dict[Record, s
 
 
 def left_out(records: Sequence[Record]) -> dict[Record, str]:
-    """The records that do not count, and why. A seed does not repeat exactly across devices."""
+    """Maps each record that does not count to the reason.
+
+    A seed does not repeat exactly across devices, so the record from the device that ran most of
+    the cell's seeds is kept. Among such records, the newest is kept.
+    """
     cells = collections.defaultdict(list)
     for record in records:
         place = record.position

@@ -1,4 +1,4 @@
-"""`report`: from a folder of result records to report.md, a CSV, LaTeX and figures."""
+"""`report` turns a folder of result records into report.md, a CSV, LaTeX and figures."""
 
 import collections
 import dataclasses
@@ -38,7 +38,7 @@ class Report(ShownAsMarkdown):
 
 
 def figure_names(tables: Sequence[Table]) -> list[str]:
-    """The study's name, numbered from its second table on."""
+    """Names each table's figure after its study, with a number from the study's second table on."""
     seen: collections.Counter[str] = collections.Counter()
     names = []
     for table in tables:
@@ -48,11 +48,14 @@ def figure_names(tables: Sequence[Table]) -> list[str]:
 
 
 def _headings(tables: Sequence[Table]) -> list[str]:
-    """The study's title, with as much more as tells its tables apart."""
+    """Heads each table with its study's title, plus its schedule and figure name where needed.
+
+    Each of the two is added only to headings that would otherwise be equal.
+    """
     headings = [table.study.title for table in tables]
     for details in ([f": {t.schedule}" for t in tables], [f" ({n})" for n in figure_names(tables)]):
         pairs = list(zip(headings, details, strict=True))
-        headings = [text + more * (headings.count(text) > 1) for text, more in pairs]
+        headings = [text + more if headings.count(text) > 1 else text for text, more in pairs]
     return headings
 
 
@@ -70,7 +73,10 @@ def _page(tables: Sequence[Table]) -> str:
 
 
 def _by_training_size(table: Table) -> dict[str, Any]:
-    """The scores as `size_figure` takes them, if each dataset's conditions differ in their size."""
+    """Returns the scores as `size_figure` takes them.
+
+    The result is empty unless each dataset has several conditions, all of different training size.
+    """
     study, panels = table.study, {}
     datasets = collections.defaultdict(list)
     for name, settings in study.conditions.items():

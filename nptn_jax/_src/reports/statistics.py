@@ -1,4 +1,4 @@
-"""Differences between groups of runs, and the verdicts on them."""
+"""Computes differences between groups of runs, with their intervals and verdicts."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-FALSE_VERDICTS = 0.05  # the share of tables that have a verdict where no method differs
-_UNSEEN_UNITS = 3  # What holds for fewer of n units than this may well show in none of them.
-_MOST_BLOCKS = 100  # More units than these are left out several at a time.
+# If no method differs, at most this share of tables says "better" or "worse" by chance.
+FALSE_VERDICTS = 0.05
+_UNSEEN_UNITS = 3  # An effect on fewer than 3 in n units may well be absent from a sample of n.
+_MOST_BLOCKS = 100  # With more units than this, the jackknife leaves out several at a time.
 
 
 @dataclasses.dataclass(frozen=True)
 class Difference:
-    """A mean difference, and its interval if there are two seeds or more on each side."""
+    """Holds a mean difference, and its interval if each side has two seeds or more."""
 
     mean: float
     interval: tuple[float, float] | None
@@ -21,7 +22,7 @@ class Difference:
 
 
 class Pool(NamedTuple):
-    """The variance between seeds that the cells of one condition share."""
+    """Holds the variance between seeds, pooled over the cells of one condition."""
 
     variance: float
     freedom: int
@@ -34,7 +35,10 @@ class Pool(NamedTuple):
         return cls(squares / max(1, freedom), freedom)
 
     def variance_of_mean(self, values: Sequence[float]) -> float:
-        """The pool counts as one more seed, so a few seeds that agree by luck prove less."""
+        """Estimates the variance of the mean of `values`.
+
+        The pool counts as one more seed, so a few seeds that agree by luck prove less.
+        """
         count = len(values)
         return (self.variance + count * float(np.var(values))) / count**2
 
@@ -46,11 +50,11 @@ def compare(
     comparisons: int = 1,
     pool: Pool | None = None,
 ) -> Difference:
-    """Welch's interval against other runs or a fixed number, with variances from the `pool`.
+    """Compares `values` with other runs or with a fixed number, by Welch's interval.
 
-    A side of n seeds has n degrees of freedom, and the test no more than the pool. The default
-    pool is the two sides. The interval is widened by Bonferroni's rule, so that this many
-    `comparisons` hold at 95% together.
+    Each side's variance borrows from the `pool`, which by default is made of the two sides. A side
+    of n seeds has n degrees of freedom, and the test has no more than the pool has. The interval is
+    widened by Bonferroni's rule, so that this many `comparisons` hold at 95% together.
     """
     from scipy import special
 
@@ -77,7 +81,7 @@ def judged(mean: float, low: float, high: float, higher_is_better: bool) -> Diff
 def _jackknife_interval(
     statistic: Callable[[np.ndarray], float], blocks: np.ndarray, comparisons: int
 ) -> tuple[float, float]:
-    """Student's interval, from leaving out each of the `blocks` (N,) in turn."""
+    """Returns Student's interval for a statistic, by leaving out each of `blocks` (N,) in turn."""
     from scipy import special
 
     values = [statistic(blocks != block) for block in np.unique(blocks)]
@@ -98,21 +102,21 @@ def pooled_interval(
     units: np.ndarray | None,
     comparisons: int = 1,
 ) -> tuple[float, float]:
-    """For a `statistic(mask)` of predictions that were pooled over folds. Both arrays are (N,).
+    """Returns an interval for `statistic(mask)`, on predictions that were pooled over folds.
 
-    It is the wider of two jackknives, each with its own degrees of freedom. One leaves out a fold,
-    and so sees the luck of each fold's training. The other, if there are `units`, leaves out one
-    of those, such as a patient.
+    `folds` and `units` are both (N,). The interval is the wider of two jackknives, each with its
+    own degrees of freedom. One leaves out a fold, and so sees the luck of each fold's training. The
+    other, if there are `units`, leaves out one unit, such as a patient.
     """
     blocks = [folds] if units is None else [folds, units % _MOST_BLOCKS]
     return widest(*(_jackknife_interval(statistic, each, comparisons) for each in blocks))
 
 
 def unseen_share(differs: np.ndarray, units: np.ndarray) -> float:
-    """The share of units on which two methods may differ, beyond the images that show it (N,).
+    """Returns the share of units on which two methods may differ, beyond those where they did.
 
-    A jackknife sees no spread where they agree on every unit. By the rule of three, they could
-    still differ on three in n.
+    `differs` (N,) marks the images on which they did. A jackknife sees no spread where the methods
+    agree on every unit. By the rule of three, they could still differ on three in n.
     """
     count = len(np.unique(units))
     return max(0, _UNSEEN_UNITS - len(np.unique(units[differs]))) / count

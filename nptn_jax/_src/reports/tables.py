@@ -1,4 +1,4 @@
-"""A table of comparable runs: its cells, and what they say of a claim."""
+"""Arranges comparable runs into the cells of a table, and compares the cells for a claim."""
 
 import collections
 import dataclasses
@@ -18,7 +18,7 @@ from nptn_jax._src.text import counted
 
 @dataclasses.dataclass(frozen=True)
 class Cell:
-    """The runs of one variant under one condition, by seed."""
+    """Holds the runs of one variant under one condition, in the order of their seeds."""
 
     variant: str
     condition: str
@@ -46,18 +46,18 @@ class Cell:
         return ", ".join(f"{name}={value}" for items in options for name, value in items)
 
     def mean_of(self, key: str) -> float | None:
-        """Of a score, if all its records have it."""
+        """Returns the mean of a score, or None if there is no record or some record lacks it."""
         known = [record.result.get(key) for record in self.records]
         return None if not known or None in known else float(np.mean(known))  # type: ignore[arg-type]
 
     def median(self, key: str) -> float | None:
-        """Of a count or a time, over the records that have it."""
+        """Returns the upper median of a count or a time, over the records that have it."""
         known = sorted(r.result[key] for r in self.records if r.result.get(key) is not None)
         return known[len(known) // 2] if known else None
 
 
 class Comparison(NamedTuple):
-    """One cell of a claim against its rival, and the gap between their published values."""
+    """Holds one cell's difference from its rival, and the gap between their published values."""
 
     cell: Cell
     difference: Difference
@@ -65,7 +65,7 @@ class Comparison(NamedTuple):
 
     @property
     def holds_published(self) -> bool | None:
-        """Whether our interval holds the published gap. None if either is missing."""
+        """Says whether our interval contains the published gap. It is None if either is missing."""
         if self.published is None or self.difference.interval is None:
             return None
         return self.difference.interval[0] <= self.published <= self.difference.interval[1]
@@ -73,14 +73,14 @@ class Comparison(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """The runs of one study that share their recipe and their data."""
+    """Holds the runs of one study that share their recipe and their data."""
 
     study: Study
     records: Sequence[Record]
-    draws: int | None = None  # that its scores are averaged over
+    draws: int | None = None  # If set, its predictions were averaged over this many draws.
 
     def averaged(self) -> "Table | None":
-        """The same runs with their averaged scores, if the study has any."""
+        """Returns a table of the same runs' averaged scores, or None if they have none."""
         records = [
             dataclasses.replace(record, result={**record.result, **scores})
             for record in self.records
@@ -91,7 +91,7 @@ class Table:
 
     @property
     def _lengths(self) -> list[int]:
-        """In epochs. Short tuning trials count only while there is nothing else."""
+        """Lists the runs' epochs. Short tuning trials count only while there is no other run."""
         whole = [record for record in self.records if not record.position.cut_short]
         return [record.config.epochs for record in whole or self.records]
 
@@ -118,9 +118,9 @@ class Table:
     @property
     def schedule(self) -> str:
         least = min(self._lengths)
-        text = f"{least} to " * (least < self.epochs)
+        text = f"{least} to " if least < self.epochs else ""
         text += counted(self.epochs, "epoch")
-        averaged = f", averaged over {self.draws} draws" * bool(self.draws)
+        averaged = f", averaged over {self.draws} draws" if self.draws else ""
         if self.smoke:
             return f"smoke test, {text} on a few images{averaged}"
         chosen = {r.position.overrides[key] for r in self.records for key in ("reduction", "dtype")}
@@ -133,7 +133,10 @@ class Table:
         return [key for key in self.study.all_variants if key in self.study.variants or key in run]
 
     def _counted(self, records: list[Record]) -> list[Record]:
-        """In the order of their seeds. Of a tuned cell, only those with its best values."""
+        """Returns the records that count in a cell, in the order of their seeds.
+
+        Short trials never count. In a tuned cell, only the runs with the best values do.
+        """
         trials = [r.result for r in records if r.position.cut_short]
         trials = trials or [r.result for r in records if r.position.tuned and r.config.seed == 0]
         if trials := [trial for trial in trials if "validation_error" in trial]:
@@ -145,7 +148,7 @@ class Table:
 
     @functools.cached_property
     def cells(self) -> dict[tuple[str, str], Cell]:
-        """By (variant, condition), run or not."""
+        """Maps each (variant, condition) to its cell, whether or not it has been run."""
         runs = collections.defaultdict(list)
         for record in (record for record in self.records if record not in self.repeats):
             runs[record.position.variant, record.position.condition].append(record)
@@ -169,11 +172,15 @@ class Table:
 
     @functools.cached_property
     def repeats(self) -> dict[Record, str]:
-        """The records that are left out because another has their settings and seed, and why."""
+        """Maps each record that is left out, for repeating a run's settings and seed, to why."""
         return repeats.left_out(self.records)
 
     def _rival(self, cell: Cell, against: str | None) -> Cell | float | None:
-        """A variant's cell, a quoted value, or else the baseline's cell."""
+        """Returns what a cell is compared with: another variant's cell, or a quoted value.
+
+        `against` names it, and None means the baseline. The result is None if a side was not run,
+        or if the cell would be its own rival.
+        """
         against = against or self.study.baseline
         rival = self.cells.get((against, cell.condition))
         ran = rival if rival and rival.values and rival is not cell else None
@@ -189,7 +196,7 @@ class Table:
 
     @functools.cached_property
     def num_comparisons(self) -> int:
-        """The rows that get a verdict against the baseline."""
+        """Counts the rows that get a verdict against the baseline."""
         return self._num_verdicts(self.cells.values(), None)
 
     def _difference(self, cell: Cell, against: str | None, comparisons: int) -> Difference | None:
@@ -204,7 +211,10 @@ class Table:
         )
 
     def difference(self, cell: Cell) -> Difference | None:
-        """From the baseline, with the other rows' at 95% together. None if a side was not run."""
+        """Returns a cell's difference from the baseline, or None if a side was not run.
+
+        The intervals of all the table's rows hold at 95% together.
+        """
         return self._difference(cell, None, self.num_comparisons)
 
     def _published_gap(self, cell: Cell, against: str | None) -> float | None:
@@ -213,10 +223,10 @@ class Table:
         return None if cell.paper is None or theirs is None else cell.paper - theirs
 
     def comparisons(self, claim: Claim) -> list[Comparison]:
-        """Those of the claim whose two sides were run, each with its own 95% interval.
+        """Returns the claim's comparisons whose two sides were run, each with its own 95% interval.
 
-        A claim holds only if every one is better, so that needs no correction. It fails if any one
-        is worse, so that verdict must hold among all of the claim's.
+        A claim holds only if every comparison is "better", so that verdict needs no correction. It
+        fails if any one is "worse", so that verdict is corrected for the number of comparisons.
         """
         keys = (
             (variant, condition) for variant in claim.variants for condition in claim.conditions

@@ -20,7 +20,10 @@ from nptn_jax._src.transformations.base import Transformation
 
 
 def _transformation(given: Any, run: Run) -> Transformation:
-    """A plain function of a batch is a transformation of one amount."""
+    """Makes a `Transformation` from what the user gave.
+
+    A plain function of a batch becomes a transformation with a single amount.
+    """
     if isinstance(given, str) and ":" in given:
         given = references.find("transformation", given, {})
     if callable(given) and not isinstance(given, Transformation):

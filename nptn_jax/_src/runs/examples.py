@@ -1,4 +1,4 @@
-"""The labelled images that a stored run is scored or measured on."""
+"""Finds the labelled images that a stored run is scored or measured on."""
 
 import contextlib
 import dataclasses
@@ -25,14 +25,14 @@ PARTS = ("test", "validation", "train", "all")
 
 
 class Examples(NamedTuple):
-    """The images to score, and how they relate to those that the run was trained on.
+    """Holds the images to score, and says how they relate to those that the run was trained on.
 
     Attributes:
-        left_out: How many were dropped, as trained on or of a trained-on group.
-        trained_on: How many such were kept. None if the run has no record of its images.
-        other_images_of_groups: How many of either are new images of trained-on groups.
-        groups_unchecked: The run kept groups whole, and these images name none.
-        calibrated_the_run: They are the part that its temperature was fitted on.
+        left_out: How many images were dropped because the run trained on them or their group.
+        trained_on: How many such images were kept, or None if the run has no record of them.
+        other_images_of_groups: How many of either count are new images of trained-on groups.
+        groups_unchecked: Whether the run kept groups whole, while these images name none.
+        calibrated_the_run: Whether these are the part that the run's temperature was fitted on.
     """
 
     part: Part
@@ -45,10 +45,11 @@ class Examples(NamedTuple):
 
 
 def _settings(run: Run, source: load.Source | None, columns: Any = ()) -> DataSettings:
-    """With which to read a source. None is the run's own."""
+    """Returns the settings with which to read a source. A source of None is the run's own data."""
     own = run.config.only(DataSettings)
     if source is not None and (name := str(load.source_name(source))) != own.dataset:
-        # Any size will do. A table's columns are probably named as before.
+        # Any image size will do, since the run's own preparation replaces it. A table's columns
+        # are probably named as before.
         alike = all(str(each).lower().endswith(TABLES) for each in (name, own.dataset))
         keys = {key: getattr(own, key) for key in ("image_key", "label_key") if alike}
         keys |= {"group_key": "none"} if own.group_key == "none" else {}
@@ -58,9 +59,9 @@ def _settings(run: Run, source: load.Source | None, columns: Any = ()) -> DataSe
 
 
 def _read(
-    run: Run, source: load.Source | None, settings: DataSettings, data_dir: Any
+    run: Run, source: load.Source | None, settings: DataSettings, data_dir: files.PathLike | None
 ) -> SourceData:
-    """The source, prepared as the run prepares images, and not yet grouped."""
+    """Reads a source and prepares its images as the run does, without assigning groups yet."""
     if source is None and run.spec.config.dataset == "arrays":
         raise InputError(f"{run.workdir} was trained on arrays; pass them again as dataset")
     source = run.spec.config.dataset if source is None else source
@@ -68,7 +69,7 @@ def _read(
 
 
 def _as_own(run: Run, found: SourceData, source: Any, group_key: str | None) -> Dataset | None:
-    """The run's parts, if this is its data as it was."""
+    """Returns the run's own parts if `found` is its data, unchanged, and otherwise None."""
     spec, settings = run.spec, run.config.only(DataSettings)
     if isinstance(source, Dataset) and source.checksum == spec.data_checksum:
         return selection.prepared(source, spec.preparation)
@@ -78,7 +79,7 @@ def _as_own(run: Run, found: SourceData, source: Any, group_key: str | None) -> 
     if run.config.new_groups:
         inherited = inherited.without_groups()
     # A Dataset that was loaded before the run began was split without regard to its ancestors.
-    for barred in (inherited, Seen())[: 1 + bool(inherited.images.size)]:
+    for barred in [inherited, Seen()] if inherited.images.size else [inherited]:
         with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
             selected = selection.select(groups.assign(found, group_key), settings, barred)
             data = selection.without_trained(selected, inherited)
@@ -87,8 +88,8 @@ def _as_own(run: Run, found: SourceData, source: Any, group_key: str | None) -> 
     return None
 
 
-def _is_at_hand(name: str, data_dir: Any) -> bool:
-    """Whether a dataset can be read without a download."""
+def _is_at_hand(name: str, data_dir: files.PathLike | None) -> bool:
+    """Says whether a dataset can be read without a download."""
     if name not in DATASETS:
         return name != "arrays" and os.path.exists(name)
     source = re.sub(r"^task:|_\d+px$", "", name.replace("rotated_mnist_stand_in", "mnist"))
@@ -97,8 +98,13 @@ def _is_at_hand(name: str, data_dir: Any) -> bool:
     return packaged or bool(sources.given_data_dir(data_dir)) or downloaded.exists()
 
 
-def trained_on(run: Run, data_dir: Any, own: Dataset | None = None) -> TrainedImages:
-    """The run's record of them. What an older record lacks is looked for in the run's data."""
+def trained_on(
+    run: Run, data_dir: files.PathLike | None, own: Dataset | None = None
+) -> TrainedImages:
+    """Returns the run's record of the images that it was trained on.
+
+    What an older record lacks is looked for in the run's data.
+    """
     stored, found = trained_images.read(run.workdir), None
     if stored and stored.has_groups:
         return stored
@@ -116,7 +122,10 @@ def trained_on(run: Run, data_dir: Any, own: Dataset | None = None) -> TrainedIm
 
 
 def check_recorded(run: Run, trained: TrainedImages, name: str) -> None:
-    """Refuses data that lies where the run's did, and so surely holds images that it trained on."""
+    """Refuses data at the run's own location, if the run has no record of its images.
+
+    Such data surely holds images that the run was trained on.
+    """
     if not trained.own.images.size and name == run.spec.config.dataset != "arrays":
         raise InputError(
             f"{name} has changed since {run.workdir} was trained on it, or is split otherwise now, "
@@ -148,17 +157,21 @@ def _joined(parts: list[Part]) -> Part:
 
 
 class StoredData:
-    """A source, prepared as a stored run prepares images. The default is the run's own."""
+    """Holds a source's images, prepared as a stored run's were. None means the run's own data."""
 
     def __init__(
         self,
         run: Run,
         source: load.Source | None,
-        data_dir: Any,
+        data_dir: files.PathLike | None,
         columns: Any = (),
         new_groups: bool = False,
     ) -> None:
-        """With `new_groups`, a group is not known by its name, but only by a trained-on image."""
+        """Reads the source, and finds which of its images and groups the run was trained on.
+
+        With `new_groups`, a group counts as trained on only if it holds a trained-on image, and not
+        because of its name.
+        """
         settings = _settings(run, source, columns)
         self._run, self._found = run, _read(run, source, settings, data_dir)
         self._own = _as_own(run, self._found, source, settings.group_key)
@@ -191,7 +204,10 @@ class StoredData:
         return [parts[part]]
 
     def examples(self, part: str = "test") -> Examples:
-        """In the run's class order. Of "test" and "validation", none that it was trained on."""
+        """Returns a part's images, with their labels in the run's class order.
+
+        "test" and "validation" leave out the images and groups that the run was trained on.
+        """
         check_choice("part", part, PARTS)
         run, name, candidates = self._run, self._found.name, self._candidates(part)
         seen = np.concatenate([self._seen.covers(each) for each in candidates])
@@ -223,6 +239,6 @@ class StoredData:
 
     @property
     def for_training(self) -> Part:
-        """Images that are not for testing, where the source has any."""
+        """Returns the training part, or the source's first part if it has no training part."""
         parts = self._own.parts() if self._own else self._found.parts
         return parts.get("train") or next(iter(parts.values()))

@@ -1,4 +1,4 @@
-"""A trained model with its preprocessing, read from a run's folder or an export."""
+"""Defines `Run`, a trained model with its preprocessing, read from a run's folder or export."""
 
 import dataclasses
 import functools
@@ -107,7 +107,7 @@ class Run:
 
     @property
     def training_ranges(self) -> dict[str, Any]:
-        """Holds all that was done to the training images, with any ranges that were found."""
+        """Returns the ranges of all transformations of the training images, found ones included."""
         last = self.result or (self.metrics or [{}])[-1]
         found = {k.removeprefix("ranges/"): v for k, v in last.items() if k.startswith("ranges/")}
         return self.spec.training_ranges(found)

@@ -1,4 +1,4 @@
-"""`Evaluation`: a run's scores on some images, as text, figures and files."""
+"""Defines `Evaluation`, which shows a run's scores on some images as text, figures and files."""
 
 import dataclasses
 import functools
@@ -139,7 +139,7 @@ class Evaluation(ShownAsMarkdown):
         return {self.class_names[i]: float(100 - 100 * right[i] / totals[i]) for i in present}
 
     def _shown(self) -> np.ndarray:
-        """All classes, or of many, those that take part in the most mistakes."""
+        """Returns the classes to show: all, or if there are many, those in the most mistakes."""
         mistakes = self.confusion.sum(axis=0) + self.confusion.sum(axis=1)
         mistakes -= 2 * self.confusion.diagonal()
         return np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES_SHOWN])
@@ -151,7 +151,8 @@ class Evaluation(ShownAsMarkdown):
 
         shown = self._shown()
         title = f"Error {self.error:.2f}% of {self.num_images:,} images"
-        title += f", {self.trained_on or 0:,} of them trained on" * bool(self.trained_on)
+        if self.trained_on:
+            title += f", {self.trained_on:,} of them trained on"
         if len(shown) < len(self.class_names):
             title += f"; the {len(shown)} most confused classes"
         names, totals = [self.class_names[i] for i in shown], self.confusion[shown].sum(axis=1)
@@ -193,14 +194,17 @@ class Evaluation(ShownAsMarkdown):
             + f" {self._provenance}".rstrip()
             + "\n\n"
             + markdown_table(["Class", "Images", "Error (%)"], rows)
-            + rest * (len(rows) < len(errors))
+            + (rest if len(rows) < len(errors) else "")
         )
 
 
 def prediction_rows(
     found: Predictions, names: Any, groups: Any, class_names: tuple[str, ...]
 ) -> list[dict[str, Any]]:
-    """Where there are few classes, each has a column for its probability. Nothing is rounded."""
+    """Returns the rows of predictions.csv, one for each image. Nothing is rounded.
+
+    Where there are few classes, each has a column for its probability.
+    """
     columns = {"image": names} | ({} if groups is None else {"group": groups.tolist()})
     for key, labels in (("label", found.labels), ("predicted", found.predicted)):
         columns[key] = [class_names[label] for label in labels]

@@ -1,4 +1,4 @@
-"""What a run is: its resolved config, its code, and what it needs to know of its data."""
+"""Defines a run by its resolved config, its code, and what it needs to know of its data."""
 
 import dataclasses
 import functools
@@ -59,16 +59,16 @@ def _stored_preparation(record: dict[str, Any]) -> Preparation:
 
 @functools.lru_cache(maxsize=16)
 def _shared(network: Network) -> Network:
-    """The first of equal networks, which has traced its shapes already."""
+    """Returns an equal network that was seen before, if any, since it has traced its shapes."""
     return network
 
 
 @dataclasses.dataclass(frozen=True)
 class RunSpec:
-    """The content of run.json, and the `components` that it names, once they are at hand.
+    """Holds the content of run.json, and the `components` that it names once they are at hand.
 
-    `checksums` are of the user's "model", "layer", "method" and "augment", and of the "weights"
-    that it starts from. `fill` is what its transformations uncover.
+    `checksums` identify the user's "model", "layer", "method" and "augment", and the "weights" that
+    the run starts from. `fill` says how to fill the pixels that its transformations uncover.
     `temperature` divides the logits of a finished run, which calibrates its probabilities.
     `chosen_symmetry` is the group that a finished run chose, where its config has "auto".
     `retired_rules` and `earlier_defaults` are empty but for a migrated run; see migrate.py.
@@ -83,7 +83,7 @@ class RunSpec:
     deviation: tuple[float, ...]
     checksums: Mapping[str, str] = dataclasses.field(default_factory=dict, hash=False)
     fill: str = "black"
-    class_counts: tuple[int, ...] = ()  # of the training images
+    class_counts: tuple[int, ...] = ()  # It counts the training images of each class.
     group_columns: tuple[str, ...] = ()
     temperature: float | None = None
     averaging: Averaging | None = None
@@ -146,7 +146,7 @@ class RunSpec:
 
     @property
     def trained_classes(self) -> list[int]:
-        """The labels that had training images; or all, if the run did not count them."""
+        """Lists the labels that had training images, or all if the run did not count them."""
         counts = self.class_counts or [1] * len(self.class_names)
         return [label for label, count in enumerate(counts) if count]
 
@@ -182,7 +182,7 @@ class RunSpec:
 
     @property
     def steps_per_epoch(self) -> int:
-        """Whole batches. The images left over differ from epoch to epoch."""
+        """Counts an epoch's whole batches. The images left over differ from epoch to epoch."""
         return self.num_train // self.config.batch_size
 
     @property
@@ -211,19 +211,19 @@ class RunSpec:
 
     @property
     def ranges(self) -> dict[str, Any]:
-        """`augment` by name. Those that are searched for are "auto"."""
+        """Returns the ranges of `augment` by name. Those that are searched for are "auto"."""
         given = self.config.augment
         return augmentation.by_name(given, self.image_shape) if given == AUTO else dict(given or {})
 
     @property
     def augmentation(self) -> Augmentation:
-        """Is what `augment` asks for. A range that is searched for starts at 0."""
+        """Builds the augmentation that `augment` asks for. A range to search for starts at 0."""
         code = self.checksums.get("augment")
         return augmentation.of(self.ranges, self.image_shape, self.fill, code)
 
     @property
     def papers_training_ranges(self) -> dict[str, float]:
-        """Holds what the paper's settings, unlike `augment`, do to the training images."""
+        """Returns the training ranges that the paper's settings ask for, apart from `augment`."""
         config = self.config
         shift = config.translation + config.train_shift
         return {"rotation": config.rotation, "shift": shift, "flip": float(config.flip)}
@@ -242,7 +242,10 @@ class RunSpec:
 
 
 def differing_settings(stored: RunSpec, wanted: RunSpec) -> list[str]:
-    """Data and first weights are known by content, so they may move."""
+    """Lists the settings in which two runs differ.
+
+    The paths of data and first weights do not count: those are known by content, so they may move.
+    """
     old, new = vars(stored.config), vars(wanted.config)
     places = ["dataset"]
     if "weights" in stored.checksums and "weights" in wanted.checksums:
@@ -255,7 +258,7 @@ def changed_checksums(stored: RunSpec, wanted: RunSpec) -> list[str]:
 
 
 def differences(stored: RunSpec, wanted: RunSpec) -> list[str]:
-    """What tells two runs apart, in words."""
+    """Describes each difference between two runs in a line of text."""
     old, new = vars(stored.config), vars(wanted.config)
     lines = [f"{k}: {old[k]} there, {new[k]} here" for k in differing_settings(stored, wanted)]
     changes = {k: f"the code of the {k} has changed" for k in ("model", "layer", "method")} | {

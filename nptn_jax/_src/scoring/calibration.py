@@ -7,17 +7,18 @@ import numpy as np
 
 from nptn_jax._src.scoring.predictions import Predictions
 
-LEAST_VALIDATION_IMAGES = 30  # With fewer, the test part calibrates.
+LEAST_VALIDATION_IMAGES = 30  # With fewer, the temperature is fitted on the test part.
 _TEMPERATURES = (0.05, 1000.0)
 _BINS, _FOLDS = 10, 5
-_MOST_LOGITS = 10**6  # A sample of the images is plenty for one number.
+_MOST_LOGITS = 10**6  # A sample of the images is enough to fit a single temperature.
 
 
 def temperature(found: Predictions) -> float | None:
-    """The one of least cross-entropy. None where there are too many classes to keep the logits.
+    """Returns the temperature that gives the least cross-entropy.
 
-    As in Platt's method, each of n labels is doubted by 1 / (n + 2). So a few images that are
-    all right do not make for certainty.
+    It is None where there were too many classes to keep the logits. As in Platt's method, each of n
+    labels is taken to be wrong with probability 1 / (n + 2). So a few images that are all
+    classified correctly do not make the network certain.
     """
     from scipy import optimize, special
 
@@ -37,7 +38,7 @@ def temperature(found: Predictions) -> float | None:
 
 
 def by_other_folds(found: Predictions, folds: np.ndarray) -> Predictions:
-    """Each image at the temperature of the images in other `folds` (N,)."""
+    """Calibrates each image at the temperature that is fitted on the other `folds` (N,)."""
     temperatures = np.ones(len(folds))
     for fold in np.unique(folds) if np.ptp(folds) else ():
         temperatures[folds == fold] = temperature(found.subset(folds != fold)) or 1
@@ -47,9 +48,10 @@ def by_other_folds(found: Predictions, folds: np.ndarray) -> Predictions:
 def error(
     found: Predictions, units: np.ndarray, fitted: float | None, was_fitted_on: bool
 ) -> float:
-    """The expected calibration error of raw predictions at a run's `fitted` temperature.
+    """Returns the expected calibration error of raw predictions at a run's `fitted` temperature.
 
-    Where that `was_fitted_on` these very images, each fifth of their units gets that of the rest.
+    If the temperature `was_fitted_on` these very images, their units are split into five folds, and
+    each fold gets a temperature that is fitted on the other four.
     """
     if was_fitted_on:
         folds = np.unique(units, return_inverse=True)[1] % _FOLDS
@@ -58,7 +60,10 @@ def error(
 
 
 def expected_error(found: Predictions) -> float:
-    """In points: how far confidence and accuracy lie apart, over ten bins of confidence."""
+    """Returns the mean gap between confidence and accuracy, over ten bins of confidence.
+
+    The gap is in percentage points.
+    """
     bins = np.minimum(found.confidence * _BINS, _BINS - 1).astype(int)
     gaps = np.bincount(bins, found.confidence - (found.predicted == found.labels))
     return float(100 * abs(gaps).sum() / len(bins))

@@ -1,4 +1,4 @@
-"""Confidence intervals of a score that is a mean over images, which come in groups."""
+"""Computes confidence intervals of a score that is a mean over images, which come in groups."""
 
 import numpy as np
 
@@ -6,12 +6,15 @@ CONFIDENCE = 0.95
 
 
 def class_weights(labels: np.ndarray) -> np.ndarray:
-    """(N,): the weights with which a mean over images is a mean over classes."""
+    """Returns the weights (N,) that turn a mean over images into a mean over classes."""
     return 1 / np.bincount(labels)[labels]
 
 
 def _quantile(shares: np.ndarray, values: np.ndarray, level: float) -> float:
-    """Of the mean of `values` under the Bayesian bootstrap, by the Beta law of equal moments."""
+    """Returns a quantile of the mean of `values` under the Bayesian bootstrap.
+
+    It uses the Beta distribution that has the same mean and variance.
+    """
     from scipy import special
 
     mean = shares @ values
@@ -25,11 +28,12 @@ def _quantile(shares: np.ndarray, values: np.ndarray, level: float) -> float:
 def of_mean(
     values: np.ndarray, units: np.ndarray, weights: np.ndarray | None = None
 ) -> tuple[float, float]:
-    """For the mean of `values` (N,) from 0 to 1. Images of one unit, such as a patient, are alike.
+    """Returns a 95% interval for the mean of `values` (N,), which lie between 0 and 1.
 
-    The next patient could be unlike all that were seen. So the lower end is taken with one more
-    unit of value 0, and the upper with one of value 1. It weighs as much as a typical image's unit.
-    For single images that are right or wrong, this is Clopper and Pearson's exact interval.
+    Images of one unit, such as a patient, are not taken as independent. The next patient could be
+    unlike all that were seen. So the lower end is computed with one more unit of value 0, and the
+    upper end with one of value 1. That extra unit weighs as much as a typical image's unit. For
+    single images that are right or wrong, this is Clopper and Pearson's exact interval.
     """
     units = np.unique(units, return_inverse=True)[1]
     weights = np.ones(len(values)) if weights is None else weights

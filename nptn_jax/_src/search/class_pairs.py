@@ -7,13 +7,15 @@ import numpy as np
 
 Pair = tuple[int, int]  # a class, and the one that it is taken for
 
-_LEAST_FLOW, _SURE_FLOW = 0.25, 0.1  # of probability: the estimate, and its interval's lower end
-_PRIOR_SQUARES = 0.25  # in each sum of squares, so that one or two images prove nothing
+# A flow is the probability that moves from one class to another. It counts if its estimate exceeds
+# the first of these, and the lower end of its interval exceeds the second.
+_LEAST_FLOW, _SURE_FLOW = 0.25, 0.1
+_PRIOR_SQUARES = 0.25  # It is added to each sum of squares, so one or two images prove nothing.
 _TORN_SHARE, _LEAST_TORN_IMAGES, _TWINS_TOGETHER = 0.35, 3, 0.6
 
 
 def _sums_by_class(labels: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """(classes, classes), of values (N, classes)."""
+    """Sums `values` (N, classes) over the images of each true class, into (classes, classes)."""
     sums = np.zeros((values.shape[1],) * 2)
     np.add.at(sums, labels, values)
     return sums
@@ -33,7 +35,7 @@ def _highest(values: np.ndarray) -> Pair | None:
 
 
 def ruined(labels: np.ndarray, before: np.ndarray, after: np.ndarray) -> Pair | None:
-    """The pair between which a transformation moves most probability, if that is clearly much.
+    """Returns the pair between which a transformation moves most probability, if clearly much.
 
     `before` and `after` (N, classes) are the probabilities of held-out images. Under a symmetry of
     the data, no probability moves on average.
@@ -48,10 +50,10 @@ def ruined(labels: np.ndarray, before: np.ndarray, after: np.ndarray) -> Pair | 
 
 
 def torn(labels: np.ndarray, probabilities: np.ndarray) -> dict[Pair, float]:
-    """The pairs of classes that the network cannot tell apart, with the probability that both get.
+    """Returns the pairs of classes that the network cannot tell apart.
 
-    It cannot show whether a transformation turns one of those into the other. The likeliest pairs
-    come first.
+    The network cannot show whether a transformation turns one of those into the other. Each pair
+    maps to the probability that its two classes get together, and the highest comes first.
     """
     if not probabilities.size:
         return {}
@@ -67,5 +69,5 @@ def torn(labels: np.ndarray, probabilities: np.ndarray) -> dict[Pair, float]:
 
 
 def twins(torn_pairs: dict[Pair, float]) -> Pair | None:
-    """A torn pair that the network does tell from all other classes."""
+    """Returns the first torn pair that the network does tell from all other classes, or None."""
     return next((pair for pair, both in torn_pairs.items() if both > _TWINS_TOGETHER), None)

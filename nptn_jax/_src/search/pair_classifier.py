@@ -1,4 +1,4 @@
-"""A linear classifier of two classes, on plain statistics of their images.
+"""Fits a linear classifier of two classes, on plain statistics of their images.
 
 It stands in for a network that cannot tell the two apart. That may be because the network's own
 augmentation hides what they differ in, such as brightness or size.
@@ -17,7 +17,7 @@ _GRID = 4
 
 
 def _statistics(part: Part) -> np.ndarray:
-    """(N, any): each channel's levels and roughness, and the brightness on a coarse grid."""
+    """Returns features (N, any): each channel's levels and roughness, and a grid of brightness."""
     pixels = part.preparation.pixels(part.images)
     levels = np.quantile(pixels, _QUANTILES, axis=(1, 2)).swapaxes(0, 1).reshape(len(part), -1)
     roughness = [abs(np.diff(pixels, axis=axis)).sum(axis=(1, 2)) for axis in (1, 2)]
@@ -31,14 +31,14 @@ def _statistics(part: Part) -> np.ndarray:
 
 
 def fitted(train: Part, pair: Pair, num_classes: int) -> Callable[[Part], Predictions] | None:
-    """None if either class has no training images."""
+    """Fits the classifier and returns its predict function, or None if a class has no images."""
     from sklearn.linear_model import LogisticRegression
 
     train = train.subset(np.isin(train.labels, pair))
     if len(np.unique(train.labels)) < 2:
         return None
     known = _statistics(train)
-    mean, scale = known.mean(axis=0), known.std(axis=0) + 1  # a grey level, at least
+    mean, scale = known.mean(axis=0), known.std(axis=0) + 1  # The scale is at least a grey level.
     model = LogisticRegression(max_iter=1000).fit((known - mean) / scale, train.labels == pair[1])
 
     def predict(part: Part) -> Predictions:

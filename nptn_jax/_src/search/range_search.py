@@ -32,24 +32,30 @@ from nptn_jax._src.transformations import geometric, ladders
 from nptn_jax._src.transformations.augmentation import Augmentation
 from nptn_jax._src.transformations.base import Transformation
 
-MOST_IMAGES = 1024  # for validation
+MOST_IMAGES = 1024  # The search samples at most this many images of a part.
 TOLERANCE = 0.04  # the harmless cost, as a share of the network's skill
-SYMMETRIES = tuple(transformation_costs.GROUP_ELEMENTS)  # which have a whole group to be free in
-WHOLE_CIRCLE = 0.9  # the spread of the amounts that test it
-_MOST_TINT = 0.25  # the mean colour, as a share of a pixel's, for hue to be a symmetry
+# These transformations form a whole group, which training may use in full if it costs nothing.
+SYMMETRIES = tuple(transformation_costs.GROUP_ELEMENTS)
+WHOLE_CIRCLE = 0.9  # A whole group is tested with this `spread` of amounts below its limit.
+# Hue can be a symmetry only if the mean colour is at most this share of a typical pixel's colour.
+_MOST_TINT = 0.25
 _FIRST_ROUND, _LAST_ROUND, _MOST_ROUNDS = 0.04, 0.7, 16
 _IMAGES_A_ROUND = 192
-_PROBED_SHARE = 0.7  # of the images trained on; a probe takes a third of the time of a step
+# The search aims to score this share of the number of images that training takes. Scoring an image
+# takes a third of the time of training on it.
+_PROBED_SHARE = 0.7
 LEAST_SKILL = 0.05
 _WIDENING, _MEMORY = 1.4, 0.6
-_TRAINED_SHARE = {"shift": 0.75, "rotation": 0.75, "scale": 0.6}  # of the harmless range
+# At a strength of 1, training uses this share of the harmless range.
+_TRAINED_SHARE = {"shift": 0.75, "rotation": 0.75, "scale": 0.6}
 _OTHERS_SHARE = 0.4
 _STRENGTHS, _CLEAR_GAP = (0.3, 1.6), 0.15
-_TRIAL_RANGE, _TRIAL_UNTIL = 0.3, 0.4  # of a flip or turns that look free, but not yet surely
+_TRIAL_RANGE = 0.3  # A flip or turns get this range while they look free, but not yet surely.
+_TRIAL_UNTIL = 0.4  # Before this share of the steps, a flip is never used in full.
 
 
 def _has_all_hues(part: Part) -> bool:
-    """Whether the images' colours about cancel, as they do if no hue is preferred."""
+    """Says whether the images' colours about cancel, as they do if no hue is preferred."""
     pixels = part.preparation.pixels(part.take(np.arange(min(len(part), _IMAGES_A_ROUND))))
     colours = (pixels - pixels.mean(axis=-1, keepdims=True)).reshape(-1, pixels.shape[-1])
     usual = np.linalg.norm(colours, axis=-1).mean()
@@ -57,12 +63,12 @@ def _has_all_hues(part: Part) -> bool:
 
 
 def sample_of(part: Part) -> Part:
-    """In an order of which every stretch has the classes in proportion."""
+    """Samples a part's images, in an order of which every stretch has the classes in proportion."""
     return part.subset(splits.interleaved(part)[:MOST_IMAGES])
 
 
 class RangeSearch:
-    """`state` holds arrays, and is saved with the weights."""
+    """Searches for one run's ranges. Its `state` holds arrays, and is saved with the weights."""
 
     def __init__(self, spec: RunSpec, train: Part, validation: Part) -> None:
         self._spec, self._train, self._part = spec, sample_of(train), sample_of(validation)
@@ -72,7 +78,7 @@ class RangeSearch:
         self.searched = {i: each for i, (each, limit) in pairs if limit == AUTO}
         self._ladders = {i: ladders.ladder(t, spec.image_shape) for i, t in self.searched.items()}
         self._groups = {each.name for each in self.searched.values()} & set(SYMMETRIES)
-        if spec.ranges.get("turns") == 0:  # They are ruled out, and the whole circle holds them.
+        if spec.ranges.get("turns") == 0:  # Turns are ruled out, and the whole circle has them.
             self._groups.discard("rotation")
         if "hue" in self._groups and not _has_all_hues(self._train):
             self._groups.remove("hue")
@@ -88,17 +94,19 @@ class RangeSearch:
         self.state: dict[str, np.ndarray] = {
             "rounds": np.zeros((), np.int32),
             "ranges": self._given.copy(),
-            "strength": np.ones(()),  # by which all but the free ranges are multiplied
-            "edges": edges,  # of the harmless ranges
-            "passes": np.zeros(len(edges), np.int32),  # of a whole group's test, in a row
-            # Of that test, from before the group was trained in full. Later rounds weigh more.
+            "strength": np.ones(()),  # It multiplies all ranges but the free ones.
+            "edges": edges,  # Each harmless range ends here.
+            "passes": np.zeros(len(edges), np.int32),  # It counts a group's passes in a row.
+            # These sum up each whole group's test by image, from before the group was trained in
+            # full. Later rounds weigh more.
             "costs": by_image,
             "counts": by_image.copy(),
-            "pairs": np.full((len(edges), 2), -1, np.int32),  # that a whole group would ruin
+            # These are the two classes that each whole group would ruin, or -1 if there are none.
+            "pairs": np.full((len(edges), 2), -1, np.int32),
         }
 
     def restore(self, arrays: checkpoints.Arrays, folder: Path) -> None:
-        """What an earlier release did not keep starts afresh."""
+        """Restores the state from a checkpoint. What an older release did not save starts anew."""
         like = {"search": self.state}
         saved = checkpoints.from_arrays(checkpoints.to_arrays(like) | arrays, like, folder)[
             "search"
@@ -107,13 +115,13 @@ class RangeSearch:
 
     @property
     def next_step(self) -> float:
-        """At which a round is due."""
+        """Returns the step at which the next round is due, or infinity after the last round."""
         done = int(self.state["rounds"])
         return self.steps[done] if done < len(self.steps) else np.inf
 
     @property
     def augmentation(self) -> Augmentation:
-        """Is the run's augmentation with the ranges that have been found so far."""
+        """Returns the run's augmentation, with the ranges that have been found so far."""
         return self._drawn.with_ranges(self.state["ranges"])
 
     @property
@@ -122,7 +130,7 @@ class RangeSearch:
 
     @property
     def ruined_pairs(self) -> dict[str, list[str]]:
-        """By group: the two classes for whose sake it was held back."""
+        """Maps each group that was held back to the two classes that it would have merged."""
         return {
             each.name: [self._spec.class_names[label] for label in self.state["pairs"][i]]
             for i, each in self.searched.items()
@@ -130,7 +138,7 @@ class RangeSearch:
         }
 
     def _group_cost(self, i: int) -> transformation_costs.Cost:
-        """Of a whole group, as a share of the skill."""
+        """Returns the cost of a whole group, as a share of the network's skill."""
         seen = self.state["counts"][i] > 0
         costs, counts = (self.state[key][i, seen] for key in ("costs", "counts"))
         units = np.arange(len(seen)) if self._part.groups is None else self._part.groups
@@ -146,8 +154,9 @@ class RangeSearch:
         rows: np.ndarray,
         whole: transformation_costs.CostMeter,
     ) -> None:
-        """A network that was trained with a group no longer minds it, so the test then ends.
+        """Tests whether a whole group is harmless, and counts its passes in a row.
 
+        A network that was trained with the group in full no longer minds it, so the test then ends.
         `meter` has the `rows` of the validation images, and `whole` has them all.
         """
         state, each = self.state, self.searched[i]
@@ -166,7 +175,7 @@ class RangeSearch:
         if harmless or (mean < 3 * TOLERANCE and each.name in geometric.POSITIONS):
             pair = whole.pair_ruined_by_group(each)
             harmless, state["pairs"][i] = harmless and not pair, pair or -1
-        state["passes"][i] = (state["passes"][i] + 1) * harmless
+        state["passes"][i] = state["passes"][i] + 1 if harmless else 0
 
     def _move_edge(self, i: int, meter: transformation_costs.CostMeter) -> None:
         amounts, edges = self._ladders[i], self.state["edges"]
@@ -182,7 +191,10 @@ class RangeSearch:
     def _move_strength(
         self, validation: transformation_costs.CostMeter, training: transformation_costs.CostMeter
     ) -> None:
-        """Up while augmented training images are easier than validation images, and else down."""
+        """Raises the strength while augmented training images are easier than validation images.
+
+        Otherwise it lowers the strength.
+        """
         augmented = training.predictions(training.augmented(self.augmentation))
         doubt = 1 - np.average(transformation_costs.belief(augmented), weights=training.weights)
         held_out = 1 - np.average(
@@ -194,7 +206,7 @@ class RangeSearch:
         self.state["strength"] = np.clip(self.state["strength"] * _WIDENING**room, *_STRENGTHS)
 
     def _is_in_full(self, i: int, whole: transformation_costs.CostMeter, progress: float) -> bool:
-        """Whether to train with a whole group, which cannot be undone."""
+        """Says whether to train with a whole group, which cannot be undone."""
         if not self._is_free(i):
             return False
         if self.state["ranges"][i] == self._ladders[i][-1]:

@@ -1,4 +1,4 @@
-"""What a transformation costs a network: how much less it believes in each image's true class."""
+"""Measures what a transformation costs a network: the drop in each true class's probability."""
 
 import functools
 from collections.abc import Callable
@@ -26,8 +26,9 @@ GROUP_ELEMENTS = {
     "flip": (1,),
     "hue": (180, 120, 60),
 }
-_MOST_STAND_INS, _PLAIN_TO_SEE = 2, 0.9  # classifiers, and an accuracy
-_MOST_WEIGHT = 4  # of an image of a rare class
+_MOST_STAND_INS = 2  # At most this many simple classifiers stand in for the network.
+_PLAIN_TO_SEE = 0.9  # A stand-in with this accuracy tells its two classes apart.
+_MOST_WEIGHT = 4  # An image of a rare class weighs at most this much.
 
 
 def interpolates(transformation: Transformation) -> bool:
@@ -42,15 +43,17 @@ def transformed(
     transformation: Transformation | None,
     fill: str,
     code: Any,
-    pixels: Any,
-    ids: Any,
-    limit: Any,
-    spread: Any,
-    exactly: Any,
+    pixels: jax.Array,
+    ids: jax.Array,
+    limit: jax.Array,
+    spread: jax.Array,
+    exactly: jax.Array,
 ) -> jax.Array:
-    """By amounts from `1 - spread` of `limit` up to it in any direction, or `exactly` by it.
+    """Transforms each image by an amount near `limit`, in any direction, or `exactly` by `limit`.
 
-    None only blurs, as interpolation does. `code` tells edited functions apart.
+    The amounts run from `1 - spread` of the limit up to it. A `transformation` of None only blurs
+    the images, as interpolation does. `code` is a checksum, so that an edited function is compiled
+    again.
     """
     keys = augmentation.keys_of(jax.random.key(0), ids)
     draws = jax.vmap(lambda key: jax.random.uniform(key, (2,), jnp.float32))(keys)
@@ -69,21 +72,24 @@ def _augmented(drawn: augmentation.Augmentation, pixels: jax.Array, ids: jax.Arr
 
 
 def belief(found: Predictions) -> np.ndarray:
-    """(N,): the probability of the true class."""
+    """Returns the probability (N,) that each image's true class gets."""
     if not found.logits.size:
         return np.exp(-found.losses)
     return found.probabilities[np.arange(len(found.labels)), found.labels]
 
 
 class Cost(NamedTuple):
-    """A mean of probabilities that were lost, and its standard error."""
+    """Holds the mean probability that the true classes lost, and its standard error."""
 
     mean: float
     error: float
 
 
 def summed_up(costs: np.ndarray, weights: np.ndarray, units: np.ndarray) -> Cost:
-    """The error is the larger of those by image and by unit, such as a patient."""
+    """Returns the weighted mean of the costs, with its standard error.
+
+    The error is computed over images and over units, such as patients, and the larger is kept.
+    """
     shares = weights / weights.sum()
     residuals = shares * (costs - (mean := shares @ costs))
     by_unit = np.bincount(np.unique(units, return_inverse=True)[1], residuals)
@@ -159,7 +165,7 @@ class CostMeter:
 
     @property
     def skill(self) -> float:
-        """How much more the network believes in an image's own class than in another image's."""
+        """Measures how much more probability an image's own class gets than another image's."""
         found = self.unchanged()
         chance = found.probabilities.mean(axis=0)[found.labels] if found.logits.size else 0
         return float(np.average(belief(found) - chance, weights=self.weights))
@@ -167,7 +173,7 @@ class CostMeter:
     def costs(
         self, transformation: Transformation, limit: float, spread: float = 0, draw: int = 0
     ) -> tuple[np.ndarray, Predictions]:
-        """Each image's cost (N,), and its prediction. Interpolation's blur is not counted."""
+        """Returns each image's cost (N,) and prediction. Interpolation's blur is not counted."""
         found, before = (
             self.predictions(self.images(transformation, limit, spread, draw)),
             belief(self.unchanged()),
@@ -191,7 +197,7 @@ class CostMeter:
 
     @property
     def overlooks_a_pair(self) -> bool:
-        """Whether a simple classifier tells two classes apart, and the network does not."""
+        """Says whether a simple classifier tells two classes apart, and the network does not."""
         found = (stand_in.unchanged() for stand_in in self._stand_ins)
         return any(np.mean(each.predicted == each.labels) >= _PLAIN_TO_SEE for each in found)
 
@@ -202,7 +208,10 @@ class CostMeter:
         exactly: bool = False,
         found: Predictions | None = None,
     ) -> class_pairs.Pair | None:
-        """That it turns into each other. `found` are the predictions under it, if at hand."""
+        """Returns two classes of which the transformation turns one into the other, or None.
+
+        `found` are the predictions for the transformed images, if the caller has them already.
+        """
         if found is None:
             found = self.predictions(self.images(transformation, limit, exactly=exactly))
         before = self.unchanged(blurred=interpolates(transformation))
@@ -212,7 +221,10 @@ class CostMeter:
         return pair
 
     def pair_ruined_by_group(self, transformation: Transformation) -> class_pairs.Pair | None:
-        """Random elements would hide a pair that only one of them swaps, such as 6 and 9."""
+        """Tries a group's elements one by one, and returns the first pair of classes ruined.
+
+        Random elements would hide a pair that only one of them swaps, such as 6 and 9.
+        """
         amounts = GROUP_ELEMENTS[transformation.name]
         pairs = (self.ruined_pair(transformation, amount, exactly=True) for amount in amounts)
         return next(filter(None, pairs), None)

@@ -1,4 +1,4 @@
-"""A finished run's scores with its predictions averaged over draws of its own augmentation."""
+"""Scores a finished run with its predictions averaged over draws of its own augmentation."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,7 +11,8 @@ from nptn_jax._src.runs.run import Run
 from nptn_jax._src.scoring import metrics
 from nptn_jax._src.training import scorer
 
-PartScores = Callable[[str], Mapping[str, Any]]  # by the part's name, and then the metric's
+# It takes a part's name, and returns that part's scores by the metrics' names.
+PartScores = Callable[[str], Mapping[str, Any]]
 
 
 def _by_its_method(run: Run, data: Dataset, draws: int) -> PartScores:

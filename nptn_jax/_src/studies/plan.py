@@ -21,11 +21,11 @@ _MAX_TRIALS = 10_000
 class PlannedRun:
     variant: str
     condition: str
-    settings: Mapping[str, Any]  # as `train` takes them
-    seeds: int  # how many its cell is meant to have
-    overrides: Mapping[str, Any]  # what the selection changed; runs that differ in it stay apart
-    trial: Mapping[str, Any] | None = None  # the values that it tries, if it is part of tuning
-    cut_short: bool = False  # a trial of fewer epochs or images, which counts as no seed
+    settings: Mapping[str, Any]  # They are in the form that `train` takes.
+    seeds: int  # Its cell is meant to have this many seeds.
+    overrides: Mapping[str, Any]  # The selection changed these; if they differ, runs stay apart.
+    trial: Mapping[str, Any] | None = None  # A tuning trial tries these values.
+    cut_short: bool = False  # A trial with fewer epochs or images does not count as a seed.
 
     @property
     def config(self) -> Config:
@@ -117,11 +117,15 @@ def plan(
         seeds = usual_seeds
     check_count("seeds", usual_seeds if seeds is None else seeds, 1, MAX_SEEDS)
     rows = _chosen("variants", variants, study.all_variants, list(study.variants))
-    for group in ["controls"] * controls + ["rivals"] * rivals:
+    for group, is_wanted in (("controls", controls), ("rivals", rivals)):
+        if not is_wanted:
+            continue
         if group not in study.optional:
             raise InputError(f"the study {study.name} has no {group}")
         rows += [key for key in study.optional[group] if key not in rows]
-    usual = list(study.usual_conditions or study.conditions)[-2 * smoke :]
+    usual = list(study.usual_conditions or study.conditions)
+    if smoke:
+        usual = usual[-2:]
     columns = _chosen("conditions", conditions, study.conditions, usual)
     overrides = {"smoke": smoke, "epochs": epochs or usual_epochs, "dtype": dtype}
     forced: dict[str, Any] = {"seed": 0} | ({"dtype": dtype} if dtype != "float32" else {})

@@ -16,7 +16,7 @@ from nptn_jax._src.studies.plan import PlannedRun
 
 
 class StoredRuns:
-    """Only the first host reads the workdir."""
+    """Looks up the runs in a study's workdir. Only the first host reads it."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -30,9 +30,10 @@ class StoredRuns:
     def earlier_defaults(
         self, run: PlannedRun, spec: RunSpec, given: Collection[str]
     ) -> list[dict[str, Any]]:
-        """Settings with which `spec` may be a stored run, whose defaults have changed since.
+        """Returns the old defaults under which `spec` may match a stored run, one dict for each.
 
-        There are none if `spec` itself is stored. Settings that were `given` never yield.
+        A default may have changed since a run was stored. The list is empty if `spec` itself is
+        stored. Settings that were `given` are never replaced.
         """
         # Migration adds options beside the given ones, so those are compared afterwards.
         fixed = {name for name in given if not name.endswith("_options")}

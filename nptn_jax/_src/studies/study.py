@@ -1,4 +1,4 @@
-"""`Study`: an experiment as data."""
+"""Defines `Study`, which describes an experiment as data."""
 
 import dataclasses
 import re
@@ -15,7 +15,7 @@ MAX_SEEDS = 1000
 
 
 class Claim(NamedTuple):
-    """That each variant beats `against` under each condition.
+    """Claims that each variant beats `against` under each condition.
 
     `against` is a variant, a quoted method, or None for the baseline.
     """
@@ -99,7 +99,7 @@ class Study:
             "conditions": conditions,
             "baseline": str(self.baseline or next(iter(variants))),
             "title": self.title or self.name,
-            "condition_title": self.condition_title or "Condition" * (len(conditions) > 1),
+            "condition_title": self.condition_title or ("Condition" if len(conditions) > 1 else ""),
             "optional": {k: _choices("variant", group) for k, group in self.optional.items()},
             "claims": tuple(Claim(*claim) for claim in self.claims),
         }

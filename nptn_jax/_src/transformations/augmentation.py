@@ -1,4 +1,4 @@
-"""Several transformations at once, each image by its own amounts, given or drawn.
+"""Applies several transformations at once, to each image by its own given or drawn amounts.
 
 What is drawn for an image depends on the key and the image's number. It does not depend on the
 batch, the device or the other transformations.
@@ -120,9 +120,10 @@ def _papers_amounts(each: Transformation, limit: jax.Array, keys: jax.Array) -> 
 )
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
-    """Random transformations, of which the geometric ones make a single resampling.
+    """Applies random transformations, of which the geometric ones make a single resampling.
 
-    It can be an argument of a compiled function. Only other `ranges` need no new compilation.
+    It can be an argument of a compiled function. Changing its `ranges` needs no new compilation,
+    but changing any other field does.
 
     Attributes:
         ranges: (transformations,), the limit of each one's amounts.
@@ -178,7 +179,7 @@ def of_the_paper(ranges: Mapping[str, float], also: Collection[str] = ()) -> lis
 
 
 class UserTransformationName(str):
-    """The name of a user's transformation, as a run stores it, with the transformation at hand."""
+    """Names a user's transformation as a run stores it, and carries the transformation itself."""
 
     transformation: Transformation
 
@@ -198,7 +199,9 @@ def by_name(ranges: Any, image_shape: Sequence[int]) -> dict[str, Any]:
     limits: dict[Transformation, Any] = {}
     for given, limit in ranges.items():
         each = catalog.find(getattr(given, "transformation", given), image_shape)
-        taken = [other.name for other in limits] + list(TRANSFORMATIONS) * (not each._is_built_in)
+        taken = [other.name for other in limits]
+        if not each._is_built_in:
+            taken += list(TRANSFORMATIONS)
         if each.name in taken:
             raise InputError(f"the name {each.name!r} is taken; give the Transformation another")
         if (
