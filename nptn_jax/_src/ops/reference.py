@@ -13,7 +13,7 @@ def responses(
     geometry: Geometry,
     precision: jax.lax.PrecisionLike = None,
 ) -> jax.Array:
-    """Every filter's response to its own input channel, (B, *output, M, N, G)."""
+    """Returns every filter's response to its own input channel, (B, *output, M, N, G)."""
     dtype = jnp.float64 if x.dtype == jnp.float64 else jnp.float32
     spatial = "".join(map(str, range(len(geometry.window))))
     flat = jax.lax.conv_general_dilated(
@@ -37,7 +37,10 @@ def convolve(
     geometry: Geometry,
     precision: jax.lax.PrecisionLike,
 ) -> jax.Array:
-    """x (B, *spatial, M), kernel (*window, M, N, G) and bias (M, N, G) to (B, *output, N)."""
+    """Computes the layer's output (B, *output, N).
+
+    It takes x (B, *spatial, M), the kernel (*window, M, N, G), and each filter's bias (M, N, G).
+    """
     scores = responses(x, kernel, bias, geometry, precision)
     # The max alone would share a tie's gradient, so it sees only the first of the largest.
     first = jax.nn.one_hot(jnp.argmax(scores, axis=-1), scores.shape[-1], dtype=bool)

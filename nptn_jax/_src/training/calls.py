@@ -1,6 +1,7 @@
 """Compiles the two programs of a cohort, by mapping one run's steps over slots and devices.
 
-Both take each host's request to save or stop, and return the highest, so that hosts act together.
+A slot is one member's place on a device (see placement.py). Both programs take each host's
+`feed.Request` to save or stop, and return the highest, so that all hosts act together.
 """
 
 import functools
@@ -20,7 +21,7 @@ Compiled = Callable[..., tuple]  # what `jax.pmap` returns
 
 @functools.lru_cache(maxsize=8)
 def training_call(program: steps.Program, placement: Placement) -> Compiled:
-    """Returns the program that trains every member on its next batches."""
+    """Returns the program that trains every member, and says whose loss is still finite."""
 
     def train(
         state: TrainState, recipe: Recipe, images: jax.Array, batches: Batch, request: jax.Array
@@ -29,8 +30,8 @@ def training_call(program: steps.Program, placement: Placement) -> Compiled:
             state: TrainState, recipe: Recipe, batches: Batch
         ) -> tuple[TrainState, jax.Array]:
             state = steps.train_steps(program, recipe, state, images, batches, placement.batch_axis)
-            losses = [total for name, total in state.sums.items() if name.startswith("loss")]
-            return state, jnp.isfinite(jnp.stack(losses)).all()
+            penalties = [total for name, total in state.sums.items() if name.startswith("losses/")]
+            return state, jnp.isfinite(sum(penalties, state.sums["loss"]))
 
         state, is_finite = placement.over_slots(member, state, recipe, batches)
         return state, (is_finite, jax.lax.pmax(request, AXIS))

@@ -170,6 +170,7 @@ def _next_batches(cohort: Cohort, position: Position, member: int, pause: float)
 def _train(
     cohort: Cohort, position: Position, request: Callable[[], Request], pauses: Mapping[int, float]
 ) -> Generator[Event, None, tuple[Position, Request]]:
+    """Takes the steps of one `advance`. Returns the position after them, and any request."""
     members = range(len(cohort.jobs))
     ids = side_by_side(
         [_next_batches(cohort, position, m, pauses.get(m, math.inf)) for m in members]
@@ -189,7 +190,8 @@ def _train(
         agreed, now = max(agreed, completed.request), time.perf_counter()
         yield Stepped(int(taken.sum()), None if last_ended is None else now - last_ended)
         last_ended = now
-        for member in [member for member in sorted(active) if not completed.outputs[member]]:
+        is_finite = completed.outputs
+        for member in [member for member in sorted(active) if not is_finite[member]]:
             active.remove(member)
             yield Diverged(member)
         if not active:

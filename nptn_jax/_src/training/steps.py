@@ -56,7 +56,10 @@ class Recipe(NamedTuple):
 
     @classmethod
     def of(cls, spec: RunSpec, also: Collection[str] = ()) -> "Recipe":
-        """`also` names the paper's transformations that other members of the run's cohort use."""
+        """Collects a run's numbers.
+
+        `also` names the paper's transformations that other members of the run's cohort use.
+        """
         config = spec.config
         warmup_steps = round(config.warmup_epochs * spec.steps_per_epoch)
         numbers = config.learning_rate, config.weight_decay, config.clip_norm
@@ -103,11 +106,13 @@ def pixels_of(images: jax.Array, batch: Batch, network: Network) -> jax.Array:
     `images` (any, H * W * C) are uint8 or uint16. They are flat, so that a TPU does not pad them.
     """
     packed = images[batch.rows].reshape(-1, *network.image_shape)
-    return packed.astype(jnp.float32) / (1 if packed.dtype == jnp.uint8 else 257)
+    steps_of_a_grey_level = 1 if packed.dtype == jnp.uint8 else 65535 // 255
+    return packed.astype(jnp.float32) / steps_of_a_grey_level
 
 
 def empty_sums(network: Network) -> Measurements:
-    names = ["loss", "errors", "images", *network.training_shapes[2]]
+    _, _, sown = network.training_shapes
+    names = ["loss", "errors", "images", *sown]
     return {name: np.zeros((), np.float32) for name in names}
 
 
@@ -139,7 +144,8 @@ def objective(
 ) -> tuple[jax.Array, tuple[Measurements, Variables]]:
     """Returns the number that training minimises, on the normalised images `inputs`.
 
-    With it come the batch's measurements, and the new values of the model's other variables.
+    With it come the batch's measurements, and the new values of the model's other variables. The
+    measured loss is the plain one, without smoothing, class weights or penalties.
     """
     network, count = program.network, len(batch.ids)
     stream = jax.random.fold_in(jax.random.key(recipe.seed), _MODEL_STREAM)
@@ -212,7 +218,8 @@ def train_steps(
     Padding fills the last call of an epoch, and the calls of a run that waits for its cohort.
     """
     count = len(batches.ids)
-    may_be_padding = count > 1 or axis_name is None
+    is_alone = axis_name is not None  # Only a run that is alone splits its batch.
+    may_be_padding = count > 1 or not is_alone
 
     def step(state: TrainState, batch: Batch) -> tuple[TrainState, None]:
         stepped = train_step(program, recipe, state, images, batch, axis_name)
@@ -245,7 +252,7 @@ class ScoringRecipe(NamedTuple):
 
     @classmethod
     def of(cls, spec: RunSpec, also: Collection[str] = ()) -> "ScoringRecipe":
-        """`also` is as in `Recipe.of`."""
+        """Collects a run's numbers. `also` is as in `Recipe.of`."""
         mean, deviation = np.array([spec.mean, spec.deviation], np.float32)
         return cls(augmentation.of_the_paper(spec.test_ranges, also), mean, deviation)
 

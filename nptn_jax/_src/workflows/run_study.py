@@ -23,7 +23,7 @@ from nptn_jax._src.studies.sweep import Sweep
 
 @contextlib.contextmanager
 def _unoptimized() -> Iterator[None]:
-    """A smoke run's few steps could never repay the time that XLA takes to optimise them."""
+    """Turns XLA's optimisations off, whose time a smoke run's few steps could never repay."""
     option = "jax_disable_most_optimizations"
     before = jax.config.read(option)
     jax.config.update(option, True)
