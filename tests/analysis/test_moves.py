@@ -5,15 +5,15 @@ import itertools
 import numpy as np
 import pytest
 
+import nptn_jax
 from nptn_jax._src.analysis import data_symmetry, moves
 from nptn_jax._src.recipes.given_settings import job_in
 from tests.helpers import TINY_DINOV2, moved_at_random
 
 
-def find(data, folder, **settings):
-    settings["dataset"] = data
-    job = job_in(folder, {"dataset": data, "augment": "none"}, None)
-    return data_symmetry.find(job, settings, None, False)
+def find(data, folder, pretrained=None, **settings):
+    job = job_in(folder, {"dataset": data, "augment": "none"} | settings, None)
+    return data_symmetry.find(job, pretrained, False)
 
 
 @pytest.mark.parametrize("group", ["c1", "d1", "c2", "d2", "c4", "d4"])
@@ -47,3 +47,10 @@ def test_a_yes_is_within_its_limit_and_surer_than_any_doubt():
         margins[verdict := moves.verdict_of(loss, margin, 0.5, False, True)].append(margin)
         assert verdict != "yes" or loss <= moves.MOST_LOSS
     assert max(margins["yes"]) < min(margins["cannot tell"])
+
+
+def test_it_tests_the_images_as_the_run_sees_them(tmp_path):
+    images, labels = moved_at_random("c1", lying=False, count=400)
+    data = nptn_jax.load_dataset((images, labels), image_size=7)  # DINOv2 cannot take that size.
+    assert find(data, tmp_path, TINY_DINOV2).moves[1].auc > 0.95
+    assert find(data, tmp_path, TINY_DINOV2, rotation=180).moves[1].auc < 0.7

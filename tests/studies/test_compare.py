@@ -146,6 +146,19 @@ def test_a_network_that_the_user_shapes_gets_layers_that_fit_it(tmp_path, monkey
     assert [spec.config.layer for spec in specs] == ["conv", "nptn", "tn_turns", "p4"]
 
 
+def test_named_variants_share_the_users_weights_and_few_groups_make_few_folds(
+    tmp_path, monkeypatch
+):
+    images, labels = moved_at_random("d2")
+    data = {"images": images, "labels": labels, "groups": np.arange(240) // 80}
+    options = {"variants": ["conv", "frozen_d2"], "pretrained": TINY_DINOV2, "group_pooling": "max"}
+    specs = planned(monkeypatch, tmp_path, dataset=data, **options)
+    assert [(s.config.model, s.config.group_pooling, s.config.fold) for s in specs] == [
+        ("small_resnet", None, (1, 3)),
+        ("dinov2", "max", (1, 3)),
+    ]
+
+
 def test_offline_it_says_what_it_would_download_and_what_it_leaves_out(
     tmp_path, monkeypatch, capsys
 ):

@@ -10,7 +10,7 @@ def test_the_demo_finds_the_turns_and_shows_their_gain(tmp_path):
     demo = start("-m", "nptn_jax", "demo", f"--workdir={tmp_path}", **as_a_user)
     printed, _ = finish(demo, timeout=900)
     assert "rotation: any angle" in printed
-    assert "flip: no" in printed
+    assert "the symmetry **c4**" in printed
     runs = [
         nptn_jax.load_run(tmp_path / name) for name in ("nptn", "conv", "found/run", "found/plain")
     ]

@@ -9,7 +9,8 @@ import pytest
 
 import nptn_jax
 from nptn_jax import InputError
-from nptn_jax._src.heads import features
+from nptn_jax._src.data.dataset import Part
+from nptn_jax._src.heads import features, linear
 from nptn_jax._src.recipes import pretrained
 from nptn_jax._src.recipes.given_settings import job_in
 from nptn_jax._src.recipes.origin import taken_over
@@ -166,3 +167,10 @@ def test_two_classes_get_a_roc_curve_and_a_threshold(tmp_path, nptn, tiny_run):
             nptn_jax.predict_files(run, new, threshold=bad)
     with pytest.raises(InputError, match="needs a run of two classes"):
         nptn_jax.predict_files(tiny_run, new, threshold=0.5)
+
+
+def test_one_class_alone_neither_chooses_nor_calibrates():
+    images = np.arange(30, dtype=np.uint8).reshape(30, 1, 1, 1)
+    patients = np.repeat(["a", "b", "c"], 10)
+    assert linear.folds_of(Part.of(images, patients == "a", patients)) is None
+    assert linear.folds_of(Part.of(images, np.arange(30) % 2, patients)).max() == 2

@@ -9,6 +9,7 @@ from nptn_jax._src.analysis import moves
 from nptn_jax._src.analysis.data_symmetry import DataSymmetry
 from nptn_jax._src.analysis.findings import Finding
 from nptn_jax._src.config import DataSettings, NetworkSettings
+from nptn_jax._src.data.dataset import Dataset
 from nptn_jax._src.next_command import next_command
 from nptn_jax._src.text import code_block, literal, markdown_table
 from nptn_jax._src.transformations import augmentation
@@ -37,7 +38,8 @@ def command(
     `trained_with`. Any other gets a comparison.
     """
     given = {name: value for name, value in settings.items() if value is not None}
-    if given.keys() & {*NetworkSettings.names(), "init_from"}:
+    is_split = isinstance(given.get("dataset"), Dataset)  # `compare` must split the data itself.
+    if is_split or given.keys() & {*NetworkSettings.names(), "init_from"}:
         options = [given.get(f"{role}_options") or {} for role in ("model", "layer")]
         given = {name: value for name, value in given.items() if name in trained_with}
         has_a_group = any("group" in own for own in options)
@@ -49,8 +51,10 @@ def command(
     own = {name: value for name, value in given.items() if name in kept}
     if own.get("pretrained", "none") != "none":
         own.pop("image_size", None)  # It would reach the networks from scratch too.
+    if not found.weights and (found.group or own.get("pretrained") != "none"):
+        own.pop("pretrained", None)
     if not found.weights and found.group:
-        own |= {"variants": variants(found.group), "pretrained": None}
+        own["variants"] = variants(found.group)
     return next_command("compare", {"workdir": Path(workdir) / "compared", **own})
 
 

@@ -11,9 +11,11 @@ from nptn_jax._src.analysis import advice, data_symmetry, findings
 from nptn_jax._src.analysis.data_symmetry import DataSymmetry
 from nptn_jax._src.analysis.findings import Finding
 from nptn_jax._src.analysis.moves import MOST_LOSS
+from nptn_jax._src.config import DataSettings
 from nptn_jax._src.data import load
 from nptn_jax._src.data.account import account
 from nptn_jax._src.errors import InputError
+from nptn_jax._src.heads import choice
 from nptn_jax._src.launch.options import Assignment, Options
 from nptn_jax._src.launch.scheduling import train_one
 from nptn_jax._src.names import GROUP_MOVES, TRANSFORMATIONS
@@ -216,9 +218,10 @@ def discover(
         {"eval_every": 10} | _for_training(settings) | {"dataset": dataset, "augment": augment},
         data_dir,
     )
-    asked = {"dataset": dataset, "data_dir": data_dir, **settings}
-    symmetry = data_symmetry.find(job, asked, data_dir, progress)
-    has_half_turns = "half_turns" in GROUP_MOVES.get(str(symmetry.group), ())
+    symmetry = data_symmetry.find(job, settings.get("pretrained"), progress)
+    # Oblong images have no quarter turns, so their half turns are listed even if ruled out.
+    is_oblong = job.spec.image_shape[0] != job.spec.image_shape[1]
+    has_half_turns = is_oblong or "half_turns" in GROUP_MOVES.get(str(symmetry.group), ())
     spec = _with_moves_settled(job.spec, symmetry.group, has_half_turns and AUTO in given)
     job, options = job._replace(spec=spec), Options(progress=progress)
     run = train_one(Assignment(folder / "run", job), options)
@@ -228,21 +231,27 @@ def discover(
 
     meter, unaugmented = _cost_meter(job, run), _cost_meter(job, plain)
     tried = dict(zip(spec.ranges, spec.augmentation.transformations, strict=True))
-    has_quarter_turns = symmetry.group is not None and symmetry.group.angles == 4
-    is_square = spec.image_shape[0] == spec.image_shape[1]
+    widest = choice.widest_group(spec.image_shape)
+    has_all_turns = symmetry.group is not None and symmetry.group.angles == widest.angles
     found = []
     for name, each in bar(tried.items(), "Measuring", disable=not progress):
         if name in POSITIONS:
             found.append(_of_moves(name, symmetry, spec.ranges[name]))
         else:
             trained = (run.result or {})[f"ranges/{name}"]
-            may_be_free = name != "rotation" or has_quarter_turns or not is_square
+            may_be_free = name != "rotation" or has_all_turns
             found.append(
                 findings.find(meter, unaugmented, each, trained, spec.class_names, may_be_free)
             )
     if not hosts.is_first_host():
         return None
 
+    # A rerun, or `init_from`, may have taken the data from a stored run.
+    read_with = {
+        k: v for k, v in spec.config.changed().items() if k in DataSettings.names(reader=True)
+    }
+    typed = {"dataset": dataset, "data_dir": data_dir, **settings}
+    asked = read_with | {name: value for name, value in typed.items() if value is not None}
     errors = [_validation_error(each.result or {}) for each in (run, plain)]
     by_name = dict(zip(tried, found, strict=True))  # These names carry a user's own functions.
     ranges = {

@@ -30,6 +30,7 @@ class Finding:
             another.
         reach: The share of the amounts to try that were harmless.
         cost: At that amount; or if there is none, at the first.
+        most: The largest amount that the data's symmetry leaves open.
         limit: The highest cost that counts as harmless.
         confusions: Just beyond it: classes, and those that they are then taken for.
     """
@@ -44,11 +45,12 @@ class Finding:
     margin: float
     limit: float
     confusions: Confusions = ()
+    most: float = 0.0
 
     @property
     def advised(self) -> float:
         """Is the range that the search ended with, but none that was found to do harm."""
-        return self.trained if self.verdict == "cannot tell" else min(self.trained, self.harmless)
+        return min(self.trained, self.most if self.verdict == "cannot tell" else self.harmless)
 
 
 def _confusions(meter: CostMeter, after: np.ndarray, names: Sequence[str]) -> Confusions:
@@ -104,9 +106,10 @@ def find(
         each: The transformation.
         trained_range: Where the search ended.
         class_names: The run's.
-        may_be_free: False for a rotation, if the quarter turns are known to be no symmetry.
+        may_be_free: False for a rotation, unless the data's symmetry has all the turns.
     """
     amounts = ladders.ladder(each, trained.part.image_shape)
+    allowed = amounts if may_be_free else amounts[amounts < 90]
     has_circle = each._is_built_in and each.name in SYMMETRIES
     meter = plain if trained_range == amounts[-1] else trained
 
@@ -118,7 +121,9 @@ def find(
         harmless = float(amounts[count - 1]) if count else 0.0
         words, reach = _words(each, verdict, harmless), count / len(amounts)
         numbers = harmless, reach, trained_range, cost.mean, 2 * cost.error, limit
-        return Finding(each.name, verdict.split(";")[0], words, *numbers, confusions)
+        return Finding(
+            each.name, verdict.split(";")[0], words, *numbers, confusions, float(allowed[-1])
+        )
 
     def named(pair: class_pairs.Pair | None, others: Confusions = ()) -> Confusions:
         first = [(class_names[pair[0]], class_names[pair[1]])] if pair else []
@@ -135,9 +140,9 @@ def find(
             return finding("free", len(amounts), cost, CIRCLE_TOLERANCE)
 
     # A circle that is not free is not tried again as the last rung. Nor is a quarter turn.
-    rungs = amounts[:-1] if has_circle else amounts
+    rungs = amounts[:-1] if has_circle and may_be_free else allowed
     passed: list[Cost] = []
-    for amount in rungs if may_be_free else rungs[rungs < 90]:
+    for amount in rungs:
         costs, found = meter.costs(each, amount)
         cost, pair = _summed_up(meter, costs), meter.ruined_pair(each, amount, found=found)
         if cost.mean > TOLERANCE or pair:

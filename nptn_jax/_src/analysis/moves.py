@@ -4,12 +4,15 @@ A move is a symmetry if it passes two tests, both by cross-validation:
 
 1. The labels survive it: a linear head that was fitted on unmoved images loses little accuracy on
    moved ones, in all and in each class.
-2. The images look alike: a linear head cannot tell moved images from unmoved ones.
+2. The images look alike: a linear head cannot tell moved images from unmoved ones. Where there are
+   two kinds of features, their AUCs are averaged. A real "up" is plain to both kinds, and a faint
+   trace of the instrument mostly shows in one.
 
 Nothing here depends on a seed, so the same images always give the same answer.
 """
 
 import dataclasses
+import statistics
 from collections.abc import Sequence
 
 import numpy as np
@@ -25,7 +28,7 @@ from nptn_jax._src.transformations.groups import Group
 
 # In points of balanced accuracy. An interval that is wider than this on each side decides nothing.
 MOST_LOSS = 8.0
-MOST_AUC = 0.8  # Real images are never quite alike: the sun stands on one side, for instance.
+MOST_AUC = 0.85  # Real images are never quite alike: the sun stands on one side, for instance.
 _MOST_LOSS_OF_A_CLASS, _LEAST_IMAGES_OF_A_CLASS = 0.3, 5
 _NAMES = {
     (False, 90): "quarter turn left",
@@ -100,9 +103,17 @@ def _ruined_class(
 
 
 def judge_moves(
-    copies: np.ndarray, group: Group, part: Part, folds: np.ndarray, class_names: Sequence[str]
+    kinds: Sequence[np.ndarray],
+    group: Group,
+    part: Part,
+    folds: np.ndarray,
+    class_names: Sequence[str],
 ) -> list[Move]:
-    """Tests each element of `group` but the identity, on the features (|group|, N, F) of a part."""
+    """Tests each element of `group` but the identity, on `kinds` of a part's features.
+
+    Each kind is (|group|, N, F). The first alone judges the labels.
+    """
+    copies = kinds[0]
     logits = np.zeros((len(group), len(part), len(class_names)))
     for held, head in Regression(len(class_names), True).by_fold(copies[0], part.labels, folds):
         logits[:, held] = head.logits(copies[:, held])
@@ -118,7 +129,7 @@ def judge_moves(
     moves = []
     for number, pose in list(enumerate(group.poses))[1:]:
         loss, error = transformation_costs.summed_up(is_right[0] - is_right[number], weights, units)
-        auc = _auc_of_telling_apart(copies[0], copies[number], folds)
+        auc = statistics.fmean(_auc_of_telling_apart(k[0], k[number], folds) for k in kinds)
         pair = _ruined_class(labels, probabilities[0], probabilities[number])
         ruins = pair and (class_names[pair[0]], class_names[pair[1]])
         verdict = verdict_of(loss, 2 * error, auc, bool(pair), can_judge)

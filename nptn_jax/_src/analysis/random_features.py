@@ -1,4 +1,4 @@
-"""Features that need no trained weights, for where pretrained ones cannot be had.
+"""Features that need no trained weights, beside pretrained ones or where those cannot be had.
 
 They are the responses of fixed random filters, averaged over the cells of a coarse grid.
 """

@@ -309,7 +309,7 @@ _COMMANDS = [
                 "Layers, or conv_GROUP, tn_GROUP, group_GROUP, frozen, frozen_GROUP and "
                 "frozen_auto. The first is the baseline.",
             ),
-            Flag("folds", int, "How many.", 5),
+            Flag("folds", int, "How many. The default is 5, or fewer if there are fewer groups."),
             Flag("metric", str, "Or error, accuracy, auc or loss.", "balanced_accuracy"),
             _DATA_DIR,
             *config_flags(

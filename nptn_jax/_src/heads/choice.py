@@ -145,7 +145,7 @@ def fit_head(spec: RunSpec, network: FrozenNetwork, train: Part) -> FittedHead:
     total = copies.shape[-1]
     chosen, temperature = Candidate(groups[0], total), None
     accuracies: dict[str, float] = {}
-    if folds is not None and linear.is_learnable(sample.labels, folds).any():
+    if folds is not None:
         pooling = spec.config.group_pooling
         trials = CrossValidation(copies, widest, sample.labels, folds, regression, pooling)
         chosen = trials.best(groups, feature_counts(spec, total))

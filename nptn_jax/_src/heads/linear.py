@@ -70,9 +70,15 @@ class Regression(NamedTuple):
 
 
 def folds_of(part: Part) -> np.ndarray | None:
-    """Returns each image's fold (N,), with groups kept whole; or None if there can be no two."""
+    """Returns each image's fold (N,), with groups kept whole.
+
+    It returns None unless at least two classes lie in several folds, since nothing could be judged.
+    """
     count = min(_FOLDS, splits.units_of(part).max() + 1, np.bincount(part.labels).max())
-    return splits.folds_of(part, count) if count > 1 else None
+    if count < 2:
+        return None
+    folds = splits.folds_of(part, count)
+    return folds if len(np.unique(part.labels[is_learnable(part.labels, folds)])) > 1 else None
 
 
 def is_learnable(labels: np.ndarray, folds: np.ndarray) -> np.ndarray:

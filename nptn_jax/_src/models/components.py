@@ -242,5 +242,5 @@ def label(config: NetworkSettings, code: Components | None = None) -> str:
     if config.method:
         text += f", {code.method.label if code and code.method else config.method.split(':')[-1]}"
     if (group := group_of(config)) and len(group) > 1:
-        text += f", invariant to {group.in_words}"
+        text += f", with {group.in_words} built in"
     return text

@@ -78,7 +78,9 @@ class RangeSearch:
         self.searched = {i: each for i, (each, limit) in pairs if limit == AUTO}
         self._ladders = {i: ladders.ladder(t, spec.image_shape) for i, t in self.searched.items()}
         self._groups = {each.name for each in self.searched.values()} & set(SYMMETRIES)
-        if spec.ranges.get("turns") == 0:  # Turns are ruled out, and the whole circle has them.
+        if (
+            spec.ranges.get("turns", spec.ranges.get("half_turns")) == 0
+        ):  # Turns are ruled out, and the whole circle has them.
             self._groups.discard("rotation")
         if "hue" in self._groups and not _has_all_hues(self._train):
             self._groups.remove("hue")

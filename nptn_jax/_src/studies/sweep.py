@@ -1,7 +1,6 @@
 """Carries out a study's planned runs. It skips what is finished, and resumes the rest."""
 
 import collections
-import itertools
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -31,8 +30,10 @@ def _waves(runs: Sequence[PlannedRun]) -> Iterator[list[PlannedRun]]:
 
     They read the same images, and none of them waits for another's trial.
     """
-    for _, same_source in itertools.groupby(runs, source_key):
-        block = list(same_source)
+    by_source = collections.defaultdict(list)
+    for run in runs:
+        by_source[source_key(run)].append(run)
+    for block in by_source.values():
         tuned_cells = {run.cell for run in block if run.trial is not None}
         waiting = [run for run in block if run.trial is None and run.cell in tuned_cells]
         yield [run for run in block if run.trial is not None or run.cell not in tuned_cells]

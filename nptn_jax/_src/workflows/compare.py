@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import jax
 import numpy as np
 
 from nptn_jax._src import files, hosts
+from nptn_jax._src.config import DataSettings
 from nptn_jax._src.data import load, splits
 from nptn_jax._src.data.account import account_of_folds
 from nptn_jax._src.data.dataset import Part
@@ -20,6 +22,7 @@ from nptn_jax._src.launch import scheduling
 from nptn_jax._src.launch.options import Assignment, Callback, Options
 from nptn_jax._src.models.costs import count_costs
 from nptn_jax._src.next_command import next_command
+from nptn_jax._src.recipes.given_settings import given_config
 from nptn_jax._src.recipes.jobs import Job
 from nptn_jax._src.reports import cross_validation
 from nptn_jax._src.reports.report import Report
@@ -38,7 +41,7 @@ from nptn_jax._src.text import code_block, counted, literal
 from nptn_jax._src.workflows import best_run, compare_variants
 from nptn_jax._src.workflows.run_study import run_study
 
-MAX_FOLDS = 50
+_FOLDS, MAX_FOLDS = 5, 50
 _MULTIPLY_ADDS_A_SECOND = 2e10  # of one core in training, within a factor of two
 _SECONDS_A_RUN = 8  # to compile, score and save
 
@@ -168,6 +171,15 @@ def _lacking(parts: list[Part], labels: np.ndarray) -> np.ndarray:
     return np.unique(np.concatenate([np.setdiff1d(labels, part.labels) for part in parts]))
 
 
+def _usual_folds(shared: Settings, data_dir: files.PathLike | None) -> int:
+    of_data = {name: shared[name] for name in DataSettings.names(reader=True) if name in shared}
+    config, source = given_config(of_data)
+    with warnings.catch_warnings(action="ignore"):  # The data will give them for the runs.
+        train = load.read(source, config.only(DataSettings), data_dir).parts.get("train")
+    groups = train.num_groups if train else 0
+    return max(2, min(groups or _FOLDS, _FOLDS))
+
+
 def _study(variants: Mapping[str, Settings], shared: Settings, folds: int, metric: str) -> Study:
     balance = "weights" if metric == "balanced_accuracy" else None
     return Study(
@@ -203,7 +215,7 @@ def compare(
     *,
     dataset: load.Source | None = None,
     variants: Any = None,
-    folds: int = 5,
+    folds: int | None = None,
     metric: str = "balanced_accuracy",
     data_dir: files.PathLike | None = None,
     together: int | None = None,
@@ -227,7 +239,7 @@ def compare(
             "frozen_auto". The first is the baseline. The default is four networks from scratch,
             and frozen DINOv2 features with and without a symmetry. Those weights are downloaded,
             unless `pretrained` names others or is "none".
-        folds: How many.
+        folds: How many. The default is five, or one for each group if there are fewer.
         metric: As in a `Study`. For "balanced_accuracy", the classes are weighted in training.
         together, progress, tensorboard, callback: As in `run_study`.
         num_shards, shard: To share the runs among jobs.
@@ -237,7 +249,7 @@ def compare(
         The report, whose `run` is the best variant's. None while other shards' runs are unfinished,
         and on hosts other than the first.
     """
-    folder, count = files.workdir(workdir), check_count("folds", folds, 2, MAX_FOLDS)
+    folder = files.workdir(workdir)
     shared = {
         name: value
         for name, value in (settings | {"dataset": dataset}).items()
@@ -250,6 +262,9 @@ def compare(
         together=together, progress=progress, tensorboard=tensorboard, callback=callback
     )
     hosts.on_first_host(lambda: outputs.check(folder, cross_validation.FILES))
+    count = check_count(
+        "folds", _usual_folds(shared, data_dir) if folds is None else folds, 2, MAX_FOLDS
+    )
 
     def jobs_of(variant: Settings) -> list[Job]:
         located = _located(
@@ -257,7 +272,8 @@ def compare(
         )
         return [run.job for run in located["tried"]]
 
-    chosen = compare_variants.choose(variants, shared, jobs_of)
+    is_alone = num_shards == jax.process_count() == 1
+    chosen = compare_variants.choose(variants, shared, jobs_of, is_alone)
     study = _study(chosen.variants, shared, count, metric)
     check_count("the number of variants", len(study.variants), 2)
     located = _located(study, folder / "folds", data_dir)

@@ -27,6 +27,7 @@ _LAYERS = {
     "p4": "Group convolution of quarter turns, pooled in each layer",
     "p4m": "Group convolution of quarter turns and flips, pooled in each layer",
 }
+_FROM_SCRATCH = ("conv", "nptn", "tn_turns", "group_c4")
 # On a small set, each usual network from scratch trains on at most about this many images in all.
 # That keeps twenty runs within minutes on two cores.
 _IMAGES_A_RUN, _LEAST_EPOCHS, _SMALL_BATCH = 40_000, 10, 32
@@ -83,6 +84,13 @@ def named(name: str, shared: Settings) -> Settings:
     return {"model": "group_resnet", "model_options": options, "label": label}
 
 
+def _beside_frozen(variant: Settings, shared: Settings) -> dict[str, Any]:
+    """Keeps the user's weights and pooling, which are for the frozen variants, from any other."""
+    if variant.get("frozen"):
+        return dict(variant)
+    return {**variant, **dict.fromkeys(sorted(shared.keys() & {"pretrained", "group_pooling"}))}
+
+
 def _can_search(plain: Sequence[Job], variant: Settings, jobs_of: JobsOf) -> bool:
     """Says whether every fold can spare the validation images of a search for augmentations."""
     if min(job.spec.num_train for job in plain) < default_search.LEAST_IMAGES:
@@ -96,8 +104,7 @@ def _can_search(plain: Sequence[Job], variant: Settings, jobs_of: JobsOf) -> boo
 
 def _from_scratch(shared: Settings, jobs_of: JobsOf) -> Variants:
     """Returns the usual networks, each with the recipe that `train` gives it, in a time limit."""
-    unused = dict.fromkeys(sorted(shared.keys() & {"pretrained", "group_pooling"}))
-    variants = {n: {**named(n, shared), **unused} for n in ("conv", "nptn", "tn_turns", "group_c4")}
+    variants = {name: _beside_frozen(named(name, shared), shared) for name in _FROM_SCRATCH}
     plain = jobs_of(variants["conv"])
     config, num_train = plain[0].spec.config, plain[0].spec.num_train
     if resolve.has_recipe(config):
@@ -116,7 +123,7 @@ def _from_scratch(shared: Settings, jobs_of: JobsOf) -> Variants:
     return dict(variants)
 
 
-def _usual(shared: Settings, jobs_of: JobsOf) -> Choice:
+def _usual(shared: Settings, jobs_of: JobsOf, is_alone: bool) -> Choice:
     for name in shared.keys() & {"layer", "symmetry", "frozen"}:
         raise InputError(f"compare chooses {name} itself; name what to compare in variants")
     if shared.keys() & {"model", "model_options", "channels", "method", "init_from"}:
@@ -132,23 +139,29 @@ def _usual(shared: Settings, jobs_of: JobsOf) -> Choice:
         pretrained.fetch(pretrained.source_name(frozen["frozen"]["pretrained"]))
         jobs_of(frozen["frozen"])
     except InputError as error:
-        if "pretrained" in shared:
-            raise
         is_offline = isinstance(error, pretrained.Unavailable)
+        if "pretrained" in shared or (is_offline and not is_alone):
+            raise
         why = f"{USUAL_WEIGHTS} could not be downloaded" if is_offline else str(error)
         return Choice(variants, {"left out": f"the frozen pretrained features, because {why}"})
     return Choice(variants | frozen, {})
 
 
-def choose(given: Any, shared: Settings, jobs_of: JobsOf) -> Choice:
-    """Returns the variants that `given` means, as `compare` describes that argument."""
+def choose(given: Any, shared: Settings, jobs_of: JobsOf, is_alone: bool) -> Choice:
+    """Returns the variants that `given` means, as `compare` describes that argument.
+
+    Only a process that `is_alone` may leave out what it cannot download, since other shards or
+    hosts might not.
+    """
     if isinstance(given, Mapping):
         return Choice(dict(given), {})
     if not given:
         with warnings.catch_warnings(action="ignore"):  # The data will give them for the real runs.
-            return _usual(shared, jobs_of)
+            return _usual(shared, jobs_of, is_alone)
     listed = [given] if isinstance(given, str) else given
     variants = {name.rpartition(":")[2]: named(name, shared) for name in listed}
+    if any(variant.get("frozen") for variant in variants.values()):
+        variants = {name: _beside_frozen(variant, shared) for name, variant in variants.items()}
     for source in {str(v["pretrained"]) for v in variants.values() if v.get("pretrained")}:
         pretrained.fetch(pretrained.source_name(source))
     return Choice(variants, {})
