@@ -50,7 +50,7 @@ def convolution(
     """`lax.conv_general_dilated`, as `Conv` calls it.
 
     On a CPU, a plain 2-D layer runs as a matrix product of patches if it is strided, has few input
-    channels, or has fewer output pixels than taps. XLA's gradients are slow there.
+    channels, one tap, or fewer output pixels than taps. XLA's gradients are slow there.
     """
     few = x.shape[-1] <= _FEW_CHANNELS
 
@@ -71,7 +71,8 @@ def convolution(
     dilations = [*(options.get("lhs_dilation") or ()), *(options.get("rhs_dilation") or ())]
     plain = x.ndim == 4 and max([*dilations, options.get("feature_group_count", 1)]) == 1
     pixels = math.prod(jax.eval_shape(stock, x, kernel).shape[1:-1])
-    if not plain or not (few or max(strides) > 1 or 0 < pixels < math.prod(kernel.shape[:2])):
+    taps = math.prod(kernel.shape[:2])
+    if not plain or not (few or max(strides) > 1 or 0 < pixels < taps or (taps == 1 and pixels)):
         return stock(x, kernel)
     return jax.lax.platform_dependent(x, kernel, cpu=on_cpu, default=stock)
 
