@@ -29,8 +29,9 @@ needs_cuda_extra = pytest.mark.skipif(
     not importlib.util.find_spec("jax_cuda13_plugin"), reason="the cuda extra is not installed"
 )
 
-# These have the code of resnet18 or the layers of group_resnet, and are slow to compile.
-MODEL_FAMILIES = [n for n in names.MODELS if n not in ("resnet34", "resnet50", "steerable_cnn")]
+# Slow to compile, these have the code of resnet18, the layers of group_resnet, or Flax's own.
+_LEFT_OUT = ("resnet34", "resnet50", "steerable_cnn", "dinov2")
+MODEL_FAMILIES = [name for name in names.MODELS if name not in _LEFT_OUT]
 
 LAYERED_MODELS = ["two_layer", "eth80", "capsnet", "resnet", "resnet18", "seven_layer", "stn"]
 

@@ -9,8 +9,9 @@ import pytest
 import nptn_jax
 from nptn_jax._src.cli.commands import COMMANDS
 from nptn_jax._src.config import make_config
+from nptn_jax._src.names import USUAL_WEIGHTS
 from scripts import publish_performance, publish_results
-from tests.helpers import ROOT, finish, start
+from tests.helpers import ROOT, TINY_DINOV2, finish, start
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
@@ -94,6 +95,7 @@ def test_notebooks_run_and_show_pictures(path, tmp_path, monkeypatch):
     committed = pictures()
     for cell in notebook.cells:  # One epoch runs the same code, in a fraction of CI's time.
         cell.source = re.sub(r"\bepochs=\d+", "epochs=1", cell.source)
+        cell.source = cell.source.replace(USUAL_WEIGHTS, str(TINY_DINOV2))
     (tmp_path / "experiments").symlink_to(ROOT / "experiments")
     (tmp_path / "notebooks").mkdir()
     nbclient.execute(notebook, cwd=str(tmp_path / "notebooks"), timeout=600)
