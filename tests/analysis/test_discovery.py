@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -64,6 +65,13 @@ SETTINGS = {
 SETTINGS |= {"dataset": planted(), "eval_every": 100}
 TRIED = ["flip", "turns", DARKEN]
 AS_DISCOVERED = {"flip": 1, "turns": 0, DARKEN: "auto"}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _few_random_filters():
+    """They are enough for 6x6 images, and quick. test_moves.py has the usual number."""
+    with mock.patch("nptn_jax._src.analysis.random_features._FILTERS", 12):
+        yield
 
 
 @pytest.fixture(scope="module")

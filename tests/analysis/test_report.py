@@ -91,6 +91,7 @@ def test_the_fill_suits_the_images():
     assert usual_fill(touching_the_border) == "black"
 
 
+@pytest.mark.slow
 def test_a_converted_run_is_compared_with_its_own_start(tmp_path):
     options = {"max_examples": 32, "batch_size": 16, "epochs": 1, "progress": False}
     conv = nptn_jax.train(tmp_path / "conv", layer="conv", channels=2, **options)

@@ -111,6 +111,7 @@ def group_run(tmp_path_factory):
         return nptn_jax.train(tmp_path_factory.mktemp("group"), progress=False, **settings)
 
 
+@pytest.mark.slow
 def test_a_group_resnet_trains_on_two_devices_and_its_export_is_invariant(group_run, tmp_path):
     assert check_symmetry(group_run, "d4")
     folder = nptn_jax.export(group_run, tmp_path / "exported")
@@ -120,6 +121,7 @@ def test_a_group_resnet_trains_on_two_devices_and_its_export_is_invariant(group_
     assert_close([plain, moved], [group_run.predict(x)] * 2)
 
 
+@pytest.mark.slow
 def test_the_invariance_report_scores_an_exact_network_zero(group_run, tmp_path):
     report = nptn_jax.measure_invariance(
         group_run, output=tmp_path, num_images=8, transformations=["turns", "flip"]

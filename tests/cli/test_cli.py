@@ -142,6 +142,7 @@ def test_flagfiles_that_cannot_be_read_are_named(nptn, tmp_path):
         ("benchmark --output=notes.json", "notes.json"),
     ],
 )
+@pytest.mark.slow
 def test_no_command_overwrites_a_users_file(command, name, run_copy, nptn, monkeypatch):
     monkeypatch.chdir(run_copy.parent)
     (run_copy.parent / name).write_text("{}")

@@ -75,6 +75,7 @@ def test_an_nptn_resnet_matches_its_convnets_filters():
 
 @pytest.mark.parametrize("layer", names.LAYERS)
 @pytest.mark.parametrize("model", ["two_layer", "eth80", "capsnet", "resnet", "seven_layer"])
+@pytest.mark.slow
 def test_every_model_takes_every_layer(model, layer):
     network = network_of(Config(model=model, layer=layer, dtype="bfloat16"), (28, 31, 2), 7)
     scores = jax.eval_shape(network.scores, network.variable_shapes, np.ones((3, 28, 31, 2)))

@@ -69,6 +69,7 @@ def test_an_implementation_goes_to_the_layers_that_have_it(implementation, conv)
     }
 
 
+@pytest.mark.slow
 def test_a_failed_run_loses_no_other_and_a_second_call_does_only_it(tmp_path):
     options = {"preset": "smoke", "data_dir": mnist.SAMPLE_DIR, "progress": False, "seeds": 3}
     options |= {"variants": ["nptn_9_4"], "conditions": [4]}

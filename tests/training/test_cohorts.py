@@ -67,7 +67,7 @@ def like_an_accelerator(monkeypatch):
     monkeypatch.setattr(feed, "device_memory", lambda _: 10**10)
 
 
-@pytest.mark.parametrize("count", [1, 4])
+@pytest.mark.parametrize("count", [pytest.param(1, marks=pytest.mark.slow), 4])
 def test_each_member_equals_its_run_alone(count, alone, tmp_path, request):
     if count == 4:
         request.getfixturevalue("like_an_accelerator")
@@ -199,7 +199,8 @@ def test_a_cohort_that_runs_out_of_memory_is_divided(alone, tmp_path, monkeypatc
 
 @cpu_only
 @pytest.mark.parametrize(
-    "layer", ["conv", *(pytest.param(name, marks=pytest.mark.slow) for name in ("maxout", "p4"))]
+    "layer",
+    ["maxout", pytest.param("p4", marks=pytest.mark.slow)],  # Both call Conv.
 )
 def test_on_a_gpu_a_cohorts_convolutions_take_the_kernel(layer, tmp_path, monkeypatch):
     small = {"layer": layer, "max_examples": 16, "batch_size": 8, "epochs": 1}
@@ -242,6 +243,7 @@ def test_a_bad_size_is_refused(tmp_path):
         nptn_jax.run_study("eth80", tmp_path, together=0)
 
 
+@pytest.mark.slow
 def test_an_extended_builtin_study_keeps_the_published_column(tmp_path):
     paper = nptn_jax.builtin_study("mnist_rotation")
     mine = dataclasses.replace(

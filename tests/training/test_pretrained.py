@@ -107,7 +107,7 @@ images = np.random.RandomState(0).randint(256, size=(2, 64, 64, 3), dtype=np.uin
 part = {"x_train": images, "y_train": [0, 1], "x_test": ~images, "y_test": [0, 1]}
 data = nptn_jax.load_dataset(part | {"class_names": np.arange(1000)})
 given = given_settings.given_config({"pretrained": sys.argv[1], "dataset": data, "layer": "nptn"})
-spec, _, weights = jobs.make_job(*given, None)
+spec, _, weights, _ = jobs.make_job(*given, None)
 zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), spec.network.variable_shapes)
 variables = origin.starting_variables(weights, spec, zeros)
 assert variables["params"]["conv1"]["kernel"].ndim == 5

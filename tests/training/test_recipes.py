@@ -95,7 +95,7 @@ def test_subsets_are_stratified_and_nested_and_leave_the_test_set_whole():
 def started(origin, **settings):
     """The run that would begin, with its first weights."""
     config, source = given_config({"init_from": origin, **settings})
-    spec, _, weights = make_job(config, source, None)
+    spec, _, weights, _ = make_job(config, source, None)
     run = nptn_jax.Run(origin.workdir, spec, None)
     run.variables = starting_variables(weights, spec, spec.network.initial_variables(1))
     return run

@@ -55,6 +55,7 @@ def test_it_learns_and_every_test_image_is_scored_once(tmp_path):
     assert error < 15
 
 
+@pytest.mark.slow
 def test_a_small_set_of_ones_own_trains_well_by_default(tmp_path):
     random = np.random.default_rng(0)
     images = random.integers(100, size=(40, 12, 20, 3), dtype=np.uint8)

@@ -1,11 +1,12 @@
 """A linear head on fixed features, fitted as a logistic regression."""
 
+import functools
 import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from nptn_jax._src.data import splits
 from nptn_jax._src.data.dataset import Part
@@ -13,6 +14,12 @@ from nptn_jax._src.data.dataset import Part
 USUAL_STRENGTH = 0.03  # scikit-learn's C: a lower one is a stronger penalty
 _FOLDS = 4
 _BIAS_OF_AN_UNSEEN_CLASS = -30.0
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    """Finds the loaded libraries' thread pools once, since that takes longer than a small fit."""
+    return ThreadpoolController()
 
 
 class Head(NamedTuple):
@@ -44,7 +51,7 @@ class Regression(NamedTuple):
             weights = "balanced" if self.balanced else None
             model = LogisticRegression(C=self.strength, class_weight=weights, max_iter=300)
             # On matrices this small, the threads of NumPy and SciPy only wait for each other.
-            with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+            with _thread_pools().limit(limits=1), warnings.catch_warnings(action="ignore"):
                 model.fit((features - mean) / scale, labels)
             signs = np.array([-0.5, 0.5]) if len(present) == 2 else 1  # Two classes get one column.
             kernel[:, present] = model.coef_.T * signs / scale[:, None]

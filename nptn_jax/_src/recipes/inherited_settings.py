@@ -1,5 +1,6 @@
 """Adds the settings that a run takes over from `init_from`, or from `pretrained`."""
 
+import functools
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -16,16 +17,17 @@ from nptn_jax._src.runs.run import Run, stored_spec
 
 def _with_pretrained_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     source, dataset = pretrained.source_name(given["pretrained"]), given.get("dataset")
-    weights, settings = pretrained.describe(source), dict(given)
-    settings.setdefault("model", weights.architecture)
-    if weights.options:
-        settings["model_options"] = {**weights.options, **given.get("model_options", {})}
-    # A frozen run chooses its image size later, from the sizes of the images.
-    if not isinstance(dataset, Dataset) and not given.get("frozen"):
+    # A dry run that names its model and size needs no download, so this is read only on demand.
+    describe = functools.partial(pretrained.describe, source)
+    settings = dict(given)
+    if "model" not in settings:
+        settings["model"] = describe().architecture
+    if settings["model"] == "dinov2":
+        settings["model_options"] = {**describe().options, **given.get("model_options", {})}
+    # A frozen run's size goes by its images.
+    if not (isinstance(dataset, Dataset) or given.get("frozen") or "image_size" in settings):
         is_small = dataset is None or (isinstance(dataset, str) and dataset in DATASETS)
-        settings.setdefault(
-            "image_size", weights.small_image_size if is_small else weights.image_size
-        )
+        settings["image_size"] = describe().small_image_size if is_small else describe().image_size
     return settings | {"pretrained": source}
 
 
