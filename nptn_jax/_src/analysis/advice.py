@@ -94,13 +94,15 @@ def of_symmetry(found: DataSymmetry) -> str:
         return ""
     header = ["Move", "Symmetry?", "Accuracy lost", "Told apart (AUC)", "Class that it ruins"]
     scores = ", ".join(f"{name} {value:.1f}%" for name, value in found.accuracy_by_group.items())
-    helps = f"pooling over {found.helps} ({found.helps.in_words})" if found.helps else "no pooling"
+    helps = "no group clearly helped"
+    if found.helps:
+        helps = f"pooling over {found.helps} ({found.helps.in_words}) helped most"
     return (
         f"### Is it a symmetry?\n\n{markdown_table(header, map(_of_move, found.moves))}\n"
         f"A symmetry costs a linear classifier at most {moves.MOST_LOSS:.0f} points and ruins no "
         f"class, and moved images look like the others, with an AUC of at most {moves.MOST_AUC}. "
         "Brackets hold 95% intervals.\n\n### Does it help?\n\nA group can help without being a "
-        f"symmetry, and the other way round. On the same features, {helps} had the least loss. The "
+        f"symmetry, and the other way round. On the same features, {helps}. The "
         f"balanced accuracies in cross-validation were {scores}; c1 is no pooling.\n"
     )
 

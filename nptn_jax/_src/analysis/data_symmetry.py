@@ -29,7 +29,8 @@ class DataSymmetry:
     Attributes:
         group: The largest group that is a symmetry of the data, or None.
         moves: The evidence for each element. It is empty if the images allow no cross-validation.
-        helps: The group over which pooling the features gave the least loss. It may be another.
+        helps: The group over which pooling the features gave the least loss, if it also raised
+            the accuracy. It may be another.
         accuracy_by_group: The balanced accuracy with the features pooled over each group.
         num_images: How many training images were used.
         weights: The pretrained weights that gave the features, or None for random filters.
@@ -98,5 +99,5 @@ def find(job: Job, source: str | None, shows_progress: bool) -> DataSymmetry:
     trials = choice.CrossValidation(copies, tested, part.labels, folds, regression)
     best = trials.best(groups, counts)
     accuracies = trials.accuracy_by_group(groups, best.num_features)
-    helps = best.group if len(best.group) > 1 else None
+    helps = best.group if accuracies[str(best.group)] > accuracies["c1"] else None
     return DataSymmetry(moves.largest_subgroup(found), found, helps, accuracies, *about)
