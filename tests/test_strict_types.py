@@ -43,7 +43,7 @@ def test_the_layer_and_its_derivatives(implementation, dtype):
 def test_training_steps(settings):
     usual = {"dataset": "cifar10", "rotation": 9, "dtype": "bfloat16"}
     state, _ = steps.trace(nptn_jax.Config(**usual | settings), jax.devices()[:1]).out_info
-    assert {leaf.dtype.name for leaf in jax.tree.leaves(state["params"])} == {"float32"}
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(state.variables["params"])} == {"float32"}
 
 
 @pytest.mark.parametrize("kind", ["scale", "flip", "brightness"])
