@@ -21,7 +21,7 @@ def roc_curve(
     for row, (point, names) in enumerate(sorted(marks.items(), reverse=True)):
         place = 100 * false_rates[point], 100 * true_rates[point]
         ax.plot(*place, marker="o", markersize=4, color=style.color(0))
-        line = {"arrowstyle": "-", "linewidth": 0.4, "color": "grey"}
+        line = {"arrowstyle": "-", "linewidth": 0.4, "color": "grey", "relpos": (0, 0.5)}
         ax.annotate(
             f"threshold {', '.join(names)}", place, (50, 40 - 7 * row), size=8, arrowprops=line
         )
