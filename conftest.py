@@ -32,6 +32,11 @@ def pytest_configure(config):
     os.environ.pop("NPTN_DATA_DIR", None)
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that no worker is left with them at the end."""
+    items.sort(key=lambda item: item.path.name != "test_h100.py")
+
+
 def pytest_collection_finish():
     """Tracing makes many objects, and each collection would look at all the libraries' too."""
     gc.freeze()

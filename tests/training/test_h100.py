@@ -20,12 +20,16 @@ for model in sys.argv[2:]:
     ops = ("nptn_cuda_weight_gradient", "all-reduce", "all-gather")
     print(model, on_tensor_cores, *(op in text for op in ops))
 """
+# These four are slow to compile, and the test of the studies' cohorts compiles them already.
+NOT_IN_A_COHORT = [
+    m for m in MODEL_FAMILIES if m not in ("eth80", "capsnet", "resnet18", "small_resnet")
+]
 WITH_NPTN = [*LAYERED_MODELS, "small_resnet"]
 
 
 @pytest.mark.slow
 @needs_cuda_extra
-@pytest.mark.parametrize(("count", "models"), [(1, ["two_layer"]), (4, MODEL_FAMILIES)])
+@pytest.mark.parametrize(("count", "models"), [(1, ["two_layer"]), (4, NOT_IN_A_COHORT)])
 def test_every_models_step_compiles_for_h100s(count, models):
     options = {"JAX_PLATFORMS": "cpu", "NPTN_CUDA_ARCH": 90, "JAX_DISABLE_MOST_OPTIMIZATIONS": 0}
     out, _ = finish(start("-c", COMPILE, count, *models, **options))

@@ -78,8 +78,8 @@ def member_bytes(spec: RunSpec) -> int:
 def may_share(together: int | None) -> bool:
     """Says whether runs train together here, with `together` as the most that the user allows.
 
-    One run keeps a CPU busy, so there it is not the default. Hosts that are joined split the batch of
-    one run at a time.
+    One run keeps a CPU busy, so there it is not the default. Hosts that are joined split the batch
+    of one run at a time.
     """
     if jax.process_count() > 1:
         return False
