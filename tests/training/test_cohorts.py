@@ -207,6 +207,7 @@ def test_on_a_gpu_a_cohorts_convolutions_take_the_kernel(layer, tmp_path, monkey
     members = [{}, {"seed": 1}]
     expected = train(assigned(tmp_path / "alone", members, **small), together=1)
     monkeypatch.setattr(build, "is_wanted", lambda: True)
+    dispatch.convolve_nodes.clear_cache()
     with cuda_emulator.emulated():
         runs = train(assigned(tmp_path, members, **small))
     dispatch.convolve_nodes.clear_cache()

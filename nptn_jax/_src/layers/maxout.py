@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 from flax import linen as nn
+from flax.linen.dtypes import promote_dtype
 
 from nptn_jax._src.errors import check_count
 from nptn_jax._src.layers import common
@@ -13,19 +14,36 @@ from nptn_jax._src.layers.conv import IMPLEMENTATIONS, apply_conv
 from nptn_jax._src.layers.initializers import filter_sets, uniform_start
 from nptn_jax._src.layers.linen import ConvLike
 from nptn_jax._src.ops.best import first_max
+from nptn_jax._src.ops.conv import nptn_conv
 
 _MOST_UNROLLED_PIECES = 16
+
+
+def _as_nptn(
+    layer: Any, x: jax.Array, geometry: dict[str, Any], params: dict[str, jax.Array]
+) -> jax.Array:
+    """With one input channel, Maxout is an NPTN, whose kernels never store the losing pieces."""
+    bias = params["bias"][None] if "bias" in params else None
+    return nptn_conv(
+        *promote_dtype(x, params["kernel"], bias, dtype=layer.dtype),
+        **geometry,
+        feature_group_count=layer.feature_group_count,
+        precision=layer.precision,
+        implementation=layer.implementation,
+    )
 
 
 def maximum_of_convolutions(
     layer: Any, x: jax.Array, geometry: dict[str, Any], kernel: jax.Array, bias: jax.Array | None
 ) -> jax.Array:
     """Computes a linen or NNX `Maxout`, from its `kernel` (*window, M, N, G) and `bias` (N, G)."""
-    *_, features, pieces = kernel.shape
+    *_, channels, features, pieces = kernel.shape
     groups = layer.feature_group_count
     params = {"kernel": common.masked(kernel, layer.mask)}
     if bias is not None:
         params["bias"] = bias
+    if channels == 1 and layer.implementation != "reference":
+        return _as_nptn(layer, x, geometry, params)
 
     def piece_by_piece(array: jax.Array) -> jax.Array:
         """(..., N, G) to (..., N * G). XLA's CPU code is slow where pieces are interleaved."""
