@@ -96,7 +96,10 @@ class NetworkSettings(Settings):
         "model that takes a group gets it, and any other network has its features pooled.",
     )
     group_pooling: str | None = setting(
-        str, "How features are pooled over the symmetry (mean).", choices=("mean", "max")
+        str,
+        "How features are pooled over the symmetry (mean). test_time trains on the images as they "
+        "are, and takes the mean only to predict.",
+        choices=("mean", "max", "test_time"),
     )
     num_transforms: int | None = setting(
         int, "G, the filters of each node (3 for nptn).", limits=(1, 1024), reaches="layer"

@@ -10,7 +10,7 @@ import pytest
 import nptn_jax
 from nptn_jax import InputError
 from nptn_jax._src.data.dataset import Part
-from nptn_jax._src.heads import features, linear
+from nptn_jax._src.heads import choice, features, linear
 from nptn_jax._src.recipes import pretrained
 from nptn_jax._src.recipes.given_settings import job_in
 from nptn_jax._src.recipes.origin import taken_over
@@ -174,3 +174,17 @@ def test_one_class_alone_neither_chooses_nor_calibrates():
     patients = np.repeat(["a", "b", "c"], 10)
     assert linear.folds_of(Part.of(images, patients == "a", patients)) is None
     assert linear.folds_of(Part.of(images, np.arange(30) % 2, patients)).max() == 2
+
+
+def test_averaging_at_test_time_fits_the_head_to_unmoved_images(tmp_path, monkeypatch):
+    monkeypatch.setattr(choice, "_STRENGTHS", [linear.USUAL_STRENGTH])
+    monkeypatch.setattr(choice, "feature_counts", lambda _, total: [total])
+    images, labels = moved_at_random("d2")
+    options = {"dataset": (images, labels), **FROZEN}
+    plain = nptn_jax.train(tmp_path / "plain", **options)
+    run = nptn_jax.train(tmp_path / "run", symmetry="d2", group_pooling="test_time", **options)
+    assert_close(run.variables, plain.variables, 0)
+    averaged = nptn_jax.evaluate(plain, (images, labels), average="d2")
+    assert run.result["test_error"] == pytest.approx(averaged.error)
+    assert run.result["test_loss"] != pytest.approx(plain.result["test_loss"])
+    assert nptn_jax.check_symmetry(run, "d2")

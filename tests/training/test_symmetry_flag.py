@@ -59,6 +59,14 @@ def test_a_pooled_network_trains_and_stays_invariant(tmp_path):
     assert run.model.apply(run.variables, run.normalize(images[:2, ..., None])).shape == (2, 4)
 
 
+def test_pooling_at_test_time_leaves_training_as_it_is(tmp_path):
+    options = {"dataset": moved_at_random("c2"), "model": Small, "epochs": 1, "progress": False}
+    plain = nptn_jax.train(tmp_path / "plain", **options)
+    run = nptn_jax.train(tmp_path / "run", symmetry="c2", group_pooling="test_time", **options)
+    assert_close(run.variables["params"], plain.variables["params"])
+    assert nptn_jax.check_symmetry(run, "c2") and not nptn_jax.check_symmetry(plain, "c2")
+
+
 def test_quarter_turns_of_oblong_images_are_refused(tmp_path):
     data = np.uint8(50 * abs(normal(0, 20, 6, 8))), np.arange(20) % 2
     with pytest.raises(InputError, match="d4 needs square images"):

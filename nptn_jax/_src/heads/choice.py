@@ -79,7 +79,8 @@ class CrossValidation:
         copies = self._copies[elements, :, : candidate.num_features]
         regression = self._regression._replace(strength=candidate.strength)
         features = group_pooling.pooled(copies, self._pooling)
-        logits = regression.out_of_fold(features, self._labels, self._folds)
+        learned = copies[0] if self._pooling == group_pooling.TEST_TIME else features
+        logits = regression.out_of_fold(learned, self._labels, self._folds, scored=features)
         counts = linear.is_learnable(self._labels, self._folds)
         logits, labels = logits[counts], self._labels[counts]
         found = predictions.from_logits(logits, labels)
@@ -115,7 +116,7 @@ class FittedHead(NamedTuple):
         group: What the features are pooled over.
         temperature: Calibrates it. It is None if the images allow no cross-validation.
         accuracy_by_group: The balanced accuracy out of fold, of each group that was tried.
-        features: (N, F), pooled, of the images that it was fitted on.
+        features: (N, F), what it was fitted on.
     """
 
     head: Head
@@ -142,17 +143,18 @@ def fit_head(spec: RunSpec, network: FrozenNetwork, train: Part) -> FittedHead:
         sample = train.subset(splits.interleaved(train)[:_MOST_IMAGES_TO_CHOOSE_ON])
     copies, folds = network.copies(sample, widest), linear.folds_of(sample)
 
-    total = copies.shape[-1]
+    total, pooling = copies.shape[-1], spec.config.group_pooling
     chosen, temperature = Candidate(groups[0], total), None
     accuracies: dict[str, float] = {}
     if folds is not None:
-        pooling = spec.config.group_pooling
         trials = CrossValidation(copies, widest, sample.labels, folds, regression, pooling)
         chosen = trials.best(groups, feature_counts(spec, total))
         temperature = trials.trial(chosen).temperature
         accuracies = trials.accuracy_by_group(groups, chosen.num_features)
 
-    features = network.pooled(train, chosen.group)
+    features = network.pooled(
+        train, Group(1) if pooling == group_pooling.TEST_TIME else chosen.group
+    )
     regression = regression._replace(strength=chosen.strength)
     head = regression.fit(features[:, : chosen.num_features], train.labels)
     kernel = np.pad(head.kernel, [(0, total - chosen.num_features), (0, 0)])

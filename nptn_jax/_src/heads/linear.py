@@ -67,12 +67,20 @@ class Regression(NamedTuple):
             yield held, self.fit(features[~held], labels[~held])
 
     def out_of_fold(
-        self, features: np.ndarray, labels: np.ndarray, folds: np.ndarray
+        self,
+        features: np.ndarray,
+        labels: np.ndarray,
+        folds: np.ndarray,
+        scored: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Returns each image's logits (N, classes), from a head that has not seen its fold."""
+        """Returns each image's logits (N, classes), from a head that has not seen its fold.
+
+        The heads are fitted to `features`, and applied to `scored` if that is given.
+        """
+        scored = features if scored is None else scored
         logits = np.zeros((len(labels), self.num_classes), np.float32)
         for held, head in self.by_fold(features, labels, folds):
-            logits[held] = head.logits(features[held])
+            logits[held] = head.logits(scored[held])
         return logits
 
 

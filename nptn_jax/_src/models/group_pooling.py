@@ -16,6 +16,7 @@ from nptn_jax._src.names import GROUP_MOVES
 from nptn_jax._src.transformations.groups import Group
 
 Array = TypeVar("Array", jax.Array, np.ndarray)
+TEST_TIME = "test_time"  # the pooling that training does without
 
 
 def copies_of(images: jax.Array, group: Group) -> jax.Array:
@@ -70,8 +71,10 @@ class GroupPooled(nn.Module):
                 args = shared.reshape(args[0].shape), *args[1:]
             return method(*args, **kwargs)
 
+        mode = dict.fromkeys(self.takes_train_as, train)
+        if train and self.pooling == TEST_TIME:
+            return self.network(images, **mode)
         with nn.intercept_methods(pool_before_the_head):
-            mode = dict.fromkeys(self.takes_train_as, train)
             scores = self.network(copies_of(images, self.group), **mode)
         # The copies' scores are equal, unless dropout follows or something bypasses the head.
         return by_copy(scores, self.group).mean(axis=0)
