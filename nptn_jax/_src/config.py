@@ -61,9 +61,16 @@ class DataSettings(Settings):
         "Train on this many images of all classes, and test on all. More only adds images.",
         limits=_IMAGES,
     )
+    draw: int | None = setting(
+        int,
+        "Which images train_examples takes (0). Draws share none while the training part lasts.",
+        limits=(0, 10**6),
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.draw is not None and not self.train_examples:
+            raise InputError("draw applies only with train_examples")
         if self.dataset and self.split and self.dataset != "eth80":
             raise InputError("split applies only to the dataset eth80")
         if self.fold and not (len(self.fold) == 2 and self.fold[0] <= self.fold[1] > 1):

@@ -92,6 +92,21 @@ def test_subsets_are_stratified_and_nested_and_leave_the_test_set_whole():
         nptn_jax.load_dataset(data, train_examples=201)
 
 
+def test_draws_have_the_same_classes_and_share_no_image_while_there_are_enough():
+    labels = np.repeat([0, 1, 2], [200, 45, 5])
+    data = np.arange(250, dtype=np.uint8)[:, None, None] * np.ones((2, 2), np.uint8), labels
+    usual, *draws = (
+        nptn_jax.load_dataset(data, train_examples=50, draw=draw).train
+        for draw in (None, *range(5))
+    )
+    assert np.array_equal(usual.images, draws[0].images)
+    assert [np.bincount(draw.labels).tolist() for draw in draws] == 5 * [[40, 9, 1]]
+    assert len({value for draw in draws[:4] for value in draw.images.flat}) == 200
+    assert np.array_equal(draws[4].images, draws[0].images)
+    with pytest.raises(InputError, match="draw applies only with train_examples"):
+        nptn_jax.load_dataset(data, draw=1)
+
+
 def started(origin, **settings):
     """The run that would begin, with its first weights."""
     config, source = given_config({"init_from": origin, **settings})

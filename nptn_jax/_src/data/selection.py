@@ -58,7 +58,7 @@ def split(
             )
         train, validation = hold_out(train, settings.validation_fraction)
     if settings.train_examples:
-        train = splits.stratified(train, settings.train_examples)
+        train = splits.stratified(train, settings.train_examples, settings.draw or 0)
     data = Dataset(
         *found[:2], train, test, validation, _settings=data_settings(settings), _source=found
     )

@@ -124,10 +124,19 @@ def _check_room(name: str, count: int, part: Part, most: float) -> None:
         )
 
 
-def stratified(part: Part, count: int) -> Part:
-    """`count` examples, with the classes in proportion. A larger count only adds to them."""
+def stratified(part: Part, count: int, draw: int = 0) -> Part:
+    """Takes `count` examples, with the classes in proportion.
+
+    In the first draw, a larger count only adds to them. Each later draw takes the next examples of
+    each class, and starts over at its end.
+    """
     _check_room("train_examples", count, part, len(part))
-    return part.subset(np.sort(interleaved(part)[:count]))
+    order = interleaved(part)
+    chosen = [
+        np.roll(order[part.labels[order] == label], -draw * size)[:size]
+        for label, size in enumerate(np.bincount(part.labels[order[:count]]))
+    ]
+    return part.subset(np.sort(np.concatenate(chosen)))
 
 
 def at_most(part: Part, count: int, needs_every_class: bool) -> Part:
