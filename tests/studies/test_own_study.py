@@ -119,6 +119,32 @@ def test_sizes_have_their_own_seeds_and_are_drawn_as_curves(trained, tmp_path):
     assert len(plan_study(study, seeds=1)) == len(plan_study(study, preset="smoke")) == 4
 
 
+def test_seeds_that_draw_their_own_images_share_a_row(trained, tmp_path):
+    study = Study(name="s", variants=LAYERS, settings={"train_examples": 40}, redraws=True)
+    report = nptn_jax.run_study(study, tmp_path)
+    checksums = [spec.data_checksum for spec in trained]
+    assert (len(set(checksums)), checksums[:3]) == (3, checksums[3:])
+    assert (list(report.figures), cells(report, "seeds")) == (["s"], [(3,), (3,)])
+
+
+def test_a_variant_may_have_fewer_seeds_and_conditions(trained, tmp_path):
+    variants = {"all": {}, "costly": {"layer": "conv", "seeds": 2, "conditions": [40]}}
+    sizes = {count: {"train_examples": count, "seeds": 3} for count in (40, 80)}
+    study = Study(name="s", variants=variants, conditions=sizes)
+    rows = nptn_jax.run_study(study, tmp_path).rows
+    assert [
+        (row["variant"], row["condition"], row["seeds"], row["unfinished"]) for row in rows
+    ] == [
+        ("all", "40", 3, False),
+        ("costly", "40", 2, False),
+        ("all", "80", 3, False),
+    ]
+    with pytest.raises(InputError, match="none of these variants runs under these conditions"):
+        plan_study(study, variants=["costly"], conditions=[80])
+    with pytest.raises(InputError, match="condition of costly"):
+        Study(name="s", variants=variants)
+
+
 def test_a_tuned_cell_stays_in_one_shard_and_a_fixed_setting_is_not_tuned():
     variants = {"a": {}, "b": {"learning_rate": 1}}
     study = Study(name="s", variants=variants, seeds=2, tune={"learning_rate": [1, 2]})

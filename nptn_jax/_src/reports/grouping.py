@@ -9,7 +9,7 @@ from nptn_jax._src.reports import plain_runs
 from nptn_jax._src.reports.records import Record
 from nptn_jax._src.reports.tables import Table
 from nptn_jax._src.setting_rules import searches
-from nptn_jax._src.studies.study import Study, cell_grid, cell_settings, score_key
+from nptn_jax._src.studies.study import Study, cell_grid, cell_settings, has_cell, score_key
 
 
 def _groups(records: Iterable[Record], key: Callable[[Record], object]) -> list[list[Record]]:
@@ -26,6 +26,8 @@ def _fits(record: Record, study: Study) -> bool:
     if study.name != own.name or cell[0] not in study.all_variants:
         return False
     if cell[1] not in study.conditions or score_key(study) not in record.result:
+        return False
+    if not has_cell(study, *cell) or study.redraws != own.redraws:
         return False
     grid, tuned = cell_grid(study, *cell), record.position.tuned
     return (
@@ -63,6 +65,7 @@ def _by_data(study: Study, records: list[Record]) -> list[list[Record]]:
 
     def version(record: Record) -> int:
         own = {**study.all_variants[record.position.variant], **record.position.tuned}
+        own["draw"] = record.config.draw
         data = record.position.condition, [own.get(name) for name in DataSettings.names()]
         holds_out = searches(record.config.augment)  # It sets validation images aside by itself.
         cell = cell_settings(study, record.position.variant, record.position.condition)
@@ -80,19 +83,19 @@ def _by_recipe(study: Study, records: list[Record]) -> list[list[Record]]:
     """Separates records, so that no row pools runs with different code, first weights or defaults.
 
     The newest runs fill the first table. Rows whose BatchNorm statistics differ share no table
-    either, unless the study chose those statistics.
+    either, unless the study chose those statistics. A frozen run has no choice of them.
     """
 
     def statistics(record: Record) -> str | None:
         own = cell_settings(study, record.position.variant, record.position.condition)
         chosen = own.get("batch_statistics") == record.config.batch_statistics
-        return (
-            None if chosen or "batch_statistics" in study.tune else record.config.batch_statistics
-        )
+        if chosen or "batch_statistics" in study.tune or record.config.frozen:
+            return None
+        return record.config.batch_statistics
 
     def recipe(record: Record) -> object:
         free = {"seed", "dataset", "init_from", "pretrained", "implementation", "epochs"}
-        free |= {"validation_fraction"}  # The data's checksum already shows a change in it.
+        free |= {"validation_fraction", "draw"}  # The data's checksum already shows a change there.
         config = {name: value for name, value in vars(record.config).items() if name not in free}
         return config, record.result["checksums"]
 

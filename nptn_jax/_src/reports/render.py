@@ -22,13 +22,13 @@ CSV_HEADER = (
     *("paper", "quoted", "mean", "deviation", "seeds", "unfinished", "filters", "parameters"),
     *("difference", "interval_low", "interval_high", "verdict"),
     *("condition_label", "variant_label", "tuned", "multiply_adds", "step_ms"),
-    *("balanced_accuracy", "auc", "majority_accuracy", "train_seconds"),
+    *("balanced_accuracy", "auc", "majority_accuracy", "train_seconds", "error", "chosen_groups"),
 )
 # Maps column headings to the further metrics. A study's own metric has the column "Ours".
 _OTHER_SCORES = {
     metric.title[0].upper() + metric.title[1:]: metric
     for metric in METRICS.values()
-    if metric.name not in ("loss", "error", "accuracy")
+    if metric.name not in ("loss", "accuracy")
 }
 _COSTS = {
     "Filters": ("num_filters", "{:,}"),
@@ -37,7 +37,15 @@ _COSTS = {
     "Step (ms)": ("step_ms", "{:,.1f}"),
     "Run (s)": ("train_seconds", "{:,.0f}"),
 }
-_ONLY_IF_FILLED = ("Published", "Tuned", "Multiply-adds", "Step (ms)", "Run (s)", *_OTHER_SCORES)
+_ONLY_IF_FILLED = (
+    "Published",
+    "Tuned",
+    "Groups chosen",
+    "Multiply-adds",
+    "Step (ms)",
+    "Run (s)",
+    *_OTHER_SCORES,
+)
 _LATEX = {sign: "\\" + sign for sign in "%_&#${}"} | {
     "±": r"$\pm$",
     "°": r"$^\circ$",
@@ -73,7 +81,7 @@ def _cell_text(table: Table, cell: Cell) -> dict[str, str]:
     for column, (key, form) in _COSTS.items():
         row[column] = "" if (value := cell.median(key)) is None else form.format(value)
     for column, metric in _OTHER_SCORES.items():
-        if metric.name != study.metric:
+        if metric.name not in (study.metric, METRICS[study.metric].complement_of):
             row[column] = metric.number(cell.mean_of(f"{study.part}_{metric.name}"))
     if gap := table.difference(cell):
         row["Difference"] = difference_text(study, gap)
@@ -90,6 +98,7 @@ def _text_rows(table: Table, escape: Callable[[str], str]) -> tuple[list[str], l
                 "condition": study.conditions[cell.condition]["label"],
                 "Network": study.all_variants[cell.variant]["label"],
                 "Tuned": cell.tuned,
+                "Groups chosen": cell.chosen_groups,
             }
             rows.append({k: escape(str(v)) for k, v in names.items()} | _cell_text(table, cell))
     first = escape(str(next(iter(study.conditions.values()))["label"]))
@@ -101,8 +110,8 @@ def _text_rows(table: Table, escape: Callable[[str], str]) -> tuple[list[str], l
         }
         rows.append({"condition": first, **quoted})
     columns = ["condition"] if study.condition_title else []
-    columns += ["Network", "Tuned", "Published", "Ours", "Seeds", *_COSTS, "Difference", "Verdict"]
-    columns += _OTHER_SCORES
+    columns += ["Network", "Tuned", "Groups chosen", "Published", "Ours", "Seeds", *_COSTS]
+    columns += ["Difference", "Verdict", *_OTHER_SCORES]
     columns = [c for c in columns if c not in _ONLY_IF_FILLED or any(row.get(c) for row in rows)]
     header = [escape(study.condition_title) if c == "condition" else c for c in columns]
     return header, [[row.get(column, "") for column in columns] for row in rows]

@@ -87,7 +87,7 @@ def _by_training_size(table: Table) -> dict[str, Any]:
             return {}
         lines = {}
         for variant in table.variants:
-            cells = [table.cells[variant, name] for name in names]
+            cells = [table.cells[variant, name] for name in names if (variant, name) in table.cells]
             scores = {cell.median("num_train") or 0: cell.values for cell in cells if cell.values}
             lines[str(study.all_variants[variant]["label"])] = dict(sorted(scores.items()))
         label = str(study.conditions[names[0]]["label"])
@@ -106,11 +106,12 @@ def table_figure(table: Table) -> Any:
     for number, (condition, settings) in enumerate(study.conditions.items()):
         rows = []
         for variant in table.variants:
-            cell = table.cells[variant, condition]
+            cell = table.cells.get((variant, condition))
+            scores = (cell.values, cell.paper, cell.unfinished) if cell else ()
             kind = "baseline" if variant == study.baseline else "variant"
             kind = "control" if variant in study.optional.get("controls", ()) else kind
             label = str(study.all_variants[variant]["label"])
-            rows.append(results.Row(label, kind, cell.values, cell.paper, cell.unfinished))
+            rows.append(results.Row(label, kind, *scores))
         for name, value in study.quoted.items():
             published = None if number else value
             rows.append(results.Row(f"{name} (quoted)", "quoted", published=published))

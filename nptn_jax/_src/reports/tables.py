@@ -12,7 +12,7 @@ from nptn_jax._src.reports import repeats
 from nptn_jax._src.reports.records import Record
 from nptn_jax._src.reports.statistics import Difference, Pool, compare
 from nptn_jax._src.scoring.metrics import METRICS
-from nptn_jax._src.studies.study import Claim, Study, best_trial, score
+from nptn_jax._src.studies.study import Claim, Study, best_trial, has_cell, score
 from nptn_jax._src.text import counted
 
 
@@ -44,6 +44,12 @@ class Cell:
         tuned = self.records[0].position.tuned if self.records else {}
         options = (v.items() if isinstance(v, Mapping) else [(k, v)] for k, v in tuned.items())
         return ", ".join(f"{name}={value}" for items in options for name, value in items)
+
+    @property
+    def chosen_groups(self) -> str:
+        """Lists the group that symmetry="auto" chose for each seed."""
+        results = (record.result for record in self.records)
+        return ", ".join(filter(None, (result.get("chosen_symmetry") for result in results)))
 
     def mean_of(self, key: str) -> float | None:
         """Returns the mean of a score, or None if there is no record or some record lacks it."""
@@ -91,8 +97,8 @@ class Table:
 
     @property
     def _lengths(self) -> list[int]:
-        """Lists the runs' epochs. Short tuning trials count only while there is no other run."""
-        whole = [record for record in self.records if not record.position.cut_short]
+        """Lists the runs' epochs. Short trials and frozen runs count only if there is no other."""
+        whole = [r for r in self.records if not (r.position.cut_short or r.config.frozen)]
         return [record.config.epochs for record in whole or self.records]
 
     @property
@@ -109,7 +115,8 @@ class Table:
 
     @property
     def short(self) -> bool:
-        return self.smoke or self.epochs < self._full_epochs
+        takes_steps = not all(record.config.frozen for record in self.records)
+        return self.smoke or (takes_steps and self.epochs < self._full_epochs)
 
     @property
     def extended(self) -> bool:
@@ -120,6 +127,8 @@ class Table:
         least = min(self._lengths)
         text = f"{least} to " if least < self.epochs else ""
         text += counted(self.epochs, "epoch")
+        if any(frozen := [record.config.frozen for record in self.records]):
+            text = "frozen" if all(frozen) else f"frozen, or {text}"
         averaged = f", averaged over {self.draws} draws" if self.draws else ""
         if self.smoke:
             return f"smoke test, {text} on a few images{averaged}"
@@ -155,7 +164,7 @@ class Table:
         planned = max(record.position.seeds for record in self.records)
         cells = {}
         for number, condition in enumerate(self.study.conditions):
-            for variant in self.variants:
+            for variant in (v for v in self.variants if has_cell(self.study, v, condition)):
                 records = self._counted(runs[variant, condition])
                 values = tuple(score(self.study, record.result) for record in records)
                 published = self.study.published.get(variant)

@@ -11,7 +11,14 @@ from nptn_jax._src.config import Config
 from nptn_jax._src.errors import InputError, check_choice, check_count
 from nptn_jax._src.recipes.given_settings import given_config
 from nptn_jax._src.recipes.resolve import components_of
-from nptn_jax._src.studies.study import MAX_SEEDS, Study, cell_grid, cell_settings
+from nptn_jax._src.studies.study import (
+    MAX_SEEDS,
+    Study,
+    cell_grid,
+    cell_seeds,
+    cell_settings,
+    has_cell,
+)
 
 _SMOKE_EXAMPLES = 200
 _MAX_TRIALS = 10_000
@@ -69,14 +76,17 @@ def _for_its_layer(
     return taken
 
 
+def _with_seed(run: PlannedRun, seed: int, redraws: bool) -> PlannedRun:
+    keys = ["seed", "draw"] if redraws and run.settings.get("train_examples") else ["seed"]
+    return dataclasses.replace(run, settings={**run.settings, **dict.fromkeys(keys, seed)})
+
+
 def _jobs(
-    first: PlannedRun, grid: Mapping[str, Sequence[Any]], tune_epochs: int | None
+    study: Study, first: PlannedRun, grid: Mapping[str, Sequence[Any]]
 ) -> list[list[PlannedRun]]:
     """Lists a cell's runs, in the groups that one shard must run: seeds wait for all trials."""
-    runs = [
-        dataclasses.replace(first, settings={**first.settings, "seed": seed})
-        for seed in range(first.seeds)
-    ]
+    runs = [_with_seed(first, seed, study.redraws) for seed in range(first.seeds)]
+    first, tune_epochs = runs[0], study.tune_epochs
     if not grid:
         return [[run] for run in runs]
     check_count("the combinations to tune", math.prod(map(len, grid.values())), 1, _MAX_TRIALS)
@@ -134,17 +144,22 @@ def plan(
     forced |= {"epochs": epochs} if epochs else {}
 
     jobs = []
-    for condition, variant in itertools.product(columns, rows):
+    cells = [(row, column) for column in columns for row in rows if has_cell(study, row, column)]
+    if not cells:
+        raise InputError("none of these variants runs under these conditions")
+    for variant, condition in cells:
         own = cell_settings(study, variant, condition)
         settings = ({"epochs": usual_epochs} if usual_epochs else {}) | own | forced
+        if own.get("frozen") and "epochs" not in own:  # The study's length is for its other runs.
+            settings.pop("epochs", None)
         grid = {k: v for k, v in cell_grid(study, variant, condition).items() if k not in forced}
         try:
             taken = _for_its_layer(settings, reduction, implementation)
             settings |= {name: value for name, value in taken.items() if value != "sum"}
             applied = overrides | {"reduction": taken.get("reduction")}
-            count = seeds or study.conditions[condition].get("seeds", usual_seeds)
+            count = seeds or cell_seeds(study, variant, condition, usual_seeds)
             first = PlannedRun(variant, condition, settings, count, applied)
-            jobs += _jobs(first, grid, study.tune_epochs)
+            jobs += _jobs(study, first, grid)
             for run in jobs[-1]:
                 _ = run.config  # A bad value to tune is refused before any run.
         except InputError as error:

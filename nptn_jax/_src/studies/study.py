@@ -12,6 +12,7 @@ from nptn_jax._src.transformations.averaging import MAX_DRAWS
 
 Settings = Mapping[str, Any]
 MAX_SEEDS = 1000
+_OF_A_VARIANT = ("seeds", "conditions")  # These are no settings of a run.
 
 
 class Claim(NamedTuple):
@@ -36,7 +37,8 @@ class Study:
 
     Settings are the keywords of `train` that are fields of `Config`. A run gets the study's, then
     its condition's, then its variant's. A variant or condition may also have a "label" to show, and
-    a condition its own number of "seeds".
+    its own number of "seeds", of which the lower counts. A variant may list the only "conditions"
+    under which it runs.
 
     Attributes:
         name: Of the study's figure files.
@@ -45,6 +47,7 @@ class Study:
         settings: What all runs share.
         baseline: The variant that the others are compared with. The default is the first.
         seeds: How many, from 0.
+        redraws: Whether each seed also has its own `draw` of the `train_examples`.
         tune: The values to try, by setting. Each variant and condition tries all combinations
             with seed 0, and runs its other seeds with the best on validation data. It does not
             tune a setting that it fixes itself.
@@ -75,6 +78,7 @@ class Study:
     settings: Settings = _empty()
     baseline: str = ""
     seeds: int = 3
+    redraws: bool = False
     tune: Mapping[str, Sequence[Any]] = _empty()
     tune_epochs: int | None = None
     average: int | None = None
@@ -92,7 +96,7 @@ class Study:
 
     def __post_init__(self) -> None:
         _check_name("a study's name", self.name)
-        variants = _choices("variant", self.variants)
+        variants = _choices("variant", self.variants, *_OF_A_VARIANT)
         conditions = _choices("condition", self.conditions or {"standard": {}}, "seeds")
         normal = {
             "variants": variants,
@@ -100,7 +104,9 @@ class Study:
             "baseline": str(self.baseline or next(iter(variants))),
             "title": self.title or self.name,
             "condition_title": self.condition_title or ("Condition" if len(conditions) > 1 else ""),
-            "optional": {k: _choices("variant", group) for k, group in self.optional.items()},
+            "optional": {
+                k: _choices("variant", group, *_OF_A_VARIANT) for k, group in self.optional.items()
+            },
             "claims": tuple(Claim(*claim) for claim in self.claims),
         }
         vars(self).update(normal)
@@ -122,8 +128,11 @@ class Study:
             check_count("tune_epochs", self.tune_epochs, 1, 100_000)
         if self.average is not None:
             check_count("average", self.average, 1, MAX_DRAWS)
-        for settings in self.conditions.values():
-            check_count("a condition's seeds", settings.get("seeds", 1), 1, MAX_SEEDS)
+        for name, settings in (*self.conditions.items(), *self.all_variants.items()):
+            check_count(f"the seeds of {name}", settings.get("seeds", 1), 1, MAX_SEEDS)
+            if not isinstance(listed := settings.get("conditions", ()), list | tuple):
+                raise InputError(f"the conditions of {name} must be a list, got {listed!r}")
+            check_names(f"condition of {name}:", list(map(str, listed)), self.conditions)
         check_names("variant in published", self.published, self.all_variants)
         for name, values in self.published.items():
             if len(values) != len(self.conditions):
@@ -168,7 +177,17 @@ def _choices(what: str, given: Any, *more: str) -> dict[str, Settings]:
 
 def cell_settings(study: Study, variant: str, condition: str) -> dict[str, Any]:
     settings = {**study.settings, **study.conditions[condition], **study.all_variants[variant]}
-    return {name: value for name, value in settings.items() if name not in ("label", "seeds")}
+    return {k: value for k, value in settings.items() if k not in ("label", *_OF_A_VARIANT)}
+
+
+def has_cell(study: Study, variant: str, condition: str) -> bool:
+    """Says whether a variant runs under a condition."""
+    return condition in map(str, study.all_variants[variant].get("conditions", [condition]))
+
+
+def cell_seeds(study: Study, variant: str, condition: str, usual: int) -> int:
+    owners = study.conditions[condition], study.all_variants[variant]
+    return min((owner["seeds"] for owner in owners if "seeds" in owner), default=usual)
 
 
 def cell_grid(study: Study, variant: str, condition: str) -> dict[str, Sequence[Any]]:
