@@ -7,6 +7,7 @@ import types
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import nptn_jax
 from nptn_jax import InputError, Study, plan_study
@@ -125,6 +126,15 @@ def test_seeds_that_draw_their_own_images_share_a_row(trained, tmp_path):
     checksums = [spec.data_checksum for spec in trained]
     assert (len(set(checksums)), checksums[:3]) == (3, checksums[3:])
     assert (list(report.figures), cells(report, "seeds")) == (["s"], [(3,), (3,)])
+
+    errors = {"conv": [10, 20, 30], "nptn": [9, 18.9, 28.7]}
+    for path in tmp_path.glob("*/result.json"):
+        record = files.read_record(path)
+        error = errors[record["study"]["variant"]][record["config"]["seed"]]
+        files.write_record(path, record | {"test_error": error})
+    _, found = cells(nptn_jax.report(tmp_path), "interval_low", "interval_high")
+    paired = stats.ttest_rel(errors["nptn"], errors["conv"]).confidence_interval()
+    assert found == pytest.approx(tuple(paired))
 
 
 def test_a_variant_may_have_fewer_seeds_and_conditions(trained, tmp_path):

@@ -126,6 +126,8 @@ def _caption(table: Table) -> str:
     if any(record.position.tuned for record in table.records):
         tuned = f" Tuned values were chosen on validation data, with seed 0{length}."
     text = f"{metric_title(study)}; {table.schedule}. The baseline is {baseline}.{tuned}"
+    if study.redraws:
+        text += " Each seed has its own draw of the training images, so differences are paired."
     return f"{text} {study.note}".strip()
 
 

@@ -51,6 +51,14 @@ class Cell:
         results = (record.result for record in self.records)
         return ", ".join(filter(None, (result.get("chosen_symmetry") for result in results)))
 
+    def less(self, other: "Cell") -> list[float]:
+        """Subtracts the other cell's score of each seed that both have."""
+        ours, theirs = (
+            {record.config.seed: value for record, value in zip(c.records, c.values, strict=True)}
+            for c in (self, other)
+        )
+        return [value - theirs[seed] for seed, value in ours.items() if seed in theirs]
+
     def mean_of(self, key: str) -> float | None:
         """Returns the mean of a score, or None if there is no record or some record lacks it."""
         known = [record.result.get(key) for record in self.records]
@@ -214,10 +222,12 @@ class Table:
         other = rival.values if isinstance(rival, Cell) else rival
         if not self._gets_verdict(cell, rival):
             return Difference(float(np.mean(cell.values) - np.mean(other)), None, "")
+        higher_is_better = METRICS[self.study.metric].higher_is_better
+        if self.study.redraws and isinstance(rival, Cell):
+            # Both sides had the same draws, whose luck cancels in each seed's difference.
+            return compare(cell.less(rival), 0.0, higher_is_better, comparisons)
         pool = Pool.of(c.values for c in self.cells.values() if c.condition == cell.condition)
-        return compare(
-            cell.values, other, METRICS[self.study.metric].higher_is_better, comparisons, pool
-        )
+        return compare(cell.values, other, higher_is_better, comparisons, pool)
 
     def difference(self, cell: Cell) -> Difference | None:
         """Returns a cell's difference from the baseline, or None if a side was not run.

@@ -47,7 +47,8 @@ class Study:
         settings: What all runs share.
         baseline: The variant that the others are compared with. The default is the first.
         seeds: How many, from 0.
-        redraws: Whether each seed also has its own `draw` of the `train_examples`.
+        redraws: Whether each seed also has its own `draw` of the `train_examples`. Variants are
+            then compared seed by seed.
         tune: The values to try, by setting. Each variant and condition tries all combinations
             with seed 0, and runs its other seeds with the best on validation data. It does not
             tune a setting that it fixes itself.
