@@ -11,7 +11,7 @@ from tqdm import tqdm
 import nptn_jax
 from nptn_jax import InputError
 from nptn_jax._src import progress
-from nptn_jax._src.training import feed
+from nptn_jax._src.training import feed, steps
 from tests.helpers import TINY, assert_close, cpu_only, uncalibrated
 
 
@@ -131,3 +131,13 @@ def test_predict_takes_other_sizes_and_refuses_floats(tiny_run):
             tiny_run.predict(bad)
     with pytest.raises(InputError, match=r"batch of \(28, 28, 1\)"):
         tiny_run(images[:, 1:])
+
+
+def test_a_cpus_step_is_in_no_loop(tiny_run):
+    """XLA's convolutions are fast on a CPU only outside loops, even those that run once."""
+    spec, ids = tiny_run.spec, np.zeros((feed.CPU_STEPS, 16), np.int32)
+    state = steps.initial_state(spec, tiny_run.variables)
+    arrays = steps.Recipe.of(spec), state, np.zeros((16, 784), np.uint8), steps.Batch(ids, ids, ids)
+    program = jax.make_jaxpr(lambda *given: steps.train_steps(steps.Program.of(spec), *given, None))
+    primitives = {equation.primitive.name for equation in program(*arrays).eqns}
+    assert "dot_general" in primitives and not primitives & {"scan", "while"}

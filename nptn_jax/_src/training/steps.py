@@ -227,8 +227,10 @@ def train_steps(
             stepped = jax.tree.map(functools.partial(jnp.where, batch.ids[0] >= 0), stepped, state)
         return stepped, None
 
+    if count == 1:  # Even in an unrolled scan, a CPU differentiates convolutions 40 times slower.
+        return step(state, jax.tree.map(lambda array: array[0], batches))[0]
     # The number of steps is a constant: a GPU would else report to the host after each.
-    return jax.lax.scan(step, state, batches, unroll=count == 1)[0]
+    return jax.lax.scan(step, state, batches)[0]
 
 
 class ScoringProgram(NamedTuple):
