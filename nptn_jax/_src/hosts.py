@@ -28,7 +28,7 @@ def on_first_host(action: Callable[[], Result]) -> Result:
     if is_first_host():
         try:
             payload = serialization.msgpack_serialize({"result": action()})
-        except (NptnError, OSError) as error:
+        except BaseException as error:  # The others must not be left waiting, whatever it is.
             payload, failure = serialization.msgpack_serialize({"error": str(error)}), error
     size = int(multihost_utils.broadcast_one_to_all(np.int32(len(payload))))
     words = np.frombuffer(payload.ljust(size + -size % 4, b"\0"), np.uint32)

@@ -117,6 +117,28 @@ def test_two_hosts_equal_one_and_resume_after_one_is_stopped(stop, tmp_path):
     np.testing.assert_allclose(losses(run), losses(alone), rtol=1e-3)
 
 
+FAILING_CALLBACK = """
+import sys, nptn_jax
+from nptn_jax._src.hosts import join_hosts
+address, host, folder = sys.argv[1:]
+join_hosts(address, 2, int(host))
+from tests.helpers import TINY
+study = nptn_jax.Study(name="s", variants={"one": {}}, settings=TINY, seeds=2)
+try:
+    nptn_jax.run_study(study, folder, callback=lambda _, run: 1 / run.config.seed)
+except nptn_jax.NptnError as error:
+    print(error)
+"""
+
+
+@slow
+def test_an_error_on_the_first_host_ends_only_that_run_on_both(tmp_path):
+    address = free_address()
+    hosts = [start("-c", FAILING_CALLBACK, address, host, tmp_path) for host in range(2)]
+    assert all("1 of 2 runs failed" in finish(process)[0] for process in hosts)
+    assert [path.parent.name[-14:-9] for path in tmp_path.glob("*/result.json")] == ["seed1"]
+
+
 def test_sigterm_ends_a_host_that_has_joined_but_is_not_training():
     code = f"""
 import os, signal, time

@@ -4,6 +4,7 @@ Whatever ends one member, such as its divergence or an error in its callback, sp
 """
 
 import contextlib
+import functools
 import signal
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -172,18 +173,22 @@ class Driver:
 
     def _call_back(self, members: Sequence[int]) -> None:
         """Calls the user's function for these members. One whose call raises is saved first."""
-        if not (self._options.callback and members):
+        if not (members and (callback := self._options.callback)):
             return
         states = self._states()
-        for member in members if hosts.is_first_host() else ():
+
+        def call(member: int) -> None:
             recorder = self._recorders[member]
             run = Run(recorder.folder, recorder.job.spec, None)
             run.variables = states[member].variables
+            callback(dict(recorder.history[-1]), run)
+
+        for member in members:
             with self._sparing_the_others(member):
                 try:
-                    self._options.callback(dict(recorder.history[-1]), run)
+                    hosts.on_first_host(functools.partial(call, member))
                 except Exception:
-                    recorder.save(states[member])
+                    self._recorders[member].save(states[member])
                     raise
                 except BaseException:  # such as KeyboardInterrupt, which ends them all
                     self._save({*members, *self._position.active})

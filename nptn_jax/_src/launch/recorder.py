@@ -168,11 +168,11 @@ class Recorder(contextlib.ExitStack):
             np.isfinite(a).all() for a in jax.tree.leaves([state.variables, state.optimizer])
         ):
             raise self.divergence()
-        if hosts.is_first_host():
-            search = {"search": self.search.state} if self.search else {}
-            arrays = checkpoints.to_arrays(_as_stored(state) | search)
-            record = {"history": self.history, "train_seconds": self.seconds}
-            checkpoints.save(self.folder / workdir.CHECKPOINTS, arrays, record)
+        search = {"search": self.search.state} if self.search else {}
+        arrays = checkpoints.to_arrays(_as_stored(state) | search)
+        record = {"history": self.history, "train_seconds": self.seconds}
+        folder = self.folder / workdir.CHECKPOINTS
+        hosts.on_first_host(lambda: checkpoints.save(folder, arrays, record))
 
     def finish(self, held_out: HeldOut, about: Result) -> Run:
         """Writes the result of a run whose last state is saved. `about` says how it was trained."""
