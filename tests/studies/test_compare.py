@@ -110,6 +110,11 @@ def test_a_variant_is_labelled_in_words(name, label):
     assert compare_variants.named(name, {})["label"] == label
 
 
+def test_a_variant_cannot_repeat_or_skip_folds(tmp_path):
+    with pytest.raises(nptn_jax.InputError, match="trains b once a fold"):
+        nptn_jax.compare(tmp_path, variants={"a": {}, "b": {"seeds": 2}}, max_examples=50)
+
+
 def planned(monkeypatch, folder, **settings):
     """The specs of each variant's first fold."""
 

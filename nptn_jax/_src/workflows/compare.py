@@ -181,6 +181,9 @@ def _usual_folds(shared: Settings, data_dir: files.PathLike | None) -> int:
 
 
 def _study(variants: Mapping[str, Settings], shared: Settings, folds: int, metric: str) -> Study:
+    for name, settings in variants.items():
+        if isinstance(settings, Mapping) and settings.keys() & {"seeds", "conditions"}:
+            raise InputError(f"compare trains {name} once a fold; it takes no seeds or conditions")
     balance = "weights" if metric == "balanced_accuracy" else None
     return Study(
         name="folds",
