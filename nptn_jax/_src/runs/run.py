@@ -246,10 +246,12 @@ class Run:
                 f"images. Balanced accuracy there: {scores_by_group}"
             )
         rows |= {heading: str(text) for heading, text in result.get("data_notes", {}).items()}
-        rows |= {"filters": f"{result['num_filters']:,}", "parameters": f"{result['num_params']:,}"}
+        if has_filters := result["num_filters"]:  # A transformer has none.
+            rows["filters"] = f"{result['num_filters']:,}"
+        rows["parameters"] = f"{result['num_params']:,}"
         work = "only the head," if config.frozen else counted(config.epochs, "epoch")
-        time = f"{work} in {result['train_seconds']:.0f} s"
-        return rows | {"training": time, "implementation": str(result["implementation"])}
+        rows["training"] = f"{work} in {result['train_seconds']:.0f} s"
+        return rows | ({"implementation": str(result["implementation"])} if has_filters else {})
 
     def __repr__(self) -> str:
         rows = self._summary()
