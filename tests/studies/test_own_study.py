@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import shutil
 import types
 
@@ -13,7 +14,7 @@ import nptn_jax
 from nptn_jax import InputError, Study, plan_study
 from nptn_jax._src import files
 from nptn_jax._src.errors import Diverged
-from tests.helpers import ROOT, finish, start
+from tests.helpers import ROOT, TINY_DINOV2, finish, start
 
 LAYERS = {"conv": {"layer": "conv"}, "nptn": {"label": "Mine_ 100% <b>"}}
 
@@ -135,6 +136,41 @@ def test_seeds_that_draw_their_own_images_share_a_row(trained, tmp_path):
     _, found = cells(nptn_jax.report(tmp_path), "interval_low", "interval_high")
     paired = stats.ttest_rel(errors["nptn"], errors["conv"]).confidence_interval()
     assert found == pytest.approx(tuple(paired))
+    with pytest.raises(InputError, match="redraws needs train_examples"):
+        Study(name="s", variants=LAYERS, redraws=True)
+
+
+def test_equal_gaps_give_no_verdict_whatever_their_rounding(trained, tmp_path):
+    study = Study(name="s", variants=LAYERS, settings={"train_examples": 40}, redraws=True)
+    nptn_jax.run_study(study, tmp_path)
+    for path in tmp_path.glob("*/result.json"):
+        record = files.read_record(path)
+        wrong = [20, 33, 47][record["config"]["seed"]] + (record["study"]["variant"] == "conv")
+        files.write_record(path, record | {"test_error": 100 * wrong / 270})
+    assert cells(nptn_jax.report(tmp_path), "verdict") == [(None,), ("not resolved",)]
+
+
+def test_an_old_draw_does_not_join_those_of_newer_data(trained, tmp_path):
+    settings = {"dataset": tmp_path / "data.npz", "train_examples": 10}
+    study = Study(name="s", variants={"one": {}}, settings=settings, redraws=True)
+    for seeds in (3, 2):
+        images = np.random.default_rng(seeds).integers(256, size=(60, 8, 8), dtype=np.uint8)
+        np.savez(settings["dataset"], images=images, labels=np.arange(60) % 2)
+        report = nptn_jax.run_study(study, tmp_path / "runs", seeds=seeds)
+    assert cells(report, "seeds") == [(2,), (3,)]
+
+
+def test_each_length_of_a_study_has_its_own_frozen_runs(trained, tmp_path):
+    frozen = {"pretrained": TINY_DINOV2, "frozen": True, "image_size": 6}
+    settings = {"max_examples": 20, "epochs": 7}
+    study = Study(name="s", variants={"frozen": frozen, "scratch": {}}, settings=settings, seeds=2)
+    for epochs in (2, None):
+        report = nptn_jax.run_study(study, tmp_path, epochs=epochs)
+    assert cells(report, "schedule", "seeds") == [
+        (schedule, 2)
+        for schedule in ("frozen, or 7 epochs", "short schedule, frozen, or 2 epochs of 7")
+        for _ in study.variants
+    ]
 
 
 def test_a_variant_may_have_fewer_seeds_and_conditions(trained, tmp_path):
@@ -153,6 +189,13 @@ def test_a_variant_may_have_fewer_seeds_and_conditions(trained, tmp_path):
         plan_study(study, variants=["costly"], conditions=[80])
     with pytest.raises(InputError, match="condition of costly"):
         Study(name="s", variants=variants)
+
+
+def test_a_condition_without_runs_is_named_in_place_of_its_rows(trained, tmp_path):
+    study = Study(name="s", variants=LAYERS, conditions={a: {"rotation": a} for a in (17, 34, 51)})
+    text = nptn_jax.run_study(study, tmp_path, conditions=[34], variants=["conv"]).markdown
+    assert "Not run: 17; 51." in text
+    assert re.findall(r"^\| (\d+) ", text, re.MULTILINE) == ["34", "34"]
 
 
 def test_a_tuned_cell_stays_in_one_shard_and_a_fixed_setting_is_not_tuned():

@@ -89,11 +89,18 @@ def _cell_text(table: Table, cell: Cell) -> dict[str, str]:
     return row
 
 
+def _not_run(table: Table) -> list[str]:
+    """Lists the conditions that have no score at all. The caption names them, in place of rows."""
+    run = {cell.condition for cell in table.cells.values() if cell.values}
+    return [name for name in table.study.conditions if run and name not in run]
+
+
 def _text_rows(table: Table, escape: Callable[[str], str]) -> tuple[list[str], list[list[str]]]:
     """Returns a table's header and rows as text. `escape` is applied to what users wrote."""
-    study, rows = table.study, []
+    study, rows, not_run = table.study, [], _not_run(table)
     for cell in table.cells.values():
-        if cell.values or cell.variant in study.variants:
+        is_usual = cell.variant in study.variants and cell.condition not in not_run
+        if cell.values or is_usual:
             names = {
                 "condition": study.conditions[cell.condition]["label"],
                 "Network": study.all_variants[cell.variant]["label"],
@@ -126,6 +133,8 @@ def _caption(table: Table) -> str:
     if any(record.position.tuned for record in table.records):
         tuned = f" Tuned values were chosen on validation data, with seed 0{length}."
     text = f"{metric_title(study)}; {table.schedule}. The baseline is {baseline}.{tuned}"
+    if not_run := [str(study.conditions[name]["label"]) for name in _not_run(table)]:
+        text += f" Not run: {'; '.join(not_run)}."
     if study.redraws:
         text += " Each seed has its own draw of the training images, so differences are paired."
     return f"{text} {study.note}".strip()

@@ -57,7 +57,8 @@ class Cell:
             {record.config.seed: value for record, value in zip(c.records, c.values, strict=True)}
             for c in (self, other)
         )
-        return [value - theirs[seed] for seed, value in ours.items() if seed in theirs]
+        # Equal gaps must stay equal, or their rounding errors would pass for a spread.
+        return [round(value - theirs[seed], 9) for seed, value in ours.items() if seed in theirs]
 
     def mean_of(self, key: str) -> float | None:
         """Returns the mean of a score, or None if there is no record or some record lacks it."""

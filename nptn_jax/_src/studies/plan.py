@@ -44,7 +44,7 @@ class PlannedRun:
 
     @property
     def name(self) -> str:
-        epochs = self.settings.get("epochs")
+        epochs = self.settings.get("epochs") or self.overrides["epochs"]
         length = "-smoke" if self.overrides["smoke"] else f"-{epochs}ep" if epochs else ""
         return f"{self.variant}-{self.condition}{length}-seed{self.settings['seed']}"
 
@@ -150,7 +150,7 @@ def plan(
     for variant, condition in cells:
         own = cell_settings(study, variant, condition)
         settings = ({"epochs": usual_epochs} if usual_epochs else {}) | own | forced
-        if own.get("frozen") and "epochs" not in own:  # The study's length is for its other runs.
+        if own.get("frozen"):  # The study's length is for its other runs.
             settings.pop("epochs", None)
         grid = {k: v for k, v in cell_grid(study, variant, condition).items() if k not in forced}
         try:

@@ -134,6 +134,9 @@ class Study:
             if not isinstance(listed := settings.get("conditions", ()), list | tuple):
                 raise InputError(f"the conditions of {name} must be a list, got {listed!r}")
             check_names(f"condition of {name}:", list(map(str, listed)), self.conditions)
+        owners = self.settings, *self.conditions.values(), *self.all_variants.values()
+        if self.redraws and not any(settings.get("train_examples") for settings in owners):
+            raise InputError("redraws needs train_examples, which is the size of each draw")
         check_names("variant in published", self.published, self.all_variants)
         for name, values in self.published.items():
             if len(values) != len(self.conditions):
