@@ -105,8 +105,12 @@ def size_figure(
     title: str, metric: str, panels: Mapping[str, Mapping[str, Mapping[int, Sequence[float]]]]
 ) -> style.Figure:
     """The seeds' scores, by panel, by network and by the number of training images."""
-    figure, axes = style.panels(1, len(panels), (max(3.0, 8.5 / len(panels)), 4.0))
-    for ax, (name, lines) in zip(axes[0], panels.items(), strict=True):
+    columns = len(panels) if len(panels) <= 3 else 2
+    rows = -(-len(panels) // columns)
+    figure, axes = style.panels(rows, columns, (max(3.0, 8.5 / columns), 2.5 + 1.5 / rows))
+    for ax in axes.flat[len(panels) :]:
+        ax.set_visible(False)
+    for ax, (name, lines) in zip(axes.flat, panels.items(), strict=False):
         for index, (label, scores) in enumerate(lines.items()):
             beside = 1.035 ** (index - (len(lines) - 1) / 2)  # so that the bars do not overlap
             ax.errorbar(
@@ -125,7 +129,8 @@ def size_figure(
         ax.set_xticks(counts, [f"{count:,}" for count in counts])
         ax.xaxis.set_minor_locator(NullLocator())
         ax.set_title(style.plain(name) * (len(panels) > 1), fontsize="medium")
-    axes[0, 0].set_ylabel(metric)
+    for ax in axes[:, 0]:
+        ax.set_ylabel(metric)
     style.legend_below(figure, style.keys_of(axes[0, 0]), 3)
     figure.suptitle(f"{style.plain(title)}; mean ± deviation over seeds", fontsize="medium")
     return figure
