@@ -25,16 +25,16 @@ _CLAIMS = """\
 # Results
 
 What the records in `experiments/results` say of each claim. [Result tables](result_tables.md) has
-every figure, and [Experiments](experiments.md) the settings and the commands.
+every figure, and [Findings](findings.md) says in words what they show.
 
-A difference is the NPTN's score less its rival's, with a 95% interval. A claim **held** if every
-comparison that was run is better, and is **not held** if any is worse. [Statistics](statistics.md)
-gives the method, which was chosen after these results were known.
+A difference is the first network's score less its rival's, with a 95% interval. A claim **held** if
+every comparison that was run is better, and is **not held** if any is worse.
+[Statistics](statistics.md) gives the method, which was chosen after most results were known.
 
 ## The paper's claims, at the paper's length
 
 The scores are the test loss on CIFAR-10, the accuracy on ETH-80, and else the error in percent.
-ETH-80 ran on a CPU, and the rest [on an H100](experiments.md#the-runs-at-full-length).
+ETH-80 ran on a CPU, and the rest [on an H100](study_settings.md#the-runs-at-full-length).
 
 {at_full_length}
 ## The paper's claims, on short schedules

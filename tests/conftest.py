@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import nptn_jax
-from tests.helpers import TINY
+from tests.helpers import TINY, TINY_DINOV2
 
 
 @pytest.fixture(scope="session")
@@ -29,3 +29,11 @@ def nptn(capsys):
         return printed.err if status else printed.out
 
     return run
+
+
+@pytest.fixture
+def tiny_hub(monkeypatch):
+    """Every name on the model hub gives a tiny DINOv2."""
+    monkeypatch.setattr(
+        "nptn_jax._src.recipes.pretrained._from_the_hub", lambda _, name: TINY_DINOV2 / name
+    )

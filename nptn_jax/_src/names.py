@@ -99,5 +99,5 @@ STUDIES = {
     "augmentation": "studies.builtin.augmentation:study",
     "real_images": "studies.builtin.real_images:study",
     "ablation": "studies.builtin.ablation:study",
-    "transfer": "studies.builtin.transfer:study",
+    "pretrained": "studies.builtin.pretrained:study",
 }

@@ -174,3 +174,10 @@ def test_an_old_runs_training_images_are_found_again_in_its_data():
     run, data = nptn_jax.load_run(FIXTURES / "export"), nptn_jax.load_dataset("mnist_sample")
     scores = nptn_jax.evaluate(run, (data.train.images, data.train.labels))
     assert (scores.left_out, scores.num_images, scores.trained_on) == (64, 6000 - 64, 0)
+
+
+def test_records_of_a_study_that_is_no_longer_built_in_are_reported(tmp_path):
+    report = nptn_jax.report(FIXTURES / "transfer", output=tmp_path)
+    rows = [(row["variant_label"], row["tuned"]) for row in report.rows if row["seeds"]]
+    assert rows == [(name, "learning_rate=0.001") for name in ("Conv", "NPTN (2 filters a node)")]
+    assert (report.rows[3]["mean"], "Left out" in report.markdown) == (pytest.approx(74.17), False)

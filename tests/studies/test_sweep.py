@@ -1,13 +1,15 @@
 import runpy
 
+import numpy as np
 import pytest
 
 import nptn_jax
 from nptn_jax import NptnError, plan_study
+from nptn_jax._src import files
 from nptn_jax._src.data import mnist
 from nptn_jax._src.recipes.resolve import resolve
 from nptn_jax._src.studies import catalog, plan
-from tests.helpers import ROOT, shared
+from tests.helpers import ROOT, moved_at_random, shared
 
 
 @pytest.mark.parametrize(
@@ -20,7 +22,6 @@ from tests.helpers import ROOT, shared
         ("capsules", 12, 20, (4, 50)),
         ("ablation", 30, 46, (15, 300)),
         ("rotated_digits", 24, 40, (100, 100)),
-        ("transfer", 30, 42, (10, 10)),
     ],
 )
 def test_presets_and_launchers(name, cpu, paper, epochs, monkeypatch, capsys):
@@ -39,14 +40,32 @@ def test_presets_and_launchers(name, cpu, paper, epochs, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    ("name", "seeds", "trials"), [("augmentation", 120, 48), ("real_images", 144, 144)]
+    ("name", "seeds", "trials"),
+    [("augmentation", 120, 48), ("real_images", 144, 144), ("pretrained", 314, 0)],
 )
+@pytest.mark.usefixtures("tiny_hub")
 def test_the_studies_of_small_sets(name, seeds, trials, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", [f"{name}.py", "--dry_run"])
     with pytest.raises(SystemExit, match=r"^0$"):
         runpy.run_path(str(ROOT / "experiments" / f"{name}.py"), run_name="__main__")
     tuning = ["=" in run for run in capsys.readouterr().out.splitlines()]
     assert (tuning.count(False), tuning.count(True)) == (seeds, trials)
+
+
+@pytest.mark.usefixtures("tiny_hub")
+def test_the_pretrained_study_reports_the_chosen_group_and_the_plain_error(tmp_path):
+    study = nptn_jax.builtin_study("pretrained")
+    condition = study.conditions["eurosat_dinov2_100"]
+    condition |= {"dataset": moved_at_random("d2"), "train_examples": 96, "seeds": 2}
+    for variant in study.variants.values():
+        variant["image_size"] = 6
+    options = {"conditions": ["eurosat_dinov2_100"], "variants": ["plain", "auto"], "epochs": 5}
+    report = nptn_jax.run_study(study, tmp_path, progress=False, **options)
+    plain, auto = (row for row in report.rows if row["seeds"])
+    assert (plain["chosen_groups"], auto["chosen_groups"]) == ("", "d2, d2")
+    assert (auto["schedule"], list(report.figures)) == ("frozen", ["pretrained"])
+    results = [files.read_record(path) for path in tmp_path.glob("auto-*/result.json")]
+    assert auto["error"] == pytest.approx(np.mean([result["test_error"] for result in results]))
 
 
 def test_shards_split_a_study_exactly():

@@ -46,10 +46,10 @@ from nptn_jax._src.studies import catalog, plan
 from nptn_jax._src.training import cohort
 from tests import h100
 for study in catalog.builtin():
-    run = plan.plan(study, preset="paper")[-1]  # the last variant, or else the baseline ConvNet
-    if study.name in ("mnist_rotation", "real_images"):
-        run = plan.plan(study, preset="paper")[0]
-    of_data = {"pretrained", "train_examples", "split", "validation_fraction"}
+    baseline = study.name in ("mnist_rotation", "real_images")
+    variant = study.baseline if baseline else list(study.variants)[-1]
+    run = plan.plan(study, preset="paper", variants=[variant])[0 if baseline else -1]
+    of_data = {"pretrained", "train_examples", "draw", "split", "validation_fraction"}
     settings = {name: value for name, value in run.settings.items() if name not in of_data}
     if settings["dataset"] not in ("mnist", "eth80"):  # Only the images' shape matters.
         settings["dataset"] = "mnist" if "mnist" in settings["dataset"] else "cifar10"

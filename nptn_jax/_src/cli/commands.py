@@ -114,7 +114,7 @@ def study(name: str, *, dry_run: bool, workdir: str | None, **options: Any) -> N
     """Run a study and report it. Run it again to resume.
 
     NAME is your own Study as module:name, or a built-in one: cifar10, eth80, mnist_rotation,
-    mnist_translation, capsules, rotated_digits, augmentation, real_images, ablation or transfer.
+    mnist_translation, capsules, rotated_digits, augmentation, real_images, ablation or pretrained.
 
     Examples:
       nptn study eth80 --workdir=runs/eth80 --preset=paper

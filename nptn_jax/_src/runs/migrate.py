@@ -38,6 +38,29 @@ _OF_SOURCE_ALONE = "+source"  # marks a checksum of format 1, which did not see 
 _RATES_OF_FORMAT_2 = {"small_resnet": 0.01, "group_resnet": 0.01, "two_layer": 0.001}
 _RECIPE = ("optimizer", "learning_rate", "schedule", "weight_decay", "clip_norm")
 _SIZES = ("channels", "pool", "depth", "widths")
+# This study was built in up to format 2, so its records do not hold its definition.
+_TRANSFER = {
+    "name": "transfer",
+    "title": "Fine-tuning a pretrained ResNet-18",
+    "metric": "accuracy",
+    "variants": {
+        "conv": {"label": "Conv"},
+        "nptn_2": {"label": "NPTN (2 filters a node)"},
+        "nptn_3": {"label": "NPTN (3 filters a node)"},
+    },
+    "conditions": {
+        "eth80": {"label": "ETH-80 by object"},
+        "cifar10": {"label": "CIFAR-10, 1,000 images"},
+    },
+    "condition_title": "Data",
+    "tune": {"learning_rate": [3e-4, 1e-3, 3e-3]},
+    "presets": {"paper": [10, 5]},
+    "claims": [
+        [f"ResNet-18 fine-tunes better as an NPTN on {data}", ["nptn_2", "nptn_3"], [condition]]
+        for condition, data in {"eth80": "ETH-80", "cifar10": "CIFAR-10"}.items()
+    ],
+    "note": "The widths stay, so an NPTN has two or three times the filters.",
+}
 
 
 def _as_in_format_1(config: dict[str, Any], model: str, layer: Any, shape: Sequence[int]) -> Any:
@@ -121,6 +144,8 @@ def _from_format_2(record: dict[str, Any]) -> dict[str, Any]:
     if "groups" in record:
         counts = ", ".join(f"{count:,} {part}" for part, count in record["groups"].items())
         record["data_notes"] = {"groups": f"kept whole: {counts}"}
+    if record.get("study", {}).get("name") == "transfer":
+        record["study"] = {"definition": _TRANSFER} | record["study"]
     record |= {"config": config, "retired_rules": retired, "earlier_defaults": changed}
     return record | {"format_version": 3}
 

@@ -118,6 +118,8 @@ def _report(folder: Path) -> Report:
 def plan_study(name: str | Study, *, preset: str = "cpu", **selection: Any) -> list[str]:
     """Names the runs that `run_study` would make. It is a dry run, which needs no data.
 
+    Of a pretrained DINOv2 it reads the config.json, which may take a download.
+
     Example:
         >>> plan_study("eth80", seeds=1, conditions=["image"])
         ['conv-image-100ep-seed0', 'nptn_3_3-image-100ep-seed0']

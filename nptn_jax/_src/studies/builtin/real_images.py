@@ -4,7 +4,7 @@ from typing import Any
 
 from nptn_jax._src.studies.study import Claim, Study
 
-_DATASETS = {
+DATASETS = {
     "eurosat": ("EuroSAT", "eurosat_32px"),
     "histology": ("Histology", "histology_50px"),
     "cifar10": ("CIFAR-10", "cifar10"),
@@ -21,7 +21,7 @@ _CONDITIONS: dict[str, dict[str, Any]] = {
         "train_examples": count,
         **recipe,
     }
-    for name, (label, dataset) in _DATASETS.items()
+    for name, (label, dataset) in DATASETS.items()
     for count, recipe in _SIZES.items()
 }
 # These are all its training slides' tiles. A trial has a slide fewer.
