@@ -46,8 +46,15 @@ def test_the_readmes_results_are_on_the_results_page():
 
 @pytest.mark.parametrize("name", PAGES)
 def test_links_lead_somewhere(name):
-    links = re.findall(r"\]\((?!http)([^)#]+)", PAGES[name].read_text())
-    assert [link for link in links if not (PAGES[name].parent / link).exists()] == []
+    def exists(file, heading):
+        target = PAGES[name].parent / file if file else PAGES[name]
+        if not (heading and target.exists()):
+            return target.exists()
+        titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+        return heading in (re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles)
+
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[name].read_text())
+    assert [link for link in links if not exists(*link)] == []
 
 
 def test_every_public_name_and_command_is_in_the_reference():
@@ -57,7 +64,7 @@ def test_every_public_name_and_command_is_in_the_reference():
 
 
 @pytest.mark.parametrize("command", commands())
-def test_commands_are_valid(command, nptn, monkeypatch):
+def test_commands_are_valid(command, nptn, monkeypatch, tiny_hub):
     name, *arguments = shlex.split(command)
     fields = {field.name for field in dataclasses.fields(nptn_jax.Config)}
 

@@ -20,7 +20,7 @@ from nptn_jax._src.models.base import Classifier
 from nptn_jax._src.transformations.groups import Group
 
 _GROUP_FEATURES = 64
-# AdamW's rates, chosen on validation images of three sets (docs/own_images.md).
+# AdamW's rates, chosen on validation images of three sets (docs/defaults.md).
 _USUAL_RATE, _GROUP_RATE = 0.01, 0.001
 _RATE_OF_LAYER = {"conv": 0.003, "maxout": 0.003}
 

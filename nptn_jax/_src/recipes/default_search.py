@@ -1,7 +1,7 @@
 """Decides when `train` searches for augmentations without being asked to.
 
 The study `augmentation` made that the default, and it is kept to runs like the study's. In a
-network with a symmetry built in, the search can do harm (docs/discovery.md).
+network with a symmetry built in, the search can do harm (docs/defaults.md).
 """
 
 import contextlib

@@ -1,4 +1,4 @@
-"""Fills in the settings that a run was not given. docs/experiments.md has the defaults' sources."""
+"""Fills in the settings that a run was not given. docs/study_settings.md has their sources."""
 
 import dataclasses
 from collections.abc import Sequence

@@ -20,7 +20,7 @@ START = "start.safetensors"  # the first weights, of a run that took them from e
 
 
 Row = dict[str, float]  # one epoch's line of metrics.jsonl
-Result = dict[str, Any]  # the content of result.json, whose keys docs/api.md lists
+Result = dict[str, Any]  # the content of result.json, whose keys docs/formats.md lists
 
 
 @contextlib.contextmanager
