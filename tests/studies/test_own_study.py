@@ -123,7 +123,9 @@ def test_sizes_have_their_own_seeds_and_are_drawn_as_curves(trained, tmp_path):
 
 def test_seeds_that_draw_their_own_images_share_a_row(trained, tmp_path):
     study = Study(name="s", variants=LAYERS, settings={"train_examples": 40}, redraws=True)
-    report = nptn_jax.run_study(study, tmp_path)
+    for shard in (1, 0, 5, 3, 2, 4):  # They may finish in any order.
+        report = nptn_jax.run_study(study, tmp_path, num_shards=6, shard=shard)
+    trained.sort(key=lambda spec: (spec.config.layer, spec.config.seed))
     checksums = [spec.data_checksum for spec in trained]
     assert (len(set(checksums)), checksums[:3]) == (3, checksums[3:])
     assert (list(report.figures), cells(report, "seeds")) == (["s"], [(3,), (3,)])

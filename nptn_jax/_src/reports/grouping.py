@@ -59,40 +59,37 @@ def _by_reduction(records: list[Record]) -> Iterable[list[Record]]:
         yield [r for r in records if r.position.overrides["reduction"] in (None, reduction)]
 
 
-def _source_checksums(records: list[Record]) -> dict[Record, str]:
-    """Maps each record to a checksum that all the draws of its data share: that of the first.
+def _source_checksums(records: list[Record]) -> dict[str, str]:
+    """Maps the checksum of each draw to one that all draws of the same data share.
 
     A draw belongs with those before it, unless one of them has the same number and other images.
     """
-    found, by_checksum = {}, dict[str, str]()
-    latest: dict[tuple[str, str], dict[int | None, str]] = collections.defaultdict(dict)
+    shared, draws = dict[str, str](), dict[int | None, str]()
     for record in sorted(records, key=lambda record: record.position.defined_at):
-        draws = latest[record.position.variant, record.position.condition]
         checksum = record.result["data_checksum"]
         if draws.get(record.config.draw, checksum) != checksum:
             draws.clear()
         draws[record.config.draw] = checksum
-        found[record] = by_checksum.setdefault(checksum, next(iter(draws.values())))
-    return found
+        shared.setdefault(checksum, next(iter(draws.values())))
+    return shared
 
 
 def _by_data(study: Study, records: list[Record]) -> list[list[Record]]:
     """Separates runs that should have seen the same images, but whose data checksums differ."""
-    checksums: dict[str, list[str]] = collections.defaultdict(list)
-    source_checksums = _source_checksums(records)
 
-    def version(record: Record) -> int:
+    def kind_of_data(record: Record) -> object:
         own = {**study.all_variants[record.position.variant], **record.position.tuned}
         data = record.position.condition, [own.get(name) for name in DataSettings.names()]
         holds_out = searches(record.config.augment)  # It sets validation images aside by itself.
         cell = cell_settings(study, record.position.variant, record.position.condition)
         fewer = record.position.cut_short and cell.get("validation_fraction") == 0
-        seen, checksum = checksums[repr((data, holds_out, fewer))], source_checksums[record]
-        if checksum not in seen:
-            seen.append(checksum)
-        return seen.index(checksum)
+        return data, holds_out, fewer
 
-    ages = {r: version(r) for r in sorted(records, key=lambda record: -record.position.defined_at)}
+    ages: dict[Record, int] = {}
+    for alike in _groups(records, kind_of_data):
+        shared, seen = _source_checksums(alike), dict[str, int]()
+        for record in sorted(alike, key=lambda record: -record.position.defined_at):
+            ages[record] = seen.setdefault(shared[record.result["data_checksum"]], len(seen))
     return sorted(_groups(records, ages.get), key=lambda group: ages[group[0]])
 
 
