@@ -28,16 +28,15 @@ def test_every_name_has_its_code():
 
 def test_the_cosine_schedule_is_optaxs():
     rates = optimizers.Rates(0.3, 0, 0, total_steps=12, warmup_steps=4)
-    found = [
-        optimizers.Optimizer("sgd", "cosine", False).rate(rates, step) for step in np.arange(12)
-    ]
+    optimizer = optimizers.Optimizer("sgd", "cosine", False)
+    found = [optimizer.rate(rates, np.array(step)) for step in range(12)]
     expected = [0.075, 0.15, 0.225, 0.3, *map(optax.cosine_decay_schedule(0.3, 8), range(8))]
     assert_close(found, expected)
 
 
 def test_three_steps_divide_the_rate_after_each_quarter():
     optimizer, rates = optimizers.Optimizer("adam", "three_steps"), optimizers.Rates(1, 0, 0, 8, 0)
-    found = [optimizer.rate(rates, step) for step in np.arange(8)]
+    found = [optimizer.rate(rates, np.array(step)) for step in range(8)]
     assert found == pytest.approx([1, 1, 0.1, 0.1, 0.01, 0.01, 0.001, 0.001])
 
 
