@@ -1,5 +1,6 @@
 import dataclasses
 import re
+import warnings
 
 import pytest
 
@@ -167,3 +168,9 @@ def test_a_list_flag_takes_commas_or_repeats(nptn):
 
 def test_the_help_names_every_built_in_study(nptn):
     assert set(names.STUDIES) <= set(re.findall(r"\w+", nptn("study", "--help")))
+
+
+def test_a_warning_is_printed_once(nptn):
+    nptn("--help")
+    texts = [warnings.formatwarning(text, UserWarning, "", 0) for text in ("one", "two", "one")]
+    assert texts == ["nptn: warning: one\n", "nptn: warning: two\n", ""]

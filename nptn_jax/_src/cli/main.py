@@ -47,7 +47,15 @@ def _dispatch(argv: Sequence[str]) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs `nptn`. Returns 0, 2 for bad input, 1 for another failure, or 128 + a signal."""
-    warnings.formatwarning = lambda message, *_, **__: f"nptn: warning: {message}\n"
+    said: set[str] = set()
+
+    def once(message: Warning | str, *_: object, **__: object) -> str:
+        """Python forgets what it has shown whenever a filter changes, as between a study's runs."""
+        is_new = str(message) not in said
+        said.add(str(message))
+        return f"nptn: warning: {message}\n" if is_new else ""
+
+    warnings.formatwarning = once
     try:
         _dispatch(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt as stop:

@@ -87,7 +87,7 @@ def _say_duration(runs: Sequence[Assignment], folds: int) -> None:
     print(
         f"{counted(len(left), 'run')} to train: roughly {max(1, minutes / 2):.0f} to "
         f"{max(2, 2 * minutes):.0f} minutes on {counted(cores, 'CPU core')}{faster}. "
-        "If you stop, the same command goes on.",
+        "If you stop, run the same command again to resume.",
         file=sys.stderr,
     )
 
