@@ -193,6 +193,8 @@ def test_the_best_variant_is_trained_on_all_the_images(tmp_path):
     assert "test_error" not in run.result and "no image was set aside" in repr(run)
     assert f"nptn predict --workdir={run.workdir} NEW_IMAGES" in report.markdown
     assert "chosen inside each fold, as d2, d2" in report.markdown
+    with pytest.raises(nptn_jax.InputError, match=r"These folders in it hold one: best$"):
+        nptn_jax.load_run(tmp_path)
     with pytest.raises(nptn_jax.InputError, match="trained on all 240 images"):
         nptn_jax.evaluate(run, data)
     assert "best has no test part" in nptn_jax.report(tmp_path, output=tmp_path / "all").markdown

@@ -270,7 +270,11 @@ class Run:
 def stored_spec(folder: Path) -> RunSpec:
     spec = workdir.read_spec(folder)
     if spec is None:
-        raise InputError(f"the workdir {folder} holds no run: it has no {workdir.SPEC}")
+        inside = ", ".join(
+            sorted(path.parent.name for path in folder.glob(f"*/{workdir.SPEC}"))[:5]
+        )
+        hint = f". These folders in it hold one: {inside}" if inside else ""
+        raise InputError(f"the workdir {folder} holds no run: it has no {workdir.SPEC}{hint}")
     return spec
 
 
