@@ -131,11 +131,10 @@ def stratified(part: Part, count: int, draw: int = 0) -> Part:
     each class, and starts over at its end.
     """
     _check_room("train_examples", count, part, len(part))
-    order = interleaved(part)
-    chosen = [
-        np.roll(order[part.labels[order] == label], -draw * size)[:size]
-        for label, size in enumerate(np.bincount(part.labels[order[:count]]))
-    ]
+    order, sizes = interleaved(part), np.bincount(part.labels)
+    by_class = np.split(order[np.argsort(part.labels[order], kind="stable")], np.cumsum(sizes)[:-1])
+    counts = np.bincount(part.labels[order[:count]], minlength=len(sizes))
+    chosen = [np.roll(members, -draw * n)[:n] for members, n in zip(by_class, counts, strict=True)]
     return part.subset(np.sort(np.concatenate(chosen)))
 
 
