@@ -62,6 +62,16 @@ def _label(row_of_each_panel: Sequence[Row]) -> str:
     return style.plain(first.label) + ", not run" * (not is_drawn)
 
 
+def _grid(
+    count: int, columns: int, size: tuple[float, float], **options: Any
+) -> tuple[style.Figure, Any]:
+    """Lays `count` panels out in rows, and hides the spare ones of the last."""
+    figure, axes = style.panels(-(-count // columns), columns, size, **options)
+    for ax in axes.flat[count:]:
+        ax.set_visible(False)
+    return figure, axes
+
+
 def study_figure(
     title: str, metric: str, panels: Sequence[tuple[str, Sequence[Row]]]
 ) -> style.Figure:
@@ -70,9 +80,7 @@ def study_figure(
     columns = min(len(panels), _MOST_COLUMNS)
     label_width = 0.07 * max(0, max(map(len, labels)) - 20)
     size = (max(2.4, 6.5 / columns) + label_width / columns, 1.7 + 0.3 * len(labels))
-    figure, axes = style.panels(-(-len(panels) // columns), columns, size, sharey=True)
-    for ax in axes.flat[len(panels) :]:
-        ax.set_visible(False)
+    figure, axes = _grid(len(panels), columns, size, sharey=True)
     for ax, (name, rows) in zip(axes.flat, panels, strict=False):
         for place, row in enumerate(rows):
             _draw(ax, place, row)
@@ -107,9 +115,7 @@ def size_figure(
     """The seeds' scores, by panel, by network and by the number of training images."""
     columns = len(panels) if len(panels) <= 3 else 2
     rows = -(-len(panels) // columns)
-    figure, axes = style.panels(rows, columns, (max(3.0, 8.5 / columns), 2.5 + 1.5 / rows))
-    for ax in axes.flat[len(panels) :]:
-        ax.set_visible(False)
+    figure, axes = _grid(len(panels), columns, (max(3.0, 8.5 / columns), 2.5 + 1.5 / rows))
     for ax, (name, lines) in zip(axes.flat, panels.items(), strict=False):
         for index, (label, scores) in enumerate(lines.items()):
             beside = 1.035 ** (index - (len(lines) - 1) / 2)  # so that the bars do not overlap
