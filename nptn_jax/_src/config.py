@@ -34,7 +34,8 @@ class DataSettings(Settings):
     group_key: str | None = setting(
         str,
         "The column of the groups, such as patients, that no split divides; or none. The default "
-        "is whichever columns tie images together. Levels of folders are folder1, folder2, etc.",
+        "is whichever columns tie images together. Levels of folders are folder1, folder2, etc., "
+        "and a patient in the files' names is id_in_file_name.",
         reader=True,
     )
     part_key: str | None = setting(

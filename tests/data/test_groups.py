@@ -194,6 +194,67 @@ def test_patients_folders_are_found_at_any_depth(layout, name, tmp_path):
         assert not patients_on_both_sides(load_dataset(tmp_path / "t.csv"))
 
 
+def named_files(folder, name, labels=LABEL):
+    """Writes 120 images, each called `name(number, patient)`, and returns each file's patient."""
+    names = [f"{'ab'[labels[i]]}/{name(i, PATIENT[i])}.png" for i in range(120)]
+    write_files(folder, dict(zip(names, map(encoded, noise(120)), strict=True)))
+    return dict(zip(names, PATIENT, strict=True))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("P{p:03}_{i}", "patient{p}tile{i}", "tile{i}_Patient_{p}", "sub-{p:02}_run-{i}"),
+        *("slide{cut}_case{p}_{i}", "P{p}_slide{cut}_{i}", "HE {i} pt {p}", "{kind}{p}_{i}"),
+        *("10{p:03}_idx5_x{i}", "HC_{p}_{i}"),
+    ],
+)
+def test_patients_are_found_in_the_names_of_files(name, tmp_path):
+    def of_image(i, p):
+        return name.format(i=i, p=p, cut=i % 2, kind=("control", "patient")[LABEL[i]])
+
+    patients = named_files(tmp_path / "tiles", of_image)
+    rows = [f"tiles/{file},{file[0]}" for file in patients]
+    (tmp_path / "t.csv").write_text("\n".join(["file,label", *rows]))
+    for source in ("tiles", "t.csv"):
+        data = load_dataset(tmp_path / source)
+        train, test = (
+            {patients["/".join(Path(name).parts[-2:])] for name in part.names}
+            for part in (data.train, data.test)
+        )
+        assert (len(train), len(test), train & test) == (16, 4, set())
+        assert data.train.group_columns == ("id_in_file_name",)
+
+
+def test_a_few_named_patients_with_both_classes_are_groups(tmp_path):
+    named_files(tmp_path, lambda i, p: f"patient{p // 5}_{i}", np.arange(120) % 2)
+    data = load_dataset(tmp_path)
+    assert (data.train.num_groups, data.test.num_groups) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("IMG_{i:04}", "P1010{i:03}", "{i}_cat", "class{label}_{i}", "scan2024_{i}"),
+        *("{row}_{i}", "p{stain}_{i}", "mouse{in_class}", "white_mouse_{i}"),
+    ],
+)
+def test_other_numbers_in_the_names_of_files_make_no_groups(name, tmp_path):
+    def of_image(i, _):
+        values = {"row": i // 10, "stain": (16, 21, 53)[i % 3], "in_class": i // 2}
+        return name.format(i=i, label=i % 2, **values)
+
+    named_files(tmp_path, of_image, np.arange(120) % 2)
+    assert load_dataset(tmp_path).train.groups is None
+
+
+def test_a_column_of_patients_comes_before_the_names_of_files(tmp_path):
+    patients = named_files(tmp_path, lambda i, _: f"slide{i % 6}_{i}")
+    rows = [f"{file},{file[0]},{patient}" for file, patient in patients.items()]
+    (tmp_path / "t.csv").write_text("\n".join(["file,label,patient", *rows]))
+    assert load_dataset(tmp_path / "t.csv").train.group_columns == ("patient",)
+
+
 def test_any_array_beside_the_labels_may_be_the_groups():
     arrays = {"images": noise(120), "labels": LABEL, "sex": OTHERS["sex"], "who": PATIENT / 1}
     data = load_dataset(arrays)

@@ -137,8 +137,9 @@ def test_new_images_of_trained_patients_are_not_held_out(grouped, tmp_path):
     assert b"P0" not in (exported.workdir / "fingerprints.safetensors").read_bytes()
 
 
-def test_they_are_known_in_folders_too(grouped, tmp_path):
-    files = {f"{LABELS[i]}/P{i % 10}/{i}.png": encoded(IMAGES[i]) for i in range(40, 60)}
+@pytest.mark.parametrize("joint", ["/", "_"], ids=["folder", "file name"])
+def test_they_are_known_in_paths_too(joint, grouped, tmp_path):
+    files = {f"{LABELS[i]}/P{i % 10}{joint}{i}.png": encoded(IMAGES[i]) for i in range(40, 60)}
     assert evaluate(grouped, write_files(tmp_path, files)).left_out == 16
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nptn_jax._src.data import groups, listing
+from nptn_jax._src.data import listing, path_columns
 from nptn_jax._src.data.dataset import Part, SourceData
 from nptn_jax._src.data.originals import ImageFiles
 from nptn_jax._src.errors import InputError
@@ -168,7 +168,8 @@ def load(root: Path) -> SourceData:
     keys = np.fromiter(map(split_key, paths), np.uint32)
     trails = _without_wrappers(below, [class_names[label] for label in labels])
     everything = Part.of(ImageFiles(root, paths), labels, split_keys=keys)
-    everything = everything.with_columns(groups.folder_columns(trails))
+    columns = path_columns.of_folders(trails) | path_columns.of_file_names(paths)
+    everything = everything.with_columns(columns)
     inner = [PART_OF_NAME.get(each[0].lower(), "train") if each else "train" for each in below]
     within_classes = folders == {"train": root} and len(set(inner)) > 1  # as in cats/test/1.png
     of_file = np.array(inner if within_classes else part_names)

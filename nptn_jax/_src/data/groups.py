@@ -1,6 +1,6 @@
 """Decides which columns tie images into groups, such as patients, that no split may divide.
 
-A column is a table's, an array beside the labels, or a level of folders. Its name is only a hint.
+A column is a table's, an array beside the labels, or a part of the paths. Its name is only a hint.
 What counts is whether its values repeat, and whether the images can still be split once they do.
 Several columns are joined, and if they cannot be, the user is asked.
 """
@@ -13,24 +13,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nptn_jax._src.data import cells, column_names, splits
+from nptn_jax._src.data import cells, column_names, path_columns, splits
 from nptn_jax._src.data.dataset import Part, SourceData
 from nptn_jax._src.errors import InputError
 
 _LEAST_GROUPS = 5  # With fewer values, a column is taken for a property such as sex or scanner.
 _MOST_LISTED = 8
 
-# Levels of folders are the columns folder1, folder2 and so on. One more holds at any depth.
-_NUMBERED = "numbered_folder"
-_FOLDER_COLUMN = re.compile(rf"folder\d+|{_NUMBERED}")
-_NUMBERED_FOLDER = re.compile(
-    r"(p|pt|pat|patient|sub|subj|subject|case|donor|animal)[\W_]*\d+", re.I
-)
 _MAGNIFICATION = re.compile(r"\d+x|x\d+", re.IGNORECASE)
 _NUMBER, _WITH_DIGIT = re.compile(r"[-+\d.,e ]+$"), re.compile(r".*\d")
 
 _WITHIN, _ACROSS = "each of its values lies in one group", "its values recur in other groups"
 _DESCRIBES = "it describes, and does not identify"
+_UNIQUE, _CONSTANT, _AS_CLASS = "no value repeats", "one value for all", "it goes with the class"
 
 
 class KnownGroups(NamedTuple):
@@ -118,10 +113,18 @@ class _Column(_Ties):
         super().__init__(keys, np.concatenate([part.labels for part in parts]))
         by_part = np.split(keys, np.cumsum(list(map(len, parts)))[:-1])
         self.spans_parts = sum(np.count_nonzero(np.unique(each)) for each in by_part) > self.count
-        self.is_folder = _FOLDER_COLUMN.fullmatch(name) is not None
+        self.is_folder = path_columns.FOLDER.fullmatch(name) is not None
+        self.is_from_path = self.is_folder or name == path_columns.FILE_ID
         self.is_patient = column_names.names_patients(name)
-        self.is_named_as_group = column_names.names_groups(name) or name == _NUMBERED
+        self.is_named_as_group = (
+            column_names.names_groups(name) or name == path_columns.NUMBERED_FOLDER
+        )
         self.is_property = column_names.names_property(name) or self.mostly(_MAGNIFICATION)
+        if name == path_columns.FILE_ID:
+            # Without a word that says what it is, the start of a name could be a date or a row.
+            is_named = any(map(path_columns.NAMED_ID.match, self.values))
+            self.is_named_as_group = is_named and bool(self.tied.any())
+            self.is_property = not (is_named or self.mostly(path_columns.SHORT_ID))
 
     def mostly(self, pattern: re.Pattern[str]) -> bool:
         return 2 * sum(bool(pattern.match(text)) for text in self.values) > len(self.values)
@@ -131,9 +134,9 @@ class _Column(_Ties):
         has_real_repeats = self.decides_label and self.num_repeated >= _LEAST_GROUPS
         is_chance = self.tied.mean() < 0.25 and not has_real_repeats and self.mostly(_NUMBER)
         if not self.is_named_as_group and (is_chance or not self.tied.any()):
-            return "few of its values repeat" if self.tied.any() else "no value repeats"
+            return "few of its values repeat" if self.tied.any() else _UNIQUE
         if self.restates_class:
-            return "one value for all" if self.count == 1 else "it goes with the class"
+            return _CONSTANT if self.count == 1 else _AS_CLASS
         is_numbered_group = self.is_named_as_group and (self.count > 2 or self.mostly(_WITH_DIGIT))
         if self.count < _LEAST_GROUPS and not (self.decides_label or is_numbered_group):
             return f"only {self.count} values"
@@ -200,7 +203,7 @@ def _why_not_added(source: str, column: _Column, chosen: list[_Column]) -> str |
 
 def _only_folders(source: str, columns: Sequence[_Column]) -> list[_Column]:
     """Where a class is sorted into a few folders, those are its groups for want of better."""
-    if numbered := [column for column in columns if column.name == _NUMBERED and column.count > 1]:
+    if numbered := [c for c in columns if c.name == path_columns.NUMBERED_FOLDER and c.count > 1]:
         return numbered
     levels = [
         column
@@ -221,7 +224,8 @@ def _recognised(columns: Sequence[_Column], known: KnownGroups) -> list[_Column]
 
     def has_known_values(column: _Column) -> bool:
         matches = np.isin(np.unique(column.keys), known.fingerprints).sum()
-        if column.is_folder or not column.mostly(_NUMBER):
+        was_used = cells.plain_name(column.name) in names
+        if column.is_folder or was_used or not column.mostly(_NUMBER):
             return bool(matches)
         # Small numbers under another name could be anything.
         is_telling = column.count >= _LEAST_GROUPS or column.mostly(re.compile(r"\d{3}"))
@@ -230,7 +234,7 @@ def _recognised(columns: Sequence[_Column], known: KnownGroups) -> list[_Column]
     return [
         column
         for column in columns
-        if (cells.plain_name(column.name) in names and not column.is_folder)
+        if (cells.plain_name(column.name) in names and not column.is_from_path)
         or has_known_values(column)
     ]
 
@@ -259,7 +263,7 @@ def _choose(found: SourceData, columns: list[_Column]) -> _Choice:
         else:
             chosen.append(column)
     if not chosen and found.has_class_folders:
-        chosen = _only_folders(found.name, columns)
+        chosen = _only_folders(found.name, [column for column in columns if column.is_folder])
     for column in sorted(chosen, key=lambda column: -column.count):
         _check_values(found, column, column.is_patient)
         rest = [other for other in chosen if other is not column]
@@ -267,7 +271,9 @@ def _choose(found: SourceData, columns: list[_Column]) -> _Choice:
             chosen, reasons[column.name] = rest, _WITHIN
     kept = {column.name for column in chosen}
     inner = [
-        c for c in columns if reasons.get(c.name) == _WITHIN and not (c.is_property or c.is_folder)
+        c
+        for c in columns
+        if reasons.get(c.name) == _WITHIN and not (c.is_property or c.is_from_path)
     ]
     return _Choice(chosen, inner, {name: why for name, why in reasons.items() if name not in kept})
 
@@ -282,7 +288,7 @@ def _given(found: SourceData, columns: list[_Column], group_key: str) -> list[_C
             f"group_key does not apply: {found.name} has "
             + (f"no column named {group_key!r}, only {names}" if columns else "no groups")
         )
-    _check_values(found, chosen[0], not chosen[0].is_folder)
+    _check_values(found, chosen[0], not chosen[0].is_from_path)
     return chosen[:1]
 
 
@@ -295,11 +301,14 @@ def _group_names(chosen: list[_Column], image_names: Sequence[str]) -> np.ndarra
 
 
 def _in_words(found: SourceData, reasons: dict[str, str]) -> dict[str, str]:
-    listed = [
-        f"{name} ({why})"
-        for name, why in reasons.items()
-        if not _FOLDER_COLUMN.fullmatch(name) or (found.has_class_folders and why != _WITHIN)
-    ]
+    def is_worth_saying(name: str, why: str) -> bool:
+        if name == path_columns.FILE_ID:
+            return why not in (_WITHIN, _UNIQUE, _CONSTANT, _AS_CLASS)
+        if path_columns.FOLDER.fullmatch(name):
+            return found.has_class_folders and why != _WITHIN
+        return True
+
+    listed = [f"{name} ({why})" for name, why in reasons.items() if is_worth_saying(name, why)]
     more = [f"{len(listed) - _MOST_LISTED:,} more"] if len(listed) > _MOST_LISTED else []
     return {"not used as groups": ", ".join(listed[:_MOST_LISTED] + more)} if listed else {}
 
@@ -341,17 +350,3 @@ def assign(
             for (key, part), groups in zip(found.parts.items(), by_part, strict=True)
         }
     )
-
-
-def folder_columns(folders: Sequence[Sequence[str]]) -> dict[str, list[str]]:
-    """Columns of the folders that each image lies in: one a level, and one for any depth."""
-    columns = {}
-    for level in range(max(map(len, folders))):
-        columns[f"folder{level + 1}"] = [
-            each[level] if level < len(each) else "" for each in folders
-        ]
-    matches = (next(filter(None, map(_NUMBERED_FOLDER.match, each)), None) for each in folders)
-    numbered = [match[0] if match else "" for match in matches]
-    if 2 * numbered.count("") <= len(numbered):
-        columns[_NUMBERED] = numbered
-    return columns

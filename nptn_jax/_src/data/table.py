@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nptn_jax._src.config import DataSettings
-from nptn_jax._src.data import cells, column_names, folders, groups
+from nptn_jax._src.data import cells, column_names, folders, path_columns
 from nptn_jax._src.data.dataset import Part, SourceData
 from nptn_jax._src.data.originals import ImageFiles
 from nptn_jax._src.errors import InputError, prefixed
@@ -255,8 +255,9 @@ def _source(path: Path, settings: DataSettings) -> SourceData:
     paths = [row.path for row in rows]
     numbers = {name: number for number, name in enumerate(sorted({row.label for row in rows}))}
     depth = len(Path(os.path.commonpath(list(map(os.path.dirname, paths)))).parts)
-    columns = groups.folder_columns([file.split(os.sep)[depth:-1] for file in paths])
+    columns = path_columns.of_folders([file.split(os.sep)[depth:-1] for file in paths])
     columns |= {name: [row.cells[i] for row in rows] for i, name in further.items()}
+    columns |= path_columns.of_file_names(paths)
     everything = Part.of(
         ImageFiles(path, paths),
         [numbers[row.label] for row in rows],
