@@ -1,8 +1,8 @@
 """Makes columns of the images' paths, where a patient is often written. groups.py judges them."""
 
+import os
 import re
 from collections.abc import Sequence
-from pathlib import PurePath
 
 from nptn_jax._src.data import column_names
 
@@ -52,7 +52,7 @@ def of_folders(folders: Sequence[Sequence[str]]) -> dict[str, list[str]]:
 
 
 def _file_id(path: str) -> str:
-    stem = PurePath(path).stem
+    stem = os.path.splitext(os.path.basename(path))[0]
     for pattern in _FILE_IDS:
         if match := pattern.search(stem):
             is_images_own = match[0] == stem and not column_names.names_patients(stem)
