@@ -206,12 +206,14 @@ def named_files(folder, name, labels=LABEL):
     [
         *("P{p:03}_{i}", "patient{p}tile{i}", "tile{i}_Patient_{p}", "sub-{p:02}_run-{i}"),
         *("slide{cut}_case{p}_{i}", "P{p}_slide{cut}_{i}", "HE {i} pt {p}", "{kind}{p}_{i}"),
-        *("10{p:03}_idx5_x{i}", "HC_{p}_{i}"),
+        *("10{p:03}_idx5_x{i}", "HC_{p}_{i}", "slide{cut}_P{p}_{i}", "slide{p}_p{i}"),
+        "case{p}{but_first}",
     ],
 )
 def test_patients_are_found_in_the_names_of_files(name, tmp_path):
     def of_image(i, p):
-        return name.format(i=i, p=p, cut=i % 2, kind=("control", "patient")[LABEL[i]])
+        kind, but_first = ("control", "patient")[LABEL[i]], f"_{i}" * (i % 6 > 0)
+        return name.format(i=i, p=p, cut=i % 2, kind=kind, but_first=but_first)
 
     patients = named_files(tmp_path / "tiles", of_image)
     rows = [f"tiles/{file},{file[0]}" for file in patients]
@@ -237,15 +239,50 @@ def test_a_few_named_patients_with_both_classes_are_groups(tmp_path):
     [
         *("IMG_{i:04}", "P1010{i:03}", "{i}_cat", "class{label}_{i}", "scan2024_{i}"),
         *("{row}_{i}", "p{stain}_{i}", "mouse{in_class}", "white_mouse_{i}"),
+        *("normal case ({in_class})", "IMG_2023{day}_{i}", "{year}_{i}"),
     ],
 )
 def test_other_numbers_in_the_names_of_files_make_no_groups(name, tmp_path):
     def of_image(i, _):
         values = {"row": i // 10, "stain": (16, 21, 53)[i % 3], "in_class": i // 2}
+        values["day"] = 100 + i % 2 * (1 + i // 12)  # One class was photographed on one day.
+        values["year"] = 2020 + i % 3 if i else "test case 1"
         return name.format(i=i, label=i % 2, **values)
 
     named_files(tmp_path, of_image, np.arange(120) % 2)
     assert load_dataset(tmp_path).train.groups is None
+
+
+def test_a_class_that_shares_one_start_of_its_names_is_still_tested(tmp_path):
+    named_files(tmp_path, lambda i, p: f"patient{p}_{i}" if LABEL[i] else f"normal_2023_{i}")
+    data = load_dataset(tmp_path)
+    assert data.train.group_columns == ("id_in_file_name",)
+    assert set(data.test.labels) == {0, 1}
+
+
+def test_slides_in_the_names_do_not_divide_the_folders_of_patients(tmp_path):
+    named_files(tmp_path, lambda i, p: f"patient{p // 5}/slide{i // 2 % 6}_{i}", np.arange(120) % 2)
+    data = load_dataset(tmp_path)
+    assert (data.train.group_columns, data.test.num_groups) == (("numbered_folder",), 1)
+
+
+def test_given_parts_may_share_a_count_in_their_names_and_not_a_patient(tmp_path):
+    def load(folder, name):
+        for part in ("train", "test"):
+            images = noise(20, len(part))
+            files = {f"{'ab'[i % 2]}/{name(i)}.png": encoded(x) for i, x in enumerate(images)}
+            write_files(tmp_path / folder / part, files)
+        return load_dataset(tmp_path / folder)
+
+    assert load("counted", lambda i: f"mouse_{i // 2}_resized").train.groups is None
+    with pytest.raises(InputError, match=r"share the groups patient0.*by id_in_file_name"):
+        load("patients", lambda i: f"patient{i // 4}_{i}")
+
+
+def test_an_unknown_start_that_is_not_used_can_be_asked_for(tmp_path):
+    named_files(tmp_path, lambda i, p: f"HC_{p:02}_{i}", np.arange(120) % 2)
+    assert "such as HC_00; if those are patients, set group_key" in repr(load_dataset(tmp_path))
+    assert load_dataset(tmp_path, group_key="id_in_file_name").test.num_groups == 4
 
 
 def test_a_column_of_patients_comes_before_the_names_of_files(tmp_path):

@@ -168,7 +168,7 @@ def load(root: Path) -> SourceData:
     keys = np.fromiter(map(split_key, paths), np.uint32)
     trails = _without_wrappers(below, [class_names[label] for label in labels])
     everything = Part.of(ImageFiles(root, paths), labels, split_keys=keys)
-    columns = path_columns.of_folders(trails) | path_columns.of_file_names(paths)
+    columns = path_columns.of_folders(trails) | path_columns.of_file_names(paths, labels)
     everything = everything.with_columns(columns)
     inner = [PART_OF_NAME.get(each[0].lower(), "train") if each else "train" for each in below]
     within_classes = folders == {"train": root} and len(set(inner)) > 1  # as in cats/test/1.png

@@ -25,7 +25,7 @@ _NUMBER, _WITH_DIGIT = re.compile(r"[-+\d.,e ]+$"), re.compile(r".*\d")
 
 _WITHIN, _ACROSS = "each of its values lies in one group", "its values recur in other groups"
 _DESCRIBES = "it describes, and does not identify"
-_UNIQUE, _CONSTANT, _AS_CLASS = "no value repeats", "one value for all", "it goes with the class"
+_UNIQUE = "no value repeats"
 
 
 class KnownGroups(NamedTuple):
@@ -120,11 +120,7 @@ class _Column(_Ties):
             column_names.names_groups(name) or name == path_columns.NUMBERED_FOLDER
         )
         self.is_property = column_names.names_property(name) or self.mostly(_MAGNIFICATION)
-        if name == path_columns.FILE_ID:
-            # Without a word that says what it is, the start of a name could be a date or a row.
-            is_named = any(map(path_columns.NAMED_ID.match, self.values))
-            self.is_named_as_group = is_named and bool(self.tied.any())
-            self.is_property = not (is_named or self.mostly(path_columns.SHORT_ID))
+        self.is_last_resort = self.is_property
 
     def mostly(self, pattern: re.Pattern[str]) -> bool:
         return 2 * sum(bool(pattern.match(text)) for text in self.values) > len(self.values)
@@ -136,7 +132,7 @@ class _Column(_Ties):
         if not self.is_named_as_group and (is_chance or not self.tied.any()):
             return "few of its values repeat" if self.tied.any() else _UNIQUE
         if self.restates_class:
-            return _CONSTANT if self.count == 1 else _AS_CLASS
+            return "one value for all" if self.count == 1 else "it goes with the class"
         is_numbered_group = self.is_named_as_group and (self.count > 2 or self.mostly(_WITH_DIGIT))
         if self.count < _LEAST_GROUPS and not (self.decides_label or is_numbered_group):
             return f"only {self.count} values"
@@ -147,6 +143,35 @@ class _Column(_Ties):
         if self.is_property and (self.spans_parts or not stands_for_groups):
             return _DESCRIBES
         return None
+
+
+class _FileIds(_Column):
+    """The identifiers in the files' names. Their own words stand in for a column's name."""
+
+    def __init__(self, name: str, parts: Sequence[Part]) -> None:
+        super().__init__(name, parts)
+        words = path_columns.id_words(self.texts.tolist())
+        self.is_named_as_group = bool(words & {"individual", "sample"})
+        self.is_property = not words  # The start of a name could be a date or a row.
+        # Slides are often numbered anew for each patient.
+        self.is_last_resort = not words & {"individual", "short form"}
+        # Names such as "normal case 7" only count the images, anew in each class and part.
+        places = [
+            (number, label, text)
+            for number, part in enumerate(parts)
+            for label, text in zip(part.labels.tolist(), part.column(name), strict=True)
+            if text
+        ]
+        self._only_counts = len(set(places)) == len(places)
+
+    def why_no_group(self) -> str | None:
+        is_paired = self.tied.any() and any(map(column_names.names_patients, self.values))
+        if self._only_counts and not is_paired:  # as before/patient7 and after/patient7 are
+            return _UNIQUE
+        reason = super().why_no_group()
+        if reason == _DESCRIBES:
+            return f"such as {min(self.values)}; if those are patients, set group_key to it"
+        return reason
 
 
 def _ask(source: str, columns: Sequence[_Column]) -> InputError:
@@ -188,7 +213,7 @@ def _why_not_added(source: str, column: _Column, chosen: list[_Column]) -> str |
     is_coarser, is_few = len(joined.sizes) == len(column.sizes), joined.count < _LEAST_GROUPS
     # Beside patients, only something like a family is more than a property of theirs.
     is_family = column.decides_label and not is_few and 4 * joined.count >= len(groups.sizes)
-    if column.is_property or (has_patient and not (is_family or column.is_patient)):
+    if column.is_last_resort or (has_patient and not (is_family or column.is_patient)):
         return _DESCRIBES if column.is_property or is_coarser else _ACROSS
     if column.spans_parts and not (column.decides_label or column.is_named_as_group):
         return "its values recur in several of the given parts"
@@ -250,8 +275,9 @@ class _Choice(NamedTuple):
 def _choose(found: SourceData, columns: list[_Column]) -> _Choice:
     def rank(column: _Column) -> tuple[object, ...]:
         """A patient first. Then the columns that most likely tie images, finer before coarser."""
-        is_likely = column.predicts_label and not column.is_property
-        return not column.is_patient, not is_likely, column.is_property, -column.count
+        is_likely = column.predicts_label and not column.is_last_resort
+        order = not column.is_patient, not is_likely, column.is_last_resort, -column.count
+        return *order, isinstance(column, _FileIds)
 
     chosen, reasons = list[_Column](), {}
     for column in sorted((column for column in columns if column.count), key=rank):
@@ -303,7 +329,7 @@ def _group_names(chosen: list[_Column], image_names: Sequence[str]) -> np.ndarra
 def _in_words(found: SourceData, reasons: dict[str, str]) -> dict[str, str]:
     def is_worth_saying(name: str, why: str) -> bool:
         if name == path_columns.FILE_ID:
-            return why not in (_WITHIN, _UNIQUE, _CONSTANT, _AS_CLASS)
+            return why not in (_WITHIN, _UNIQUE)
         if path_columns.FOLDER.fullmatch(name):
             return found.has_class_folders and why != _WITHIN
         return True
@@ -325,7 +351,10 @@ def assign(
         return found._replace(parts={k: part.grouped(None) for k, part in found.parts.items()})
     if parts[0].groups is not None:  # of a built-in set, or one that was loaded before
         return found
-    columns = [_Column(name, parts) for name in parts[0].column_names]
+    columns = [
+        (_FileIds if name == path_columns.FILE_ID else _Column)(name, parts)
+        for name in parts[0].column_names
+    ]
     recognised = _recognised(columns, known) if known else []
     if group_key:
         choice = _Choice(_given(found, columns, group_key), [], {})

@@ -254,13 +254,14 @@ def _source(path: Path, settings: DataSettings) -> SourceData:
     rows = sorted(once.values(), key=lambda row: (row.label, row.path))
     paths = [row.path for row in rows]
     numbers = {name: number for number, name in enumerate(sorted({row.label for row in rows}))}
+    labels = [numbers[row.label] for row in rows]
     depth = len(Path(os.path.commonpath(list(map(os.path.dirname, paths)))).parts)
     columns = path_columns.of_folders([file.split(os.sep)[depth:-1] for file in paths])
+    columns |= path_columns.of_file_names(paths, labels)
     columns |= {name: [row.cells[i] for row in rows] for i, name in further.items()}
-    columns |= path_columns.of_file_names(paths)
     everything = Part.of(
         ImageFiles(path, paths),
-        [numbers[row.label] for row in rows],
+        labels,
         split_keys=np.fromiter(map(folders.split_key, paths), np.uint32),
     ).with_columns(columns)
     of_row = np.array([row.part for row in rows])
