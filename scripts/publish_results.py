@@ -55,7 +55,8 @@ The figures behind [the results](results.md).
 
 The runs were made on: {devices}.
 Most shared their machine, so step times are rough, and the records' `train_seconds` are not
-timings. [Performance](performance.md) has timings.
+timings. In the table of rotated MNIST at 300 epochs, Maxout's times are a CPU's, and the others'
+an H100's. [Performance](performance.md) has timings.
 
 """
 
