@@ -34,7 +34,7 @@ _COSTS = {
     "Filters": ("num_filters", "{:,}"),
     "Parameters": ("num_params", "{:,}"),
     "Multiply-adds": ("multiply_adds", "{:,}"),
-    "Step (ms)": ("step_ms", "{:,.1f}"),
+    "Step (ms)": ("step_ms", "{:,.2f}"),
     "Run (s)": ("train_seconds", "{:,.0f}"),
 }
 _ONLY_IF_FILLED = (
