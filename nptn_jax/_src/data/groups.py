@@ -155,18 +155,25 @@ class _FileIds(_Column):
         self.is_property = not words  # The start of a name could be a date or a row.
         # Slides are often numbered anew for each patient.
         self.is_last_resort = not words & {"individual", "short form"}
-        # Names such as "normal case 7" only count the images, anew in each class and part.
+        self._parts = parts
+
+    def _only_count_images(self) -> bool:
+        """Whether these are numbers such as "normal case 7", which restart in each class and part.
+
+        Patients are the exception, since before/patient7 and after/patient7 belong together.
+        """
         places = [
             (number, label, text)
-            for number, part in enumerate(parts)
-            for label, text in zip(part.labels.tolist(), part.column(name), strict=True)
+            for number, part in enumerate(self._parts)
+            for label, text in zip(part.labels.tolist(), part.column(self.name), strict=True)
             if text
         ]
-        self._only_counts = len(set(places)) == len(places)
+        if len(set(places)) < len(places):
+            return False
+        return not (self.tied.any() and any(map(column_names.names_patients, self.values)))
 
     def why_no_group(self) -> str | None:
-        is_paired = self.tied.any() and any(map(column_names.names_patients, self.values))
-        if self._only_counts and not is_paired:  # as before/patient7 and after/patient7 are
+        if self._only_count_images():
             return _UNIQUE
         reason = super().why_no_group()
         if reason == _DESCRIBES:
@@ -247,10 +254,12 @@ def _recognised(columns: Sequence[_Column], known: KnownGroups) -> list[_Column]
     """The columns of a stored run's groups, by their names or else by their values."""
     names = {cells.plain_name(name) for name in known.columns}
 
+    def has_known_name(column: _Column) -> bool:
+        return cells.plain_name(column.name) in names
+
     def has_known_values(column: _Column) -> bool:
         matches = np.isin(np.unique(column.keys), known.fingerprints).sum()
-        was_used = cells.plain_name(column.name) in names
-        if column.is_folder or was_used or not column.mostly(_NUMBER):
+        if column.is_folder or has_known_name(column) or not column.mostly(_NUMBER):
             return bool(matches)
         # Small numbers under another name could be anything.
         is_telling = column.count >= _LEAST_GROUPS or column.mostly(re.compile(r"\d{3}"))
@@ -259,8 +268,7 @@ def _recognised(columns: Sequence[_Column], known: KnownGroups) -> list[_Column]
     return [
         column
         for column in columns
-        if (cells.plain_name(column.name) in names and not column.is_from_path)
-        or has_known_values(column)
+        if (has_known_name(column) and not column.is_from_path) or has_known_values(column)
     ]
 
 
